@@ -1,0 +1,127 @@
+//! The ValidatingWebhookConfiguration: which requests reach the guard, and which wait for it.
+
+use serde_json::{Value, json};
+
+use super::conditions;
+use crate::{
+    object::Kind,
+    policy::{Exemptions, Mode, Profile},
+};
+
+pub const DEFAULT_NAME: &str = "node-readiness-guard";
+pub const PATH: &str = "/validate";
+
+#[derive(Clone)]
+pub enum Endpoint {
+    Url(String),
+    Service { namespace: String, name: String },
+}
+
+pub struct Registration<'a> {
+    pub name: &'a str,
+    pub endpoint: Endpoint,
+    /// Base64 PEM. Without it, the guard or cert-manager fills the field in.
+    pub ca_bundle: Option<String>,
+    pub mode: Mode,
+    pub profiles: &'a [Profile],
+    pub exemptions: &'a Exemptions,
+}
+
+/// What happens to a request while the guard cannot answer.
+#[derive(Clone, Copy, PartialEq)]
+enum Outage {
+    Waits,
+    Passes,
+}
+
+impl Registration<'_> {
+    pub fn render(&self) -> Value {
+        const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
+        use Outage::{Passes, Waits};
+        let profiles = self.profiles;
+        let webhooks = vec![
+            self.webhook(
+                "ownership",
+                Waits,
+                CRD,
+                &["CREATE", "UPDATE", "DELETE"],
+                &conditions::ownership(profiles),
+            ),
+            self.webhook(
+                "installations",
+                Waits,
+                &Kind::APPS,
+                &["CREATE", "UPDATE"],
+                &conditions::installations(profiles),
+            ),
+            self.webhook("crd-updates", Passes, CRD, &["UPDATE"], &conditions::crd_updates(profiles)),
+            self.webhook(
+                "controller-updates",
+                Passes,
+                &Kind::APPS,
+                &["UPDATE"],
+                &conditions::controller_updates(profiles),
+            ),
+            self.webhook(
+                "pods",
+                Passes,
+                &[Kind::Pod],
+                &["CREATE", "UPDATE"],
+                &conditions::bare_pods(profiles),
+            ),
+        ];
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "metadata": {
+                "name": self.name,
+                "labels": {"app.kubernetes.io/name": DEFAULT_NAME},
+                // AKS would otherwise exclude kube-system, where duplicates often go.
+                "annotations": {"admissions.enforcer/disabled": "true"},
+            },
+            "webhooks": webhooks,
+        })
+    }
+
+    fn webhook(
+        &self,
+        name: &str,
+        outage: Outage,
+        kinds: &[Kind],
+        operations: &[&str],
+        condition: &str,
+    ) -> Value {
+        let waits = outage == Outage::Waits && self.mode == Mode::Deny;
+        let rules = kinds.chunk_by(|one, next| one.group() == next.group()).map(|kinds| {
+            let resources: Vec<_> = kinds.iter().map(|kind| kind.plural()).collect();
+            json!({"apiGroups": [kinds[0].group()], "apiVersions": ["v1"], "operations": operations, "resources": resources})
+        });
+        let mut match_conditions = vec![json!({"name": "guarded", "expression": condition})];
+        if let Some(expression) = conditions::not_exempt(self.exemptions) {
+            match_conditions.push(json!({"name": "not-exempt", "expression": expression}));
+        }
+        json!({
+            "name": format!("{name}.node-readiness-guard.internal"),
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": self.client_config(),
+            "failurePolicy": if waits { "Fail" } else { "Ignore" },
+            "timeoutSeconds": if waits { 10 } else { 5 },
+            "sideEffects": "NoneOnDryRun",
+            "rules": rules.collect::<Vec<_>>(),
+            "matchConditions": match_conditions,
+        })
+    }
+
+    fn client_config(&self) -> Value {
+        let mut config = match &self.endpoint {
+            Endpoint::Url(base) => json!({"url": format!("{}{PATH}", base.trim_end_matches('/'))}),
+            Endpoint::Service { namespace, name } => {
+                json!({"service": {"namespace": namespace, "name": name, "path": PATH, "port": 443}})
+            }
+        };
+        if let Some(bundle) = &self.ca_bundle {
+            config["caBundle"] = json!(bundle);
+        }
+        config
+    }
+}

@@ -1,0 +1,211 @@
+//! Reading an AdmissionReview.
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::{
+    object::{Kind, null_as_default},
+    policy::{Change, HelmApply, RawObject, Request, Subject, User},
+    text::clipped,
+};
+
+pub const API_VERSION: &str = "admission.k8s.io/v1";
+
+#[derive(Debug)]
+pub struct Review {
+    pub uid: String,
+    pub operation: String,
+    pub dry_run: bool,
+    /// `None` for a kind, subresource or operation that no rule covers.
+    pub request: Option<Request>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadReview {
+    #[error("the body is not an AdmissionReview: {}", clipped(&.0.to_string()))]
+    Syntax(#[from] serde_json::Error),
+    #[error("expected an AdmissionReview of {API_VERSION}, got {0:?} of {1:?}")]
+    Type(String, String),
+    #[error("the AdmissionReview lacks request.{0}")]
+    Missing(&'static str),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an AdmissionReview object")]
+struct Envelope<Object> {
+    api_version: String,
+    kind: String,
+    request: Wire<Object>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Wire<Object> {
+    uid: String,
+    kind: GroupKind,
+    operation: String,
+    sub_resource: Option<String>,
+    namespace: Option<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    user_info: User,
+    object: Option<Object>,
+    old_object: Option<Object>,
+    options: Option<Options>,
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct GroupKind {
+    group: Option<String>,
+    kind: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Options {
+    field_manager: Option<String>,
+}
+
+pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
+    let error = match open::<RawObject<'_>>(body) {
+        Ok(wire) => return interpret(wire, body),
+        Err(error) => error,
+    };
+    // The objects of other kinds may have any shape.
+    let wire = open::<IgnoredAny>(body)?;
+    if wire.judged_kind().is_some() { Err(error) } else { Ok(wire.review()) }
+}
+
+fn open<'a, Object: Deserialize<'a>>(body: &'a [u8]) -> Result<Wire<Object>, BadReview> {
+    let Envelope { api_version, kind, request } = serde_json::from_slice::<Envelope<Object>>(body)?;
+    if api_version != API_VERSION || kind != "AdmissionReview" {
+        return Err(BadReview::Type(clipped(&kind).into_owned(), clipped(&api_version).into_owned()));
+    }
+    if request.uid.is_empty() { Err(BadReview::Missing("uid")) } else { Ok(request) }
+}
+
+impl<Object> Wire<Object> {
+    fn judged_kind(&self) -> Option<Kind> {
+        let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
+        let is_whole_object = self.sub_resource.as_deref().is_none_or(str::is_empty);
+        Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind)
+            .filter(|_| is_write && is_whole_object)
+    }
+
+    fn review(&self) -> Review {
+        let dry_run = self.dry_run.unwrap_or_default();
+        Review { uid: self.uid.clone(), operation: self.operation.clone(), dry_run, request: None }
+    }
+}
+
+fn interpret(wire: Wire<RawObject<'_>>, body: &[u8]) -> Result<Review, BadReview> {
+    let review = wire.review();
+    let Some(kind) = wire.judged_kind() else {
+        return Ok(review);
+    };
+    let new = wire.object.ok_or(BadReview::Missing("object"));
+    let old = wire.old_object.ok_or(BadReview::Missing("oldObject"));
+    let change = match wire.operation.as_str() {
+        "CREATE" => Change::Create(new?),
+        "UPDATE" => Change::Update { old: old?, new: new? },
+        _ => Change::Delete(old?),
+    };
+    let change = change.map(|mut object| {
+        if kind.is_namespaced() && object.metadata.namespace.is_empty() {
+            object.metadata.namespace = wire.namespace.clone().unwrap_or_default();
+        }
+        object
+    });
+    let mut request = Request::new(kind, wire.user_info, change)?;
+    let manager =
+        wire.options.and_then(|options| options.field_manager).filter(|name| name.starts_with("helm"));
+    if let (Subject::Crd { change: Change::Update { .. }, helm_apply, .. }, Some(manager)) =
+        (&mut request.subject, manager)
+    {
+        *helm_apply = applied_by(&manager, body)?;
+    }
+    Ok(Review { request: Some(request), ..review })
+}
+
+/// Reads `managedFields` in a second pass, as only Helm's writes to a CRD need them.
+fn applied_by(manager: &str, body: &[u8]) -> Result<Option<HelmApply>, BadReview> {
+    #[derive(Deserialize)]
+    struct Managed {
+        metadata: ManagedMeta,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct ManagedMeta {
+        managed_fields: Option<Vec<Value>>,
+    }
+
+    let entries =
+        open::<Managed>(body)?.object.and_then(|object| object.metadata.managed_fields).unwrap_or_default();
+    let entry = entries.iter().find(|entry| entry["manager"] == manager && entry["operation"] == "Apply");
+    Ok(entry.map(|entry| {
+        let fields = entry["fieldsV1"]["f:metadata"]["f:labels"].as_object().into_iter().flatten();
+        HelmApply {
+            label_keys: fields.filter_map(|(field, _)| field.strip_prefix("f:")).map(str::to_owned).collect(),
+        }
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index};
+    use serde_json::json;
+
+    use super::*;
+    use crate::policy::testing::{Scene, crd, deployment, seeded};
+
+    fn review(group: &str, kind: &str, object: &Value) -> Value {
+        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "novel": 1, "request": {
+            "uid": "1", "kind": {"group": group, "kind": kind}, "operation": "CREATE", "object": object,
+        }})
+    }
+
+    fn parse_value(review: &Value) -> Result<Review, BadReview> {
+        parse(review.to_string().as_bytes())
+    }
+
+    #[test]
+    fn other_kinds_and_subresources_are_not_judged_whatever_they_hold() {
+        let mut status = review("apps", "Deployment", &deployment("a", ""));
+        status["request"]["subResource"] = json!("status");
+        for other in [review("example.com", "Deployment", &json!({"metadata": 5})), status] {
+            assert!(parse_value(&other).unwrap().request.is_none());
+        }
+    }
+
+    #[test]
+    fn a_bad_review_names_its_fault() {
+        for (pointer, value, cause) in [
+            ("/apiVersion", json!("admission.k8s.io/v1beta1"), "v1beta1"),
+            ("/request/uid", json!(""), "request.uid"),
+            ("/request/object", json!(null), "request.object"),
+            ("/request/operation", json!("UPDATE"), "request.oldObject"),
+            ("/request/object/metadata/labels", json!(5), "a map of strings"),
+        ] {
+            let mut broken = review("apps", "Deployment", &deployment("a", ""));
+            *broken.pointer_mut(pointer).unwrap() = value;
+            let error = parse_value(&broken).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_damaged_review_is_an_error_or_a_printable_verdict(at: Index, byte: u8) {
+            let mut body = review("apps", "Deployment", &deployment("a", "team")).to_string().into_bytes();
+            prop_assert!(parse(&body[..at.index(body.len())]).is_err());
+            *at.get_mut(&mut body) = byte;
+            if let Ok(Review { request: Some(request), .. }) = parse(&body)
+                && let Some(denial) = Scene::new(&crd("acme", &[])).decide(&request).denial()
+            {
+                prop_assert!(!denial.explanation.contains(char::is_control));
+            }
+        }
+    }
+}

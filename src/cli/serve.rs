@@ -1,0 +1,83 @@
+//! `serve`
+
+use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tracing::level_filters::LevelFilter;
+
+use super::{Outcome, options};
+use crate::{
+    policy::Mode,
+    server::{self, Listener, Ports, Settings, logging},
+    tls::{Serving, files::Files},
+};
+
+/// Answer the API server's admission reviews
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard serve --mode warn
+  node-readiness-guard serve --listen 127.0.0.1:8443 --tls-cert tls.crt --tls-key tls.key")]
+pub struct Serve {
+    /// Address for HTTPS: POST /validate
+    #[arg(long, value_name = "ADDR", env = "NRG_LISTEN", default_value = ":10250")]
+    listen: String,
+    /// Address for plain HTTP: /livez, /readyz and /metrics
+    #[arg(long, value_name = "ADDR", env = "NRG_OPS_LISTEN", default_value = ":8080")]
+    ops_listen: String,
+    /// The guard's own namespace, the same for all replicas [default: the Pod's or the context's]
+    #[arg(long, value_name = "NS", env = "NRG_NAMESPACE", value_parser = options::namespace)]
+    namespace: Option<String>,
+    /// What becomes of a denial
+    #[arg(long, env = "NRG_MODE", default_value = "deny")]
+    mode: Mode,
+    #[command(flatten)]
+    profiles: options::Profiles,
+    #[command(flatten)]
+    exempt: options::Exempt,
+    /// Open connections; at the limit, an idle one makes way for a new one
+    #[arg(long, value_name = "COUNT", env = "NRG_MAX_CONNECTIONS", default_value = "256")]
+    max_connections: NonZeroUsize,
+    /// How long to keep serving after SIGTERM
+    #[arg(long, value_name = "DURATION", env = "NRG_SHUTDOWN_DELAY", default_value = "5s", value_parser = duration)]
+    shutdown_delay: Duration,
+    /// Format of the log on standard error
+    #[arg(long, value_name = "FORMAT", env = "NRG_LOG_FORMAT", default_value = "text")]
+    log_format: logging::Format,
+    /// One of error, warn, info and debug
+    #[arg(long, value_name = "LEVEL", env = "NRG_LOG_LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    #[arg(long, value_name = "FILE", env = "NRG_TLS_CERT")]
+    tls_cert: PathBuf,
+    #[arg(long, value_name = "FILE", env = "NRG_TLS_KEY")]
+    tls_key: PathBuf,
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().map(Duration::from_secs).ok();
+    let parsed = parsed.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+    parsed.ok_or("give a duration such as 5s, 2m or 48h")
+}
+
+impl Serve {
+    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+        let _flush_on_exit = logging::start(self.log_format, self.log_level);
+        let profiles = self.profiles.load()?.into();
+        let certificate = Arc::new(Serving::default());
+        certificate.replace(Files { certificate: self.tls_cert, key: self.tls_key }.load()?);
+        let ports = Ports {
+            tls: Arc::clone(&certificate).acceptor()?,
+            webhook: Listener::bind("--listen", &self.listen).await?,
+            ops: Listener::bind("--ops-listen", &self.ops_listen).await?,
+        };
+        let api = cluster.connect().await?;
+        let settings = Settings {
+            profiles,
+            exemptions: self.exempt.load(),
+            mode: self.mode,
+            max_connections: self.max_connections.get(),
+            shutdown_delay: self.shutdown_delay,
+        };
+        server::serve(settings, api, ports, certificate).await?;
+        Ok(Outcome::Fine)
+    }
+}

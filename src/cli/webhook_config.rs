@@ -1,0 +1,76 @@
+//! `webhook-config`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use super::{Outcome, options, output};
+use crate::{
+    admission::registration::{DEFAULT_NAME, Endpoint, Registration},
+    object::syntax::is_dns_label,
+    policy::Mode,
+    tls::pem,
+};
+
+/// Print the ValidatingWebhookConfiguration; give it the mode, config and exemptions that `serve` has
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("endpoint").required(true), after_help = "Examples:
+  node-readiness-guard webhook-config --service guard/node-readiness-guard | kubectl apply -f -
+  node-readiness-guard webhook-config --url https://guard.example.com:10250 --ca-file ca.crt")]
+pub struct WebhookConfig {
+    /// Where the API server finds a guard outside the cluster
+    #[arg(long, value_name = "BASE", group = "endpoint", value_parser = url)]
+    url: Option<Endpoint>,
+    /// The guard's Service, on port 443
+    #[arg(long, value_name = "NS/NAME", group = "endpoint", value_parser = service)]
+    service: Option<Endpoint>,
+    /// The CA of the guard's certificate; leave out if the guard or cert-manager supplies it
+    #[arg(long, value_name = "FILE", env = "NRG_CA_FILE")]
+    ca_file: Option<PathBuf>,
+    /// The name of the ValidatingWebhookConfiguration
+    #[arg(long, value_name = "NAME", env = "NRG_REGISTRATION", default_value = DEFAULT_NAME, value_parser = options::object_name)]
+    registration: String,
+    /// Only in deny mode does any request wait for the guard
+    #[arg(long, env = "NRG_MODE", default_value = "deny")]
+    mode: Mode,
+    #[command(flatten)]
+    profiles: options::Profiles,
+    #[command(flatten)]
+    exempt: options::Exempt,
+}
+
+fn url(text: &str) -> Result<Endpoint, &'static str> {
+    let is_https = text.parse::<hyper::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"));
+    let is_valid = is_https && !text.contains(['?', '#', '@']);
+    is_valid
+        .then(|| Endpoint::Url(text.to_owned()))
+        .ok_or("give https://HOST[:PORT], without user, query or fragment")
+}
+
+fn service(text: &str) -> Result<Endpoint, &'static str> {
+    match text.split_once('/') {
+        Some((namespace, name)) if is_dns_label(namespace) && is_dns_label(name) => {
+            Ok(Endpoint::Service { namespace: namespace.to_owned(), name: name.to_owned() })
+        }
+        _ => Err("give NAMESPACE/NAME"),
+    }
+}
+
+impl WebhookConfig {
+    pub fn run(self) -> Result<Outcome> {
+        // Encoded anew, so that a private key in the same file does not end up in the cluster.
+        let authorities = self.ca_file.map(|path| pem::read_certificates("--ca-file", &path)).transpose()?;
+        let registration = Registration {
+            name: &self.registration,
+            endpoint: self.url.or(self.service).context("give --url or --service")?,
+            ca_bundle: authorities.map(|authorities| BASE64_STANDARD.encode(pem::encode(&authorities))),
+            mode: self.mode,
+            profiles: &self.profiles.load()?,
+            exemptions: &self.exempt.load(),
+        };
+        let unfolded = serde_saphyr::ser_options! { prefer_block_scalars: false };
+        output::print(&serde_saphyr::to_string_with_options(&registration.render(), unfolded)?)?;
+        Ok(Outcome::Fine)
+    }
+}

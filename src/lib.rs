@@ -1,0 +1,15 @@
+//! A validating admission webhook that keeps a singleton operator to one installation.
+//!
+//! The product is the command line. Data flows one way: request, facts, verdict, mode, answer.
+
+mod admission;
+mod cli;
+mod cluster;
+mod object;
+mod policy;
+mod server;
+mod sync;
+mod text;
+mod tls;
+
+pub use cli::run;

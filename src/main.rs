@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    node_readiness_guard::run()
+}

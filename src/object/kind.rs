@@ -1,0 +1,98 @@
+//! The kinds that the guard judges, and where the API server keeps them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    CustomResourceDefinition,
+    Deployment,
+    DaemonSet,
+    StatefulSet,
+    Pod,
+    Lease,
+    Namespace,
+    ServiceAccount,
+    Service,
+    Role,
+    ClusterRole,
+    RoleBinding,
+    ClusterRoleBinding,
+}
+
+impl Kind {
+    /// The workloads whose presence makes an installation exist.
+    pub const APPS: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
+
+    const ALL: [Self; 13] = [
+        Self::CustomResourceDefinition,
+        Self::Deployment,
+        Self::DaemonSet,
+        Self::StatefulSet,
+        Self::Pod,
+        Self::Lease,
+        Self::Namespace,
+        Self::ServiceAccount,
+        Self::Service,
+        Self::Role,
+        Self::ClusterRole,
+        Self::RoleBinding,
+        Self::ClusterRoleBinding,
+    ];
+
+    pub fn find(group: &str, name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name && kind.group() == group)
+    }
+
+    /// Name, API group and plural. All are served as `v1`.
+    fn facts(self) -> (&'static str, &'static str, &'static str) {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        match self {
+            Self::CustomResourceDefinition => {
+                ("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions")
+            }
+            Self::Deployment => ("Deployment", "apps", "deployments"),
+            Self::DaemonSet => ("DaemonSet", "apps", "daemonsets"),
+            Self::StatefulSet => ("StatefulSet", "apps", "statefulsets"),
+            Self::Pod => ("Pod", "", "pods"),
+            Self::Lease => ("Lease", "coordination.k8s.io", "leases"),
+            Self::Namespace => ("Namespace", "", "namespaces"),
+            Self::ServiceAccount => ("ServiceAccount", "", "serviceaccounts"),
+            Self::Service => ("Service", "", "services"),
+            Self::Role => ("Role", RBAC, "roles"),
+            Self::ClusterRole => ("ClusterRole", RBAC, "clusterroles"),
+            Self::RoleBinding => ("RoleBinding", RBAC, "rolebindings"),
+            Self::ClusterRoleBinding => ("ClusterRoleBinding", RBAC, "clusterrolebindings"),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    pub fn group(self) -> &'static str {
+        self.facts().1
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.facts().2
+    }
+
+    pub fn is_workload(self) -> bool {
+        self == Self::Pod || Self::APPS.contains(&self)
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !matches!(
+            self,
+            Self::CustomResourceDefinition | Self::Namespace | Self::ClusterRole | Self::ClusterRoleBinding
+        )
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}

@@ -1,0 +1,120 @@
+//! An object's metadata.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+
+use super::{Kind, null_as_default};
+
+const ANNOTATION_PREFIX: &str = "node-readiness-guard/";
+pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    #[serde(deserialize_with = "null_as_default")]
+    pub name: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub namespace: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub uid: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_version: String,
+    #[serde(deserialize_with = "labels")]
+    pub labels: Labels,
+    /// Only those that the guard reads: kubectl keeps a copy of the whole object in another.
+    #[serde(deserialize_with = "annotations")]
+    pub annotations: Labels,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub owner_references: Vec<IgnoredAny>,
+}
+
+impl Meta {
+    /// The label's value, unless it is absent or empty.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        filled(&self.labels, key)
+    }
+
+    /// The annotation's value, unless it is absent or empty.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        filled(&self.annotations, key)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub fn to_ref(&self, kind: Kind) -> ObjectRef {
+        ObjectRef { kind, namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+}
+
+fn filled<'a>(map: &'a Labels, key: &str) -> Option<&'a str> {
+    map.get(key).map(String::as_str).filter(|value| !value.is_empty())
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectRef {
+    pub kind: Kind,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn cluster_scoped(kind: Kind, name: &str) -> Self {
+        Self { kind, namespace: String::new(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        write!(formatter, "{} {}{separator}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+pub(super) fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    deserializer.deserialize_any(Keep(|_| true))
+}
+
+fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    deserializer.deserialize_any(Keep(|key| {
+        key.starts_with(ANNOTATION_PREFIX) || key == HELM_RELEASE || key == MIRROR_POD
+    }))
+}
+
+/// Reads a map of strings and skips the values of unwanted keys without copying them.
+struct Keep(fn(&str) -> bool);
+
+impl<'de> Visitor<'de> for Keep {
+    type Value = Labels;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a map of strings")
+    }
+
+    fn visit_unit<E>(self) -> Result<Labels, E> {
+        Ok(Labels::new())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Labels, A::Error> {
+        let mut kept = Labels::new();
+        while let Some(key) = map.next_key::<String>()? {
+            if self.0(&key) {
+                kept.insert(key, map.next_value::<Option<String>>()?.unwrap_or_default());
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(kept)
+    }
+}

@@ -1,0 +1,29 @@
+//! Lean views of Kubernetes objects. They hold the fields that the rules need and skip the rest.
+
+mod kind;
+mod meta;
+pub mod syntax;
+mod workload;
+
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+
+pub use kind::Kind;
+pub use meta::{HELM_RELEASE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef};
+pub use workload::{REVISION_LABELS, Workload, WorkloadSpec};
+
+/// Any object, with as much of its `spec` as the reader asks for.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Object<Spec = IgnoredAny> {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub metadata: Meta,
+    pub spec: Option<Spec>,
+}
+
+/// Go, and so Kubernetes, reads `null` as the empty value.
+pub fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,86 @@
+//! Deployments, DaemonSets, StatefulSets and Pods, seen as "something that runs these containers".
+
+use serde::Deserialize;
+
+use super::{Kind, Labels, MIRROR_POD, Meta, Object, ObjectRef, meta::labels, null_as_default};
+
+/// Labels that mark a Pod as some workload's, and that survive a restore which drops ownerReferences.
+pub const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
+
+#[derive(Debug, Clone)]
+pub struct Workload {
+    pub kind: Kind,
+    pub meta: Meta,
+    pub pod_labels: Labels,
+    pub images: Vec<String>,
+    pub init_images: Vec<String>,
+}
+
+impl Workload {
+    pub fn new(kind: Kind, object: Object<WorkloadSpec>) -> Self {
+        let spec = object.spec.unwrap_or_default();
+        let (pod_labels, pod) = match spec.template {
+            Some(template) => (template.metadata.labels, template.spec),
+            None if kind == Kind::Pod => (object.metadata.labels.clone(), spec),
+            None => (Labels::new(), spec),
+        };
+        let images = |containers: Vec<Container>| containers.into_iter().map(|each| each.image).collect();
+        Self {
+            kind,
+            meta: object.metadata,
+            pod_labels,
+            images: images(pod.containers),
+            init_images: images(pod.init_containers),
+        }
+    }
+
+    pub fn to_ref(&self) -> ObjectRef {
+        self.meta.to_ref(self.kind)
+    }
+
+    pub fn is_mirror_pod(&self) -> bool {
+        self.kind == Kind::Pod && self.meta.annotations.contains_key(MIRROR_POD)
+    }
+
+    /// A Pod that another object, or a kubelet, answers for.
+    pub fn is_managed_pod(&self) -> bool {
+        self.kind == Kind::Pod
+            && (!self.meta.owner_references.is_empty()
+                || self.is_mirror_pod()
+                || REVISION_LABELS.iter().any(|label| self.meta.labels.contains_key(*label)))
+    }
+}
+
+/// A Pod's spec, or the spec of a workload that holds one in its template.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    template: Option<Box<Template>>,
+    #[serde(deserialize_with = "null_as_default")]
+    containers: Vec<Container>,
+    #[serde(deserialize_with = "null_as_default")]
+    init_containers: Vec<Container>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    #[serde(deserialize_with = "null_as_default")]
+    metadata: TemplateMeta,
+    #[serde(deserialize_with = "null_as_default")]
+    spec: WorkloadSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct TemplateMeta {
+    #[serde(deserialize_with = "labels")]
+    labels: Labels,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    #[serde(deserialize_with = "null_as_default")]
+    image: String,
+}

@@ -1,0 +1,18 @@
+profiles:
+  - name: node-readiness-controller
+    crd: nodereadinessrules.readiness.node.x-k8s.io
+    placeholderOwners:
+      - node-readiness-controller
+    images:
+      - node-readiness-controller
+    ignoreImages:
+      - node-readiness-reporter
+    podLabels:
+      # Release manifests and source builds.
+      - app.kubernetes.io/name: nrrcontroller
+      # The Helm chart.
+      - app.kubernetes.io/name: node-readiness-controller
+        control-plane: controller-manager
+      # The static Pod.
+      - component: node-readiness-controller
+    lease: ba65f13e.readiness.node.x-k8s.io

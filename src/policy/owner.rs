@@ -1,0 +1,69 @@
+//! The value of an owner label.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Keeps its spelling, and equals the other spellings of the same owner.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Owner(String);
+
+impl Owner {
+    pub fn new(value: &str) -> Self {
+        Self(value.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_helm(&self) -> bool {
+        self.0.eq_ignore_ascii_case("helm")
+    }
+
+    /// kustomize appends its own version, which changes when the tool is upgraded.
+    fn without_tool_version(&self) -> &str {
+        match self.0.split_once('-') {
+            Some((tool, version)) if tool.eq_ignore_ascii_case("kustomize") && is_version(version) => tool,
+            _ => &self.0,
+        }
+    }
+}
+
+fn is_version(text: &str) -> bool {
+    let numbers = text.strip_prefix(['v', 'V']).unwrap_or_default();
+    numbers.split_once('.').is_some_and(|(major, rest)| {
+        major.parse::<u32>().is_ok() && rest.starts_with(|character: char| character.is_ascii_digit())
+    })
+}
+
+impl PartialEq for Owner {
+    fn eq(&self, other: &Self) -> bool {
+        self.without_tool_version().eq_ignore_ascii_case(other.without_tool_version())
+    }
+}
+
+impl Eq for Owner {}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_case_and_kustomizes_version_are_ignored() {
+        assert_eq!(Owner::new("Kustomize-v5.8.1"), Owner::new("kustomize"));
+        assert_eq!(Owner::new("kustomize-v4.5.7"), Owner::new("kustomize-v5.8.1"));
+        for (one, other) in
+            [("kustomize-vendor", "kustomize"), ("kustomize-v2", "kustomize"), ("a-v1.0", "a")]
+        {
+            assert_ne!(Owner::new(one), Owner::new(other));
+        }
+    }
+}

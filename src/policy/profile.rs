@@ -1,0 +1,44 @@
+//! What is guarded: one operator's CRD, and how to recognise its controller.
+
+use serde::Deserialize;
+
+use super::{Owner, image};
+use crate::object::{Kind, Labels, ObjectRef, Workload};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Profile {
+    pub name: String,
+    pub crd: String,
+    #[serde(default = "managed_by")]
+    pub owner_label: String,
+    #[serde(default)]
+    pub placeholder_owners: Vec<Owner>,
+    #[serde(default)]
+    pub images: Vec<String>,
+    #[serde(default)]
+    pub ignore_images: Vec<String>,
+    #[serde(default)]
+    pub pod_labels: Vec<Labels>,
+    #[serde(default)]
+    pub lease: Option<String>,
+}
+
+fn managed_by() -> String {
+    "app.kubernetes.io/managed-by".to_owned()
+}
+
+impl Profile {
+    pub fn crd_ref(&self) -> ObjectRef {
+        ObjectRef::cluster_scoped(Kind::CustomResourceDefinition, &self.crd)
+    }
+
+    /// Whether the workload's pods are the controller, whoever answers for them.
+    pub fn runs_controller(&self, workload: &Workload) -> bool {
+        let has_labels =
+            |set: &Labels| set.iter().all(|(key, value)| workload.pod_labels.get(key) == Some(value));
+        workload.images.iter().chain(&workload.init_images).any(|each| image::is_one_of(each, &self.images))
+            || (self.pod_labels.iter().any(has_labels)
+                && !workload.images.iter().all(|each| image::is_one_of(each, &self.ignore_images)))
+    }
+}

@@ -1,0 +1,166 @@
+//! The owner record: a label on the CRD, refined by annotations.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Installation, Owner, Profile, User, Writer};
+use crate::{
+    object::{Meta, syntax},
+    text::clipped,
+};
+
+pub const NAMESPACE: &str = "node-readiness-guard/namespace";
+pub const INSTANCE: &str = "node-readiness-guard/instance";
+pub const WRITERS: &str = "node-readiness-guard/writers";
+pub const CONTACT: &str = "node-readiness-guard/contact";
+/// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
+pub const CONFIRM: &str = "node-readiness-guard/confirm";
+/// The annotations that are part of the record.
+pub const ANNOTATIONS: [&str; 4] = [NAMESPACE, INSTANCE, WRITERS, CONTACT];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Record {
+    pub owner: Option<Owner>,
+    pub namespace: Option<String>,
+    pub instance: Option<String>,
+    pub writers: BTreeSet<Writer>,
+    pub contact: Option<String>,
+    /// Entries that could not be parsed. They have no effect.
+    pub problems: Vec<String>,
+}
+
+/// How an installation relates to the record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Owner,
+    Foreign,
+    Unclaimed,
+}
+
+impl Record {
+    /// A missing or terminating CRD records nothing.
+    pub fn read(profile: &Profile, crd: Option<&Meta>) -> Self {
+        let Some(crd) = crd.filter(|crd| !crd.is_terminating()) else {
+            return Self::default();
+        };
+        let text = |key| crd.annotation(key).map(str::trim).filter(|value| !value.is_empty());
+        let owner = crd.label(&profile.owner_label).map(Owner::new);
+        let mut record = Self {
+            owner: owner.filter(|owner| !profile.placeholder_owners.contains(owner)),
+            instance: text(INSTANCE).map(str::to_owned),
+            contact: text(CONTACT).map(str::to_owned),
+            ..Self::default()
+        };
+        match text(NAMESPACE) {
+            Some(name) if !syntax::is_dns_label(name) => {
+                record.problems.push(format!("\"{}\" is not a namespace's name", clipped(name)));
+            }
+            name => record.namespace = name.map(str::to_owned),
+        }
+        for entry in text(WRITERS).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty()) {
+            match entry.parse() {
+                Ok(writer) => drop(record.writers.insert(writer)),
+                Err(problem) => record.problems.push(problem),
+            }
+        }
+        record
+    }
+
+    /// The value of each of [`ANNOTATIONS`].
+    pub fn annotations(&self) -> [(&'static str, Option<String>); 4] {
+        let writers = self.writers.iter().map(Writer::to_string).collect::<Vec<_>>().join(",");
+        [
+            (NAMESPACE, self.namespace.clone()),
+            (INSTANCE, self.instance.clone()),
+            (WRITERS, Some(writers).filter(|list| !list.is_empty())),
+            (CONTACT, self.contact.clone()),
+        ]
+    }
+
+    pub fn standing(&self, installation: &Installation) -> Standing {
+        if self.owner.is_none() {
+            return Standing::Unclaimed;
+        }
+        let is_named = match self.instance {
+            Some(_) => self.instance == installation.instance,
+            None => self.owner == installation.managed_by,
+        };
+        if is_named && self.allows_namespace(&installation.namespace) {
+            Standing::Owner
+        } else {
+            Standing::Foreign
+        }
+    }
+
+    pub fn is_foreign(&self, installation: &Installation) -> bool {
+        self.standing(installation) == Standing::Foreign
+    }
+
+    pub fn allows_namespace(&self, namespace: &str) -> bool {
+        self.namespace.as_deref().is_none_or(|only| only == namespace)
+    }
+
+    pub fn has_writer(&self, user: &User) -> bool {
+        self.writers.iter().any(|writer| writer.is(user))
+    }
+
+    /// Writers are listed, and this user is not one.
+    pub fn shuts_out(&self, user: &User) -> bool {
+        !self.writers.is_empty() && !self.has_writer(user)
+    }
+
+    /// The sentence that opens every denial.
+    pub fn headline(&self, profile: &Profile) -> String {
+        let contact =
+            self.contact.as_deref().map(|to| format!(" (contact: {})", clipped(to))).unwrap_or_default();
+        match &self.owner {
+            Some(owner) => format!("{} on this cluster belongs to \"{owner}\"{contact}.", profile.name),
+            None => format!("{} on this cluster has no recorded owner{contact}.", profile.name),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::policy::testing::{crd, record, seeded};
+
+    #[test]
+    fn empty_placeholder_and_terminating_records_are_unclaimed() {
+        let mut terminating = crd("acme", &[("writers", "user:a")]);
+        terminating["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+        for object in [crd("", &[]), crd("Node-Readiness-Controller", &[]), terminating] {
+            assert_eq!(record(&object), Record::default());
+        }
+    }
+
+    #[test]
+    fn bad_entries_are_reported_and_the_good_ones_count() {
+        let read = record(&crd("acme", &[("writers", "bob, group:a:b ,,user:"), ("namespace", "No")]));
+        assert_eq!(read.writers, BTreeSet::from([Writer::Group("a:b".into())]));
+        assert_eq!((read.namespace, read.problems.len()), (None, 3));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn what_was_read_can_be_written_and_read_again(
+            writers in "((user:|group:| )?\\PC{0,6},?){0,4}",
+            namespace in "[a-zA-Z -]{0,4}",
+            contact in ".{0,12}",
+        ) {
+            let first = record(&crd("acme", &[("writers", &writers), ("namespace", &namespace), ("contact", &contact)]));
+            let mut written = crd("acme", &[]);
+            for (key, value) in first.annotations() {
+                written["metadata"]["annotations"][key] = json!(value);
+            }
+            prop_assert_eq!(record(&written), Record { problems: vec![], ..first });
+        }
+    }
+}

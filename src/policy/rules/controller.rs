@@ -1,0 +1,220 @@
+//! Writes to a workload that runs the controller. The first rule that applies decides.
+
+use super::{ASK_THE_OWNER, Facts};
+use crate::{
+    object::{HELM_RELEASE, Workload},
+    policy::{Change, Controller, Installation, Owner, Profile, Reason, Record, Standing, User, Verdict},
+};
+
+pub const RECORD_AN_INSTANCE: &str = "An owner that installs with Helm records its release first, with `node-readiness-guard claim --instance`.";
+
+pub fn concerns(profile: &Profile, change: &Change<Workload>) -> bool {
+    change.after().is_some_and(|new| {
+        !new.is_managed_pod()
+            && (profile.runs_controller(new)
+                || change.before().is_some_and(|old| profile.runs_controller(old)))
+    })
+}
+
+/// The controller that this write brings into the cluster, or into the owner's installation.
+pub fn arrival(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
+    let new = change.after().filter(|new| !new.is_managed_pod() && profile.runs_controller(new))?;
+    let standing = |workload: &Workload| record.standing(&Installation::of(profile, &workload.meta));
+    let already_ran = change.before().is_some_and(|old| {
+        profile.runs_controller(old) && (standing(old), standing(new)) != (Standing::Foreign, Standing::Owner)
+    });
+    (!already_ran).then(|| Controller::of(profile, new))
+}
+
+pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Workload>, pods_changed: bool) -> Verdict {
+    if let Some(arriving) = arrival(facts.profile, facts.record, change) {
+        let by_helm = change.latest().meta.annotation(HELM_RELEASE).is_some()
+            || arriving.installation.managed_by.as_ref().is_some_and(Owner::is_helm);
+        return arrive(facts, user, &arriving, by_helm);
+    }
+    match change {
+        Change::Update { old, new } if concerns(facts.profile, change) => {
+            let [old, new] = [old, new].map(|workload| Controller::of(facts.profile, workload));
+            update(facts, user, &old, &new, pods_changed)
+        }
+        _ => Verdict::ALLOW,
+    }
+}
+
+fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pods_changed: bool) -> Verdict {
+    let record = facts.record;
+    if record.standing(&old.installation) == Standing::Owner {
+        if record.is_foreign(&new.installation) {
+            let conflict = format!("This would replace the owner's controller with {new}");
+            return facts.deny(Reason::OwnerConflict, &conflict, ASK_THE_OWNER);
+        }
+        if pods_changed && record.shuts_out(user) {
+            return facts.not_a_writer(user, &format!("change the pods of {}", old.workload));
+        }
+    }
+    Verdict::warn(record.is_foreign(&new.installation).then(|| {
+        format!("{} {} is a duplicate and should be removed.", record.headline(facts.profile), new.workload)
+    }))
+}
+
+fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Verdict {
+    let Facts { profile, record, existing } = facts;
+    if record.is_foreign(&arriving.installation) {
+        let next_step =
+            if by_helm { format!("{ASK_THE_OWNER} {RECORD_AN_INSTANCE}") } else { ASK_THE_OWNER.to_owned() };
+        let place = if record.allows_namespace(&arriving.installation.namespace) {
+            ""
+        } else {
+            ", outside the owner's namespace"
+        };
+        let conflict = format!("{arriving} would be another installation{place}");
+        return facts.deny(Reason::OwnerConflict, &conflict, &next_step);
+    }
+    if record.shuts_out(user) {
+        return facts.not_a_writer(user, &format!("install {}", arriving.workload));
+    }
+    let (foreign, rightful): (Vec<_>, Vec<_>) =
+        existing.iter().partition(|each| record.is_foreign(&each.installation));
+    if let Some(first) = rightful.iter().find(|each| each.installation != arriving.installation) {
+        return facts.deny(
+            Reason::SecondInstallation,
+            &format!("It is already installed as {first}, and {} would be a second copy", arriving.workload),
+            "Use or upgrade that installation, or have it uninstalled first.",
+        );
+    }
+    if record.owner.is_none() {
+        let headline = record.headline(profile);
+        return Verdict::warn([format!("{headline} Record one with `node-readiness-guard claim`.")]);
+    }
+    let stranger = foreign.iter().find(|each| each.workload != arriving.workload);
+    Verdict::warn(
+        stranger.map(|stranger| format!("{stranger} also runs {} and should be removed", profile.name)),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::policy::{
+        Change::{Create, Delete, Update},
+        Reason, Verdict,
+        testing::{IMAGE, Scene, crd, deployment, pod},
+    };
+
+    fn with_containers(mut workload: Value, field: &str, image: &str) -> Value {
+        workload["spec"]["template"]["spec"][field] = json!([{ "image": image }]);
+        workload
+    }
+
+    fn owned() -> Scene {
+        Scene::new(&crd("acme", &[("contact", "help@acme.example")]))
+    }
+
+    #[test]
+    fn a_tenant_learns_who_owns_it_and_what_to_do() {
+        assert_eq!(
+            owned().judge("tenant", Create(deployment("b", "kustomize"))).denial().unwrap().to_string(),
+            "OwnerConflict: node-readiness-controller on this cluster belongs to \"acme\" (contact: \
+             help@acme.example). Deployment b/nrc (managed by \"kustomize\") would be another installation. \
+             Use the owner's installation, or ask the owner to hand it over. Objects applied before this one \
+             may be shared with the running installation: do not delete them."
+        );
+    }
+
+    #[test]
+    fn a_contact_stays_one_short_line() {
+        let scene = Scene::new(&crd("acme", &[("contact", &"x\n\u{1b}".repeat(9000))]));
+        let message = scene.judge("tenant", Create(deployment("b", ""))).denial().unwrap().to_string();
+        assert!(message.len() < 1024 && !message.contains(char::is_control), "{message}");
+    }
+
+    #[test]
+    fn a_controller_is_known_by_any_container_or_by_its_labels() {
+        let running = |image| with_containers(deployment("b", ""), "containers", image);
+        let labelled = |image| {
+            let mut workload = running(image);
+            workload["spec"]["template"]["metadata"] =
+                json!({"labels": {"app.kubernetes.io/name": "nrrcontroller"}});
+            workload
+        };
+        for controller in [with_containers(running("nginx"), "initContainers", IMAGE), labelled("controller")]
+        {
+            owned().judge("tenant", Create(controller)).assert_denied(Reason::OwnerConflict, "unlabelled");
+        }
+        let reporter = with_containers(labelled("node-readiness-reporter"), "initContainers", "busybox");
+        for other in [running("nginx"), reporter] {
+            assert_eq!(owned().judge("tenant", Create(other)), Verdict::ALLOW);
+        }
+    }
+
+    #[test]
+    fn only_bare_pods_are_judged_and_an_orphan_is_no_arrival() {
+        let with = |field: &str, value| {
+            let mut pod = pod("b");
+            pod["metadata"][field] = value;
+            pod
+        };
+        owned().judge("tenant", Create(pod("b"))).assert_denied(Reason::OwnerConflict, "Pod b/nrc");
+        for managed in [
+            with("ownerReferences", json!([{}])),
+            with("labels", json!({"pod-template-hash": "1"})),
+            with("annotations", json!({"kubernetes.io/config.mirror": ""})),
+        ] {
+            assert_eq!(owned().judge("tenant", Create(managed.clone())), Verdict::ALLOW);
+            owned().judge("tenant", Update { old: managed, new: pod("b") }).assert_warns("duplicate");
+        }
+    }
+
+    #[test]
+    fn an_instance_is_matched_in_place_of_the_label() {
+        let scene = Scene::new(&crd("acme", &[("instance", "ours"), ("namespace", "a")]));
+        let release = |namespace, name| {
+            let mut workload = deployment(namespace, "Helm");
+            workload["metadata"]["labels"]["app.kubernetes.io/instance"] = json!("ours");
+            workload["metadata"]["annotations"] = json!({ "meta.helm.sh/release-name": name });
+            scene.judge("tenant", Create(workload))
+        };
+        assert_eq!(release("a", "ours"), Verdict::ALLOW);
+        release("a", "theirs").assert_denied(Reason::OwnerConflict, "--instance");
+        release("b", "ours").assert_denied(Reason::OwnerConflict, "outside the owner's namespace");
+        scene.judge("tenant", Create(deployment("a", "acme"))).assert_denied(Reason::OwnerConflict, "acme");
+    }
+
+    #[test]
+    fn others_may_scale_and_delete_the_owners_controller_but_not_change_it() {
+        let scene = Scene::new(&crd("acme", &[("writers", "user:provider")]));
+        let ours = deployment("a", "acme");
+        let update = |user, new| scene.judge(user, Update { old: ours.clone(), new });
+        let mut scaled = ours.clone();
+        scaled["spec"]["replicas"] = json!(0);
+        assert_eq!(update("tenant", scaled), Verdict::ALLOW);
+        assert_eq!(scene.judge("tenant", Delete(ours.clone())), Verdict::ALLOW);
+        let swapped = with_containers(ours.clone(), "containers", "nginx");
+        update("tenant", swapped.clone()).assert_denied(Reason::NotAWriter, "pods");
+        assert_eq!(update("provider", swapped), Verdict::ALLOW);
+        update("provider", deployment("a", "team")).assert_denied(Reason::OwnerConflict, "replace");
+    }
+
+    #[test]
+    fn a_foreign_controller_keeps_working_but_relabelling_it_is_an_arrival() {
+        let theirs = deployment("b", "kustomize");
+        let alone = owned().running(&theirs);
+        alone.judge("tenant", Update { old: theirs.clone(), new: theirs.clone() }).assert_warns("duplicate");
+        alone.judge("provider", Create(deployment("a", "acme"))).assert_warns("b/nrc");
+
+        let relabel = || Update { old: theirs.clone(), new: deployment("b", "acme") };
+        assert_eq!(alone.judge("tenant", relabel()), Verdict::ALLOW);
+        let beside_the_owner = alone.running(&deployment("a", "acme"));
+        beside_the_owner.judge("tenant", relabel()).assert_denied(Reason::SecondInstallation, "a/nrc");
+    }
+
+    #[test]
+    fn an_unclaimed_cluster_takes_one_installation() {
+        let scene = Scene::new(&crd("", &[])).running(&deployment("a", "kustomize"));
+        scene.judge("tenant", Create(deployment("a", "kustomize-v5.8.1"))).assert_warns("no recorded owner");
+        for second in [deployment("b", "kustomize"), deployment("a", "Helm")] {
+            scene.judge("tenant", Create(second)).assert_denied(Reason::SecondInstallation, "a/nrc");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Builders and assertions for the unit tests.
+
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use super::{
+    Change, Controller, Profile, Reason, Record, Request, User, Verdict, config,
+    rules::{self, Facts},
+};
+use crate::object::{Kind, Meta, Workload};
+
+pub const IMAGE: &str = "example.com/node-readiness-controller:v1";
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn profile() -> Profile {
+    config::parse(config::BUILT_IN.as_bytes()).unwrap().remove(0)
+}
+
+/// The guarded CRD at `resourceVersion` 7. Annotations are given without their prefix.
+pub fn crd(owner: &str, annotations: &[(&str, &str)]) -> Value {
+    let annotations: serde_json::Map<_, _> = annotations
+        .iter()
+        .map(|(key, value)| (format!("node-readiness-guard/{key}"), json!(value)))
+        .collect();
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": "nodereadinessrules.readiness.node.x-k8s.io",
+            "resourceVersion": "7",
+            "labels": {"app.kubernetes.io/managed-by": owner},
+            "annotations": annotations,
+        },
+        "spec": {"scope": "Cluster"},
+    })
+}
+
+pub fn deployment(namespace: &str, owner: &str) -> Value {
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "nrc", "namespace": namespace, "labels": {"app.kubernetes.io/managed-by": owner}},
+        "spec": {"template": {"spec": {"containers": [{"image": IMAGE}]}}},
+    })
+}
+
+pub fn pod(namespace: &str) -> Value {
+    json!({
+        "kind": "Pod",
+        "metadata": {"name": "nrc", "namespace": namespace},
+        "spec": {"containers": [{"image": IMAGE}]},
+    })
+}
+
+pub fn meta(object: &Value) -> Meta {
+    serde_json::from_value(object["metadata"].clone()).unwrap()
+}
+
+pub fn record(crd: &Value) -> Record {
+    Record::read(&profile(), Some(&meta(crd)))
+}
+
+fn kind(object: &Value) -> Kind {
+    serde_json::from_value(object["kind"].clone()).unwrap()
+}
+
+pub fn workload(object: &Value) -> Workload {
+    Workload::new(kind(object), serde_json::from_value(object.clone()).unwrap())
+}
+
+pub fn controller(object: &Value) -> Controller {
+    Controller::of(&profile(), &workload(object))
+}
+
+pub fn user(name: &str) -> User {
+    User { name: name.to_owned(), groups: vec![] }
+}
+
+pub fn request(by: &str, change: Change<Value>) -> Request {
+    let kind = kind(change.latest());
+    let text = change.map(|object| object.to_string());
+    Request::new(kind, user(by), text.as_ref().map(|text| serde_json::from_str(text).unwrap())).unwrap()
+}
+
+/// A cluster as the rules see it.
+pub struct Scene {
+    pub profile: Profile,
+    pub record: Record,
+    pub existing: Vec<Controller>,
+}
+
+impl Scene {
+    pub fn new(crd: &Value) -> Self {
+        Self { profile: profile(), record: record(crd), existing: vec![] }
+    }
+
+    pub fn running(mut self, workload: &Value) -> Self {
+        self.existing.push(controller(workload));
+        self
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts { profile: &self.profile, record: &self.record, existing: &self.existing }
+    }
+
+    pub fn decide(&self, request: &Request) -> Verdict {
+        rules::decide(self.facts(), request)
+    }
+
+    pub fn judge(&self, user: &str, change: Change<Value>) -> Verdict {
+        self.decide(&request(user, change))
+    }
+}
+
+impl Verdict {
+    #[track_caller]
+    pub fn assert_denied(&self, reason: Reason, words: &str) {
+        let denial = self.denial().unwrap_or_else(|| panic!("expected {reason:?}, got {self:?}"));
+        assert!(denial.reason == reason && denial.explanation.contains(words), "{denial}");
+    }
+
+    #[track_caller]
+    pub fn assert_warns(&self, words: &str) {
+        assert!(matches!(self, Self::Allow { warnings } if warnings.concat().contains(words)), "{self:?}");
+    }
+}

@@ -1,0 +1,73 @@
+//! The outcome of the rules, before the mode is applied.
+
+use std::fmt;
+
+use crate::text::printable;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Allow { warnings: Vec<String> },
+    Deny(Denial),
+}
+
+impl Verdict {
+    pub const ALLOW: Self = Self::Allow { warnings: Vec::new() };
+
+    pub fn warn(warnings: impl IntoIterator<Item = String>) -> Self {
+        Self::Allow {
+            warnings: warnings.into_iter().map(|warning| printable(&warning).into_owned()).collect(),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Allow { .. } => "allow",
+            Self::Deny(_) => "deny",
+        }
+    }
+
+    pub fn denial(&self) -> Option<&Denial> {
+        match self {
+            Self::Allow { .. } => None,
+            Self::Deny(denial) => Some(denial),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Denial {
+    pub reason: Reason,
+    /// The owner and contact, what conflicts, and the next step.
+    pub explanation: String,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.reason.code(), self.explanation)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    OwnerConflict,
+    OwnerChange,
+    OwnedCrdDeletion,
+    NotAWriter,
+    InvalidRecord,
+    SecondInstallation,
+    LeaderElsewhere,
+}
+
+impl Reason {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::OwnerConflict => "OwnerConflict",
+            Self::OwnerChange => "OwnerChange",
+            Self::OwnedCrdDeletion => "OwnedCrdDeletion",
+            Self::NotAWriter => "NotAWriter",
+            Self::InvalidRecord => "InvalidRecord",
+            Self::SecondInstallation => "SecondInstallation",
+            Self::LeaderElsewhere => "LeaderElsewhere",
+        }
+    }
+}

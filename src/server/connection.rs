@@ -1,0 +1,163 @@
+//! One connection: its handshake, its time limits and its end.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::{HeaderValue, Request, Version, header},
+};
+use futures_util::TryFutureExt;
+use hyper::service::{Service, service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::sync::lock;
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
+/// From the accept to the end of the first request's header.
+const FIRST_HEADER_DEADLINE: Duration = Duration::from_secs(10);
+/// From one request to the end of the next header. Go drops idle connections after 90 s; closing
+/// one first would race with the API server reusing it.
+const IDLE_DEADLINE: Duration = Duration::from_secs(120);
+/// A connection that has been quiet for less may be in the middle of an honest handshake.
+const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
+/// What one connection may hold outside the body budget.
+const BUFFER_BYTES: u32 = 64 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Serving,
+    /// Unready, but still answering. Clients are asked to reconnect, which takes them elsewhere.
+    Leaving,
+    Draining,
+}
+
+pub async fn draining(mut phase: watch::Receiver<Phase>) {
+    drop(phase.wait_for(|phase| *phase == Phase::Draining).await);
+}
+
+/// Tells a connection that is at work from one that only takes up room.
+pub struct Activity(Mutex<State>);
+
+#[derive(Clone, Copy)]
+struct State {
+    quiet_since: Instant,
+    had_request: bool,
+    had_review: bool,
+    reviews_under_way: usize,
+}
+
+/// While this lives, the connection waits for the guard and not the other way round.
+pub struct Busy<'a>(&'a Activity);
+
+impl Activity {
+    pub fn new() -> Self {
+        Self(Mutex::new(State {
+            quiet_since: Instant::now(),
+            had_request: false,
+            had_review: false,
+            reviews_under_way: 0,
+        }))
+    }
+
+    pub fn busy(&self) -> Busy<'_> {
+        lock(&self.0).reviews_under_way += 1;
+        Busy(self)
+    }
+
+    /// The lowest goes first: one that never sent a review, then the one quiet for longest.
+    pub fn eviction_rank(&self) -> Option<(bool, Instant)> {
+        let state = *lock(&self.0);
+        (state.reviews_under_way == 0 && state.quiet_since.elapsed() >= EVICTABLE_AFTER)
+            .then_some((state.had_review, state.quiet_since))
+    }
+
+    fn request_began(&self) {
+        let mut state = lock(&self.0);
+        (state.quiet_since, state.had_request) = (Instant::now(), true);
+    }
+
+    async fn timed_out(&self) {
+        loop {
+            let state = *lock(&self.0);
+            let deadline =
+                state.quiet_since + if state.had_request { IDLE_DEADLINE } else { FIRST_HEADER_DEADLINE };
+            if deadline <= Instant::now() {
+                return;
+            }
+            sleep_until(deadline).await;
+        }
+    }
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.0);
+        state.reviews_under_way -= 1;
+        (state.quiet_since, state.had_review) = (Instant::now(), true);
+    }
+}
+
+pub async fn serve(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    routes: Router,
+    activity: Arc<Activity>,
+    phase: watch::Receiver<Phase>,
+) {
+    drop(stream.set_nodelay(true));
+    let Some(tls) = tls else {
+        return speak_http(stream, routes, activity, phase).await;
+    };
+    match timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await {
+        Ok(Ok(stream)) => speak_http(stream, routes, activity, phase).await,
+        Ok(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
+        Err(_) => tracing::debug!("TLS handshake timed out"),
+    }
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    routes: Router,
+    activity: Arc<Activity>,
+    phase: watch::Receiver<Phase>,
+) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|mut request: Request<_>| {
+        activity.request_began();
+        request.extensions_mut().insert(Arc::clone(&activity));
+        let is_last = request.version() < Version::HTTP_2 && *phase.borrow() != Phase::Serving;
+        routes.call(request).map_ok(move |mut response| {
+            if is_last {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(BUFFER_BYTES as usize);
+    builder.http2().initial_stream_window_size(BUFFER_BYTES).initial_connection_window_size(4 * BUFFER_BYTES);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = connection.as_mut() => {}
+        () = activity.timed_out() => {}
+        () = draining(phase.clone()) => {
+            connection.as_mut().graceful_shutdown();
+            drop(connection.await);
+        }
+    }
+}

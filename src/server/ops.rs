@@ -1,0 +1,24 @@
+//! The plain-HTTP port: probes and metrics.
+
+use std::sync::Arc;
+
+use axum::{Router, extract::State, http::StatusCode, routing::get};
+
+use super::{Guard, connection::Phase};
+
+pub fn routes(guard: Arc<Guard>) -> Router {
+    Router::new().route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).with_state(guard)
+}
+
+/// An API server outage does not make the guard unready. It would hit every replica at once, so
+/// there would be nowhere better to send requests, and recovery would wait for the probes.
+async fn ready(State(guard): State<Arc<Guard>>) -> (StatusCode, &'static str) {
+    let obstacle = if *guard.phase.borrow() != Phase::Serving {
+        "shutting down\n"
+    } else if guard.certificate.current().is_none() {
+        "waiting for a certificate\n"
+    } else {
+        return (StatusCode::OK, "ok\n");
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, obstacle)
+}

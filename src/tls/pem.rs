@@ -1,0 +1,44 @@
+//! Certificates in PEM, and the few facts about them that the guard needs.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+pub type Certificate = CertificateDer<'static>;
+
+/// Seconds since the Unix epoch.
+#[derive(Debug, Clone, Copy)]
+pub struct Validity {
+    pub not_before: i64,
+    pub not_after: i64,
+}
+
+pub fn validity(certificate: &Certificate) -> Result<Validity> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).context("not an X.509 certificate")?;
+    let period = parsed.validity();
+    Ok(Validity { not_before: period.not_before.timestamp(), not_after: period.not_after.timestamp() })
+}
+
+/// One certificate or more, all of them whole.
+pub fn certificates(pem: &[u8]) -> Result<Vec<Certificate>> {
+    let chain: Vec<_> = Certificate::pem_slice_iter(pem)
+        .collect::<Result<_, _>>()
+        .map_err(|_| anyhow!("the PEM is truncated or damaged"))?;
+    ensure!(!chain.is_empty(), "holds no PEM certificate");
+    for certificate in &chain {
+        validity(certificate)?;
+    }
+    Ok(chain)
+}
+
+pub fn read_certificates(flag: &str, path: &Path) -> Result<Vec<Certificate>> {
+    let read = || certificates(&fs::read(path)?);
+    read().with_context(|| format!("{flag} {}", path.display()))
+}
+
+pub fn encode(certificates: &[Certificate]) -> String {
+    let blocks: Vec<_> =
+        certificates.iter().map(|der| ::pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
+    ::pem::encode_many_config(&blocks, ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF))
+}

@@ -1,0 +1,46 @@
+//! The pair that new connections get.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arc_swap::ArcSwapOption;
+use rustls::{
+    ServerConfig,
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::Pair;
+
+#[derive(Debug, Default)]
+pub struct Serving(ArcSwapOption<Pair>);
+
+impl Serving {
+    pub fn current(&self) -> Option<Arc<Pair>> {
+        self.0.load_full()
+    }
+
+    pub fn replace(&self, pair: Pair) {
+        if self.current().is_none_or(|current| current.chain() != pair.chain()) {
+            let expires = jiff::Timestamp::from_second(pair.validity.not_after).unwrap_or_default();
+            tracing::info!(%expires, "serving a new certificate");
+            self.0.store(Some(Arc::new(pair)));
+        }
+    }
+
+    pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(self);
+        // The API server speaks HTTP/2 to localhost only, and HTTP/1.1 to everything else.
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(TlsAcceptor::from(Arc::new(config)))
+    }
+}
+
+impl ResolvesServerCert for Serving {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.current().map(|pair| Arc::clone(&pair.certified))
+    }
+}
