@@ -1,0 +1,19 @@
+.PHONY: demo test lint
+
+CONTROL_PLANE := etcd kube-apiserver kubectl
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+demo:
+	@scripts/tools.sh $(CONTROL_PLANE)
+	cargo build --locked
+	@scripts/demo.sh $(TARGET)/debug/node-readiness-guard
+
+# Each end-to-end test runs an API server of its own, of about 300 MiB.
+test:
+	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager helm3 helm4
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	shellcheck .ci/run certs/*.sh scripts/*.sh

@@ -1,0 +1,39 @@
+//! Helm 3 creates a chart's CRDs and Helm 4 applies them. Both overwrite the owner label.
+
+use crate::harness::{
+    ADMIN, Cluster, Guard, PROVIDER, TENANT,
+    objects::{CRD, crd_with_other_schema},
+};
+
+pub const CHART: &str = "tests/fixtures/chart";
+
+#[test]
+fn a_foreign_chart_stops_early_and_the_owners_release_upgrades() {
+    let cluster = Cluster::start();
+    let _guard = Guard::start(&cluster, "");
+    cluster.given_record("acme", &[]);
+    for version in [3, 4] {
+        cluster.helm(version, TENANT, &format!("install early{version} -n b"), CHART).denied("OwnerConflict");
+        cluster.get(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/early{version}")).has_code(404);
+        let skipping = format!("install late{version} -n b --skip-crds");
+        cluster.helm(version, TENANT, &skipping, CHART).denied("OwnerConflict").says("--instance");
+    }
+
+    cluster.given_record("acme", &[("instance", "ours")]);
+    for version in [3, 4] {
+        cluster.helm(version, PROVIDER, "upgrade --install ours -n a", CHART).passes();
+        cluster
+            .helm(version, TENANT, &format!("install theirs{version} -n a"), CHART)
+            .denied("OwnerConflict");
+    }
+
+    cluster
+        .kubectl(
+            ADMIN,
+            "apply --server-side --force-conflicts --field-manager helm -f -",
+            crd_with_other_schema(),
+        )
+        .passes();
+    cluster.helm(4, TENANT, "install downgrade -n b", CHART).denied("OwnerConflict").says("schema");
+    cluster.get(CRD).says("An older release");
+}

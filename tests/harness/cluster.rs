@@ -1,0 +1,188 @@
+//! etcd and kube-apiserver, and what users do to them.
+
+use std::{fs, path::PathBuf, process::Command, time::Duration};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use ureq::{
+    Agent,
+    tls::{Certificate, RootCerts, TlsConfig},
+};
+
+use super::{
+    Outcome, Process, free_ports,
+    objects::{self, CRD},
+    process::isolated,
+    project, tool, until,
+};
+
+/// Exempt from the guard: sets the stage. The other two are cluster admins who are judged.
+pub const ADMIN: &str = "admin";
+pub const PROVIDER: &str = "provider";
+pub const TENANT: &str = "tenant";
+
+pub struct Cluster {
+    pub api_server: Process,
+    _etcd: Process,
+    pub port: u16,
+    pub agent: Agent,
+    tokens: String,
+    dir: TempDir,
+}
+
+fn control_plane(dir: &TempDir, step: &str) -> Command {
+    let mut command = isolated(&project("scripts/control-plane.sh"));
+    command.arg(dir.path()).arg(step);
+    command
+}
+
+impl Cluster {
+    /// A fresh cluster with the namespaces `a`, `b` and `c`.
+    pub fn start() -> Self {
+        drop(rustls::crypto::ring::default_provider().install_default());
+        drop([tool("etcd"), tool("kube-apiserver")]);
+        let (dir, port) = (TempDir::new().unwrap(), free_ports());
+        Outcome::of_command(control_plane(&dir, "prepare").arg(port.to_string()), "").passes();
+        let authority = Certificate::from_pem(&fs::read(dir.path().join("ca.crt")).unwrap()).unwrap();
+        let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().root_certs(RootCerts::new_with_certs(&[authority])).build())
+            .http_status_as_error(false)
+            .proxy(None)
+            .max_idle_connections_per_host(16)
+            .max_idle_connections(64)
+            .timeout_global(Some(Duration::from_secs(60)));
+        let cluster = Self {
+            _etcd: Process::start(&mut control_plane(&dir, "etcd"), dir.path().join("etcd.log")),
+            api_server: Process::start(
+                &mut control_plane(&dir, "apiserver"),
+                dir.path().join("apiserver.log"),
+            ),
+            port,
+            agent: config.build().into(),
+            tokens: fs::read_to_string(dir.path().join("tokens.csv")).unwrap(),
+            dir,
+        };
+        cluster.await_api_server();
+        for name in ["a", "b", "c"] {
+            cluster.given(&objects::namespace(name));
+        }
+        cluster
+    }
+
+    pub fn restart_api_server(&mut self) {
+        self.api_server.kill();
+        self.api_server =
+            Process::start(&mut control_plane(&self.dir, "apiserver"), self.file("apiserver.log"));
+        self.await_api_server();
+    }
+
+    fn await_api_server(&self) {
+        until("the API server", || self.get("/readyz").ok && self.get("/api/v1/namespaces/default").ok);
+    }
+
+    /// Commands run in this folder, so they can name its files without a path.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
+        fs::write(self.file(name), content).unwrap();
+    }
+
+    pub fn token(&self, user: &str) -> &str {
+        self.tokens.lines().find_map(|line| line.split_once(&format!(",{user},"))).unwrap().0
+    }
+
+    /// Writes `NAME.kubeconfig`, which makes NAME a user for commands.
+    pub fn write_kubeconfig(&self, name: &str, server: &str, credentials: &Value) {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "local",
+            "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority": self.file("ca.crt")}}],
+            "users": [{"name": name, "user": credentials}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
+        });
+        self.write(&format!("{name}.kubeconfig"), config.to_string());
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    pub fn call(&self, user: &str, method: &str, path: &str, body: Option<&Value>) -> Outcome {
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(self.url() + path)
+            .header("authorization", format!("Bearer {}", self.token(user)))
+            .header(
+                "content-type",
+                if method == "PATCH" { "application/merge-patch+json" } else { "application/json" },
+            );
+        Outcome::of_response(
+            self.agent.run(request.body(body.map(Value::to_string).unwrap_or_default()).unwrap()),
+        )
+    }
+
+    pub fn get(&self, path: &str) -> Outcome {
+        self.call(ADMIN, "GET", path, None)
+    }
+
+    pub fn create(&self, user: &str, object: &Value) -> Outcome {
+        self.call(user, "POST", &objects::collection(object), Some(object))
+    }
+
+    pub fn dry_run(&self, user: &str, object: &Value) -> Outcome {
+        self.call(user, "POST", &(objects::collection(object) + "?dryRun=All"), Some(object))
+    }
+
+    pub fn patch(&self, user: &str, object: &Value, change: &Value) -> Outcome {
+        self.call(user, "PATCH", &objects::path(object), Some(change))
+    }
+
+    pub fn delete(&self, user: &str, object: &Value) -> Outcome {
+        self.call(user, "DELETE", &objects::path(object), None)
+    }
+
+    #[track_caller]
+    pub fn given(&self, object: &Value) {
+        self.create(ADMIN, object).passes();
+    }
+
+    /// Makes the CRD hold exactly this record. An empty owner leaves it unclaimed.
+    pub fn given_record(&self, owner: &str, annotations: &[(&str, &str)]) {
+        if self.create(ADMIN, &objects::crd()).ok {
+            until("the CRD", || self.get(CRD).mentions(r#""Established","status":"True""#));
+        }
+        self.call(ADMIN, "PATCH", CRD, Some(&json!({"metadata": {"labels": null, "annotations": null}})))
+            .passes();
+        self.write_record(ADMIN, owner, annotations).passes();
+    }
+
+    pub fn write_record(&self, user: &str, owner: &str, annotations: &[(&str, &str)]) -> Outcome {
+        self.call(user, "PATCH", CRD, Some(&objects::record(owner, annotations)))
+    }
+
+    pub fn as_user(&self, user: &str, mut command: Command, words: &str) -> Command {
+        command.current_dir(self.dir.path()).env("HOME", self.dir.path());
+        command.env("KUBECONFIG", self.file(&format!("{user}.kubeconfig"))).args(words.split_whitespace());
+        command
+    }
+
+    pub fn kubectl(&self, user: &str, words: &str, input: impl ToString) -> Outcome {
+        Outcome::of_command(&mut self.as_user(user, tool("kubectl"), words), input.to_string())
+    }
+
+    /// `chart` is a folder of the project.
+    pub fn helm(&self, version: u8, user: &str, words: &str, chart: &str) -> Outcome {
+        let mut helm = self.as_user(user, tool(&format!("helm{version}")), words);
+        // On Kubernetes 1.30 a field conflict on the CRD would stop Helm 4 before admission.
+        if version == 4 && words.starts_with("install") {
+            helm.arg("--force-conflicts");
+        }
+        Outcome::of_command(helm.arg(project(chart)), "")
+    }
+
+    pub fn cli(&self, user: &str, words: &str, input: impl ToString) -> Outcome {
+        Outcome::of_command(&mut self.as_user(user, super::binary(), words), input.to_string())
+    }
+}

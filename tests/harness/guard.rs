@@ -1,0 +1,111 @@
+//! The built binary.
+
+use std::{path::Path, process::Command};
+
+use serde_json::Value;
+use ureq::Agent;
+
+use super::{ADMIN, Cluster, Outcome, Process, free_ports, objects, process::isolated, until};
+
+pub const REGISTRATION: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/node-readiness-guard";
+
+pub fn binary() -> Command {
+    isolated(Path::new(env!("CARGO_BIN_EXE_node-readiness-guard")))
+}
+
+/// Runs a command with no cluster in reach.
+pub fn offline(words: &str, input: impl AsRef<[u8]>) -> Outcome {
+    Outcome::of_command(binary().current_dir(super::project("")).args(words.split_whitespace()), input)
+}
+
+pub struct Guard {
+    pub process: Process,
+    pub port: u16,
+    agent: Agent,
+}
+
+impl Guard {
+    /// Serving with the cluster's certificate files, ready and registered.
+    pub fn start(cluster: &Cluster, flags: &str) -> Self {
+        let guard = Self::replica(cluster, flags);
+        guard.register(cluster, flags);
+        guard
+    }
+
+    /// Ready, but not registered.
+    pub fn replica(cluster: &Cluster, flags: &str) -> Self {
+        Self::spawn(cluster, ADMIN, &format!("--tls-cert tls.crt --tls-key tls.key {flags}")).ready()
+    }
+
+    pub fn spawn(cluster: &Cluster, user: &str, flags: &str) -> Self {
+        let port = free_ports();
+        let words = format!(
+            "serve --listen 127.0.0.1:{port} --ops-listen 127.0.0.1:{} --exempt-user admin {flags}",
+            port + 1
+        );
+        let process = Process::start(
+            &mut cluster.as_user(user, binary(), &words),
+            cluster.file(&format!("guard-{port}.log")),
+        );
+        Self { process, port, agent: cluster.agent.clone() }
+    }
+
+    pub fn ready(mut self) -> Self {
+        until("the guard to be ready", || {
+            assert_eq!(self.process.exit_code(), None);
+            self.ops("/readyz").ok
+        });
+        self
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    pub fn register(&self, cluster: &Cluster, flags: &str) {
+        let words =
+            format!("webhook-config --url {} --ca-file ca.crt --exempt-user admin {flags}", self.url());
+        cluster.kubectl(ADMIN, "apply -f -", cluster.cli(ADMIN, &words, "").passes().out).passes();
+        cluster.await_registration();
+    }
+
+    pub fn ops(&self, route: &str) -> Outcome {
+        Outcome::of_response(self.agent.get(format!("http://127.0.0.1:{}{route}", self.port + 1)).call())
+    }
+
+    pub fn post(&self, body: &[u8]) -> Outcome {
+        let request = self.agent.post(self.url() + "/validate?timeout=10s").content_type("application/json");
+        Outcome::of_response(request.send(body))
+    }
+
+    /// Asks the guard directly whether the tenant may create the object.
+    pub fn review(&self, object: &Value) -> Outcome {
+        self.post(objects::review(object).to_string().as_bytes())
+    }
+
+    pub fn await_log(&self, words: &str) {
+        until(&format!("{words:?} in the log"), || self.process.log().contains(words));
+    }
+}
+
+impl Cluster {
+    /// The API server loads registrations from a watch. One that is written later is loaded no sooner.
+    pub fn await_registration(&self) {
+        let marker = objects::namespace("marker");
+        let latch = serde_json::json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": "latch"},
+            "webhooks": [{
+                "name": "latch.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+                "clientConfig": {"url": "https://127.0.0.1:1"},
+                "matchConditions": [{"name": "marker", "expression": "object.metadata.name == 'marker'"}],
+                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"], "operations": ["CREATE"]}],
+            }],
+        });
+        self.given(&latch);
+        until("the latch to close", || !self.dry_run(ADMIN, &marker).ok);
+        self.delete(ADMIN, &latch).passes();
+        until("the latch to open", || self.dry_run(ADMIN, &marker).ok);
+    }
+}

@@ -1,0 +1,12 @@
+//! A real control plane and the built guard, as a test's own processes on loopback.
+
+mod cluster;
+mod guard;
+pub mod objects;
+mod outcome;
+mod process;
+
+pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
+pub use guard::{Guard, REGISTRATION, binary, offline};
+pub use outcome::Outcome;
+pub use process::{Process, free_ports, project, tool, until};
