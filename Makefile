@@ -1,4 +1,4 @@
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -12,6 +12,11 @@ demo:
 test:
 	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager helm3 helm4
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
+
+# The checks that are too slow for every change.
+test-long:
+	@scripts/tools.sh $(CONTROL_PLANE)
+	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1
 
 lint:
 	cargo fmt --check

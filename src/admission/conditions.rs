@@ -137,6 +137,18 @@ pub fn ownership(profiles: &[Profile]) -> String {
     }))
 }
 
+/// Leaves out the updates that reach the guard as a controller's, so that none is judged twice.
+pub fn protected_objects(profiles: &[Profile]) -> String {
+    let controller =
+        any(profiles.iter().flat_map(|profile| [was_controller(profile), is_controller(profile)]));
+    format!("object == null || request.resource.group != \"apps\" || !{controller}")
+}
+
+pub fn leases(profiles: &[Profile]) -> Option<String> {
+    let names: Vec<_> = profiles.iter().filter_map(|profile| profile.lease.clone()).collect();
+    (!names.is_empty()).then(|| format!("object.metadata.name in {}", literal(names)))
+}
+
 pub fn crd_updates(profiles: &[Profile]) -> String {
     any(profiles.iter().map(|profile| {
         format!("object.metadata.name == {} && !{}", literal(&*profile.crd), record_changed(profile))

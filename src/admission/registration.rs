@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::conditions;
 use crate::{
     object::Kind,
-    policy::{Exemptions, Mode, Profile},
+    policy::{Exemptions, Mode, Profile, rules::protected},
 };
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
@@ -39,7 +39,7 @@ impl Registration<'_> {
         const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
         use Outage::{Passes, Waits};
         let profiles = self.profiles;
-        let webhooks = vec![
+        let mut webhooks = vec![
             self.webhook(
                 "ownership",
                 Waits,
@@ -70,6 +70,19 @@ impl Registration<'_> {
                 &conditions::bare_pods(profiles),
             ),
         ];
+        let condition = conditions::protected_objects(profiles);
+        let mut protection =
+            self.webhook("protected", Passes, &protected::KINDS, &["UPDATE", "DELETE"], &condition);
+        let names: Vec<_> = profiles.iter().map(|profile| &profile.name).collect();
+        protection["objectSelector"] =
+            json!({"matchExpressions": [{"key": protected::LABEL, "operator": "In", "values": names}]});
+        webhooks.push(protection);
+        if let Some(condition) = conditions::leases(profiles) {
+            let mut fence = self.webhook("lease", Passes, &[Kind::Lease], &["CREATE", "UPDATE"], &condition);
+            // A leader that cannot renew for 10 s exits, so a hung guard must leave it time to.
+            fence["timeoutSeconds"] = json!(2);
+            webhooks.push(fence);
+        }
         json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "ValidatingWebhookConfiguration",

@@ -61,7 +61,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 impl Serve {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
         let _flush_on_exit = logging::start(self.log_format, self.log_level);
-        let profiles = self.profiles.load()?.into();
+        let profiles = self.profiles.load()?;
         let certificate = Arc::new(Serving::default());
         certificate.replace(Files { certificate: self.tls_cert, key: self.tls_key }.load()?);
         let ports = Ports {
@@ -72,6 +72,7 @@ impl Serve {
         let api = cluster.connect().await?;
         let settings = Settings {
             profiles,
+            namespace: self.namespace.unwrap_or_else(|| api.default_namespace().to_owned()),
             exemptions: self.exempt.load(),
             mode: self.mode,
             max_connections: self.max_connections.get(),

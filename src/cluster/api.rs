@@ -3,19 +3,26 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Context;
+use futures_util::AsyncBufRead;
 use kube::{
     Client, Config,
-    api::GetParams,
+    api::{GetParams, ListParams, Patch, PatchParams},
     config::{KubeConfigOptions, Kubeconfig},
     core::Request,
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use super::ApiError;
-use crate::object::{Kind, Meta, Object, ObjectRef};
+use crate::object::{Kind, Meta, Object, ObjectRef, null_as_default};
 
 /// Short of the 10 s that a fail-closed webhook gets, so one hung call does not use up the next request's time.
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A page is held in memory whole, unrelated objects included.
+const PAGE_SIZE: u32 = 100;
+const PAGE_DEADLINE: Duration = Duration::from_secs(15);
+pub const FIELD_MANAGER: &str = "node-readiness-guard";
 
 pub type Call = hyper::Request<Vec<u8>>;
 
@@ -74,6 +81,72 @@ impl Api {
         match self.send(call).await {
             Err(error) if error.is_not_found() => Ok(None),
             outcome => outcome.map(Some),
+        }
+    }
+
+    pub async fn stream(&self, call: Call) -> Result<impl AsyncBufRead + use<>, ApiError> {
+        within(CALL_DEADLINE, self.client.request_stream(call)).await
+    }
+
+    /// The objects that `select` keeps, and the list's `resourceVersion`.
+    pub async fn list<T: DeserializeOwned, U>(
+        &self,
+        collection: &Request,
+        field_selector: Option<String>,
+        select: impl Fn(T) -> Option<U>,
+    ) -> Result<(Vec<U>, String), ApiError> {
+        #[derive(Deserialize)]
+        #[serde(bound = "T: DeserializeOwned")]
+        struct Page<T> {
+            metadata: kube::core::ListMeta,
+            #[serde(deserialize_with = "null_as_default")]
+            items: Vec<T>,
+        }
+
+        let mut params = ListParams { field_selector, limit: Some(PAGE_SIZE), ..ListParams::default() };
+        let mut kept = Vec::new();
+        loop {
+            let text = within(PAGE_DEADLINE, self.client.request_text(collection.list(&params)?)).await?;
+            let Page { metadata, items } = serde_json::from_str::<Page<T>>(&text)?;
+            kept.extend(items.into_iter().filter_map(&select));
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok((kept, metadata.resource_version.unwrap_or_default()));
+            }
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, object: &ObjectRef) -> Result<Option<T>, ApiError> {
+        self.find(collection(object.kind, &object.namespace).get(&object.name, &GetParams::default())?).await
+    }
+
+    /// Creates the object empty, or leaves it as it is. RBAC can limit an apply to one name, but not a POST.
+    pub async fn ensure_exists(&self, object: &ObjectRef) -> Result<(), ApiError> {
+        let empty = json!({
+            "apiVersion": object.kind.api_version(),
+            "kind": object.kind,
+            "metadata": {"name": object.name, "labels": {"app.kubernetes.io/name": FIELD_MANAGER}},
+        });
+        let params = PatchParams::apply(FIELD_MANAGER).force();
+        let call =
+            collection(object.kind, &object.namespace).patch(&object.name, &params, &Patch::Apply(empty))?;
+        self.send::<Object>(call).await.map(drop)
+    }
+
+    /// Merges `change` in if the object is still at `version`. `None` if someone else got there first.
+    pub async fn swap(
+        &self,
+        object: &ObjectRef,
+        version: &str,
+        mut change: Value,
+    ) -> Result<Option<Meta>, ApiError> {
+        change["metadata"]["resourceVersion"] = json!(version);
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let call =
+            collection(object.kind, &object.namespace).patch(&object.name, &params, &Patch::Merge(change))?;
+        match self.find::<Object>(call).await {
+            Err(error) if error.is_conflict() => Ok(None),
+            written => Ok(written?.map(|written| written.metadata)),
         }
     }
 

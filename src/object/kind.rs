@@ -1,4 +1,4 @@
-//! The kinds that the guard judges, and where the API server keeps them.
+//! The kinds that the guard judges or stores, and where the API server keeps them.
 
 use std::fmt;
 
@@ -12,6 +12,7 @@ pub enum Kind {
     StatefulSet,
     Pod,
     Lease,
+    Secret,
     Namespace,
     ServiceAccount,
     Service,
@@ -25,7 +26,7 @@ impl Kind {
     /// The workloads whose presence makes an installation exist.
     pub const APPS: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
 
-    const ALL: [Self; 13] = [
+    const JUDGED: [Self; 13] = [
         Self::CustomResourceDefinition,
         Self::Deployment,
         Self::DaemonSet,
@@ -41,8 +42,9 @@ impl Kind {
         Self::ClusterRoleBinding,
     ];
 
+    /// The kind of that name, if any rule covers it.
     pub fn find(group: &str, name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name && kind.group() == group)
+        Self::JUDGED.into_iter().find(|kind| kind.name() == name && kind.group() == group)
     }
 
     /// Name, API group and plural. All are served as `v1`.
@@ -59,6 +61,7 @@ impl Kind {
             Self::Lease => ("Lease", "coordination.k8s.io", "leases"),
             Self::Namespace => ("Namespace", "", "namespaces"),
             Self::ServiceAccount => ("ServiceAccount", "", "serviceaccounts"),
+            Self::Secret => ("Secret", "", "secrets"),
             Self::Service => ("Service", "", "services"),
             Self::Role => ("Role", RBAC, "roles"),
             Self::ClusterRole => ("ClusterRole", RBAC, "clusterroles"),
@@ -73,6 +76,10 @@ impl Kind {
 
     pub fn group(self) -> &'static str {
         self.facts().1
+    }
+
+    pub fn api_version(self) -> String {
+        if self.group().is_empty() { "v1".to_owned() } else { format!("{}/v1", self.group()) }
     }
 
     pub fn plural(self) -> &'static str {

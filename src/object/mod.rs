@@ -1,6 +1,7 @@
 //! Lean views of Kubernetes objects. They hold the fields that the rules need and skip the rest.
 
 mod kind;
+mod lease;
 mod meta;
 pub mod syntax;
 mod workload;
@@ -8,8 +9,9 @@ mod workload;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 pub use kind::Kind;
+pub use lease::Lease;
 pub use meta::{HELM_RELEASE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef};
-pub use workload::{REVISION_LABELS, Workload, WorkloadSpec};
+pub use workload::{REVISION_LABELS, Workload};
 
 /// Any object, with as much of its `spec` as the reader asks for.
 #[derive(Debug, Clone, Deserialize)]

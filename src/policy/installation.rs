@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Owner, Profile};
 use crate::{
-    object::{HELM_RELEASE, INSTANCE_LABEL, Meta, ObjectRef, Workload},
+    object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, Workload},
     text::clipped,
 };
 
@@ -39,6 +39,17 @@ pub struct Controller {
 }
 
 impl Controller {
+    /// `None` for a workload that is no controller, or is on its way out.
+    pub fn existing(profile: &Profile, workload: &Workload) -> Option<Self> {
+        (profile.runs_controller(workload) && !workload.meta.is_terminating())
+            .then(|| Self::of(profile, workload))
+    }
+
+    /// A bare Pod does not: nothing brings it back, and watching all Pods would cost too much.
+    pub fn makes_installation_exist(&self) -> bool {
+        Kind::APPS.contains(&self.workload.kind)
+    }
+
     pub fn of(profile: &Profile, workload: &Workload) -> Self {
         Self {
             workload: workload.to_ref(),

@@ -1,13 +1,16 @@
 //! What the guard decides. Everything here is pure: no async, no clock, no client.
 
 pub mod config;
+pub mod finding;
 pub mod image;
 mod installation;
+mod leaders;
 mod mode;
 mod owner;
 mod profile;
 pub mod record;
 mod request;
+pub mod reservation;
 pub mod rules;
 mod user;
 mod verdict;
@@ -16,6 +19,7 @@ mod verdict;
 pub mod testing;
 
 pub use installation::{Controller, Installation};
+pub use leaders::Leaders;
 pub use mode::{Answer, Mode};
 pub use owner::Owner;
 pub use profile::Profile;

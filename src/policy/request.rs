@@ -4,7 +4,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::User;
-use crate::object::{Kind, Meta, Object, ObjectRef, Workload};
+use crate::object::{Kind, Lease, Meta, Object, ObjectRef, Workload};
 
 /// An object whose spec is still text: comparing two of those needs no parsing.
 pub type RawObject<'a> = Object<&'a RawValue>;
@@ -20,6 +20,7 @@ pub struct Request {
 pub enum Subject {
     Crd { change: Change<Meta>, schema_changed: bool, helm_apply: Option<HelmApply> },
     Workload { change: Change<Workload>, pods_changed: bool },
+    Lease(Change<Lease>),
     Other(Change<Meta>),
 }
 
@@ -57,7 +58,6 @@ impl<T> Change<T> {
         }
     }
 
-    #[cfg(test)]
     pub fn as_ref(&self) -> Change<&T> {
         match self {
             Self::Create(new) => Change::Create(new),
@@ -99,6 +99,7 @@ impl Request {
                 change: change.map(|crd| crd.metadata),
                 helm_apply: None,
             },
+            Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
             _ if kind.is_workload() => {
                 let template_changed = change.differs(|workload| template(workload.spec));
                 let change =

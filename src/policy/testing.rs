@@ -7,7 +7,7 @@ use super::{
     Change, Controller, Profile, Reason, Record, Request, User, Verdict, config,
     rules::{self, Facts},
 };
-use crate::object::{Kind, Meta, Workload};
+use crate::object::{Kind, Lease, Meta, Workload};
 
 pub const IMAGE: &str = "example.com/node-readiness-controller:v1";
 
@@ -55,6 +55,18 @@ pub fn pod(namespace: &str) -> Value {
     })
 }
 
+pub const LEASE_SECONDS: u32 = 15;
+
+/// A held Lease. The times are seconds on its holder's clock.
+pub fn lease(namespace: &str, acquired: i64, renewed: i64) -> Lease {
+    let mut lease = Lease { namespace: namespace.to_owned(), term: serde_json::from_str("{}").unwrap() };
+    lease.term.holder_identity = format!("pod-in-{namespace}");
+    lease.term.lease_duration_seconds = LEASE_SECONDS;
+    lease.term.acquire_time = jiff::Timestamp::from_second(acquired).ok();
+    lease.term.renew_time = jiff::Timestamp::from_second(renewed).ok();
+    lease
+}
+
 pub fn meta(object: &Value) -> Meta {
     serde_json::from_value(object["metadata"].clone()).unwrap()
 }
@@ -90,11 +102,12 @@ pub struct Scene {
     pub profile: Profile,
     pub record: Record,
     pub existing: Vec<Controller>,
+    pub leaders: Vec<Lease>,
 }
 
 impl Scene {
     pub fn new(crd: &Value) -> Self {
-        Self { profile: profile(), record: record(crd), existing: vec![] }
+        Self { profile: profile(), record: record(crd), existing: vec![], leaders: vec![] }
     }
 
     pub fn running(mut self, workload: &Value) -> Self {
@@ -103,7 +116,12 @@ impl Scene {
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts { profile: &self.profile, record: &self.record, existing: &self.existing }
+        Facts {
+            profile: &self.profile,
+            record: &self.record,
+            existing: &self.existing,
+            leaders: &self.leaders,
+        }
     }
 
     pub fn decide(&self, request: &Request) -> Verdict {

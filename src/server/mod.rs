@@ -1,10 +1,12 @@
 //! The running guard: its listeners, and the path of a review through them.
 
+mod audit;
 mod body;
 mod connection;
 mod judge;
 mod listener;
 pub mod logging;
+mod metrics;
 mod ops;
 mod report;
 mod validate;
@@ -19,9 +21,9 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 pub use self::listener::Listener;
-use self::{body::Budget, connection::Phase, judge::Judge};
+use self::{body::Budget, connection::Phase, judge::Judge, metrics::Metrics};
 use crate::{
-    cluster::Api,
+    cluster::{Api, Events, Live, Reservations, watched},
     policy::{Exemptions, Mode, Profile},
     tls::Serving,
 };
@@ -30,7 +32,8 @@ use crate::{
 const MAX_OPS_CONNECTIONS: usize = 64;
 
 pub struct Settings {
-    pub profiles: Arc<[Profile]>,
+    pub profiles: Vec<Profile>,
+    pub namespace: String,
     pub exemptions: Exemptions,
     pub mode: Mode,
     pub max_connections: usize,
@@ -45,8 +48,9 @@ pub struct Ports {
 
 /// What the routes share.
 struct Guard {
-    mode: Mode,
     judge: Judge,
+    metrics: Metrics,
+    events: Arc<Events>,
     budget: Budget,
     certificate: Arc<Serving>,
     phase: watch::Receiver<Phase>,
@@ -58,9 +62,18 @@ pub async fn serve(settings: Settings, api: Api, ports: Ports, certificate: Arc<
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
     let (set_phase, phase) = watch::channel(Phase::Serving);
 
+    let watched = watched::start(&api, settings.profiles);
+    let events = Arc::new(Events::start(api.clone()));
+    for each in &watched {
+        tokio::spawn(audit::run(Arc::clone(each), Arc::clone(&events)));
+    }
+    let live = Arc::new(Live::new(&api));
+    let reservations =
+        Reservations { api: api.clone(), live: Arc::clone(&live), namespace: settings.namespace };
     let guard = Arc::new(Guard {
-        mode: settings.mode,
-        judge: Judge::new(&settings, &api),
+        metrics: Metrics::new(watched.clone(), Arc::clone(&certificate)),
+        judge: Judge { mode: settings.mode, exemptions: settings.exemptions, watched, live, reservations },
+        events,
         budget: Budget::default(),
         certificate,
         phase: phase.clone(),

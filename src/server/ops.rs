@@ -2,12 +2,27 @@
 
 use std::sync::Arc;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::get,
+};
 
-use super::{Guard, connection::Phase};
+use super::{Guard, connection::Phase, metrics};
 
 pub fn routes(guard: Arc<Guard>) -> Router {
-    Router::new().route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).with_state(guard)
+    Router::new()
+        .route("/livez", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(scrape))
+        .with_state(guard)
+}
+
+async fn scrape(State(guard): State<Arc<Guard>>) -> Result<impl IntoResponse, StatusCode> {
+    let page = guard.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
 }
 
 /// An API server outage does not make the guard unready. It would hit every replica at once, so
@@ -17,6 +32,8 @@ async fn ready(State(guard): State<Arc<Guard>>) -> (StatusCode, &'static str) {
         "shutting down\n"
     } else if guard.certificate.current().is_none() {
         "waiting for a certificate\n"
+    } else if !guard.judge.watched.iter().all(|watched| watched.has_listed()) {
+        "waiting for the first list of workloads, CRDs and Leases\n"
     } else {
         return (StatusCode::OK, "ok\n");
     };

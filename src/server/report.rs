@@ -5,10 +5,41 @@ use axum::http::StatusCode;
 use super::{
     Guard,
     judge::{Judgement, Undecided},
+    metrics::VerdictLabels,
 };
-use crate::{admission::review::Review, policy::Verdict, text::clipped};
+use crate::{
+    admission::review::Review,
+    object::Kind,
+    policy::{Mode, Verdict},
+    text::{clipped, printable},
+};
 
-pub fn verdict(guard: &Guard, review: &Review, Judgement { profile, verdict }: &Judgement<'_>) {
+pub fn verdict(guard: &Guard, review: &Review, judgement: &Judgement<'_>) {
+    let (mode, denial) = (guard.judge.mode, judgement.verdict.denial());
+    log(mode, review, judgement);
+    let labels = VerdictLabels {
+        profile: judgement.profile_name().unwrap_or_default().to_owned(),
+        kind: review.request.as_ref().map_or("", |request| request.object.kind.name()),
+        verdict: judgement.verdict.name(),
+        reason: denial.map_or("", |denial| denial.reason.code()),
+        mode: mode.name(),
+    };
+    guard.metrics.verdicts.get_or_create(&labels).inc();
+    if let (Some(denial), Some(watched), Some(request)) = (denial, judgement.watched, &review.request)
+        && !review.dry_run
+    {
+        let outcome = if mode == Mode::Deny { "Refused" } else { "Would have refused" };
+        let action = format!("{} of {} by {}", review.operation, request.object, request.user.name);
+        guard.events.warn(
+            watched,
+            denial.reason.code(),
+            &format!("{outcome} {}", printable(&clipped(&action))),
+        );
+    }
+}
+
+fn log(mode: Mode, review: &Review, judgement: &Judgement<'_>) {
+    let verdict = &judgement.verdict;
     let request = review.request.as_ref();
     let detail = match verdict {
         Verdict::Allow { warnings } => warnings.first(),
@@ -19,8 +50,8 @@ pub fn verdict(guard: &Guard, review: &Review, Judgement { profile, verdict }: &
             tracing::$level!(
                 verdict = verdict.name(),
                 reason = verdict.denial().map(|denial| denial.reason.code()),
-                mode = guard.mode.name(),
-                profile = profile.map(|profile| profile.name.as_str()),
+                mode = mode.name(),
+                profile = judgement.profile_name(),
                 operation = &*clipped(&review.operation),
                 kind = request.map(|request| request.object.kind.name()),
                 namespace = request.map(|request| clipped(&request.object.namespace)).as_deref(),
@@ -35,11 +66,16 @@ pub fn verdict(guard: &Guard, review: &Review, Judgement { profile, verdict }: &
     }
     match verdict {
         Verdict::Deny(_) => log!(warn),
+        // A healthy leader would write a line every two seconds.
+        Verdict::Allow { .. } if request.is_some_and(|request| request.object.kind == Kind::Lease) => {
+            log!(debug)
+        }
         Verdict::Allow { .. } => log!(info),
     }
 }
 
-pub fn undecided(_guard: &Guard, review: &Review, cause: &Undecided) {
+pub fn undecided(guard: &Guard, review: &Review, cause: &Undecided) {
+    guard.metrics.undecided.inc();
     let object = review.request.as_ref().map(|request| request.object.to_string());
     tracing::error!(
         object = object.as_deref().map(clipped).as_deref(),
@@ -49,6 +85,7 @@ pub fn undecided(_guard: &Guard, review: &Review, cause: &Undecided) {
     );
 }
 
-pub fn bad_request(_guard: &Guard, status: StatusCode, cause: &str) {
+pub fn bad_request(guard: &Guard, status: StatusCode, cause: &str) {
+    guard.metrics.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
     tracing::warn!(status = status.as_u16(), cause, "rejected a request");
 }

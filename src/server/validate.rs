@@ -50,12 +50,12 @@ async fn validate(State(guard): State<Arc<Guard>>, request: extract::Request) ->
                 .into_response()
         }
     };
+    guard.metrics.duration.observe(began.elapsed().as_secs_f64());
     answer
 }
 
 fn answer(guard: &Guard, uid: &str, judgement: &Judgement<'_>) -> Response {
-    let profile = judgement.profile.map(|profile| profile.name.as_str());
-    match response::encode(uid, profile, &judgement.verdict, guard.mode) {
+    match response::encode(uid, judgement.profile_name(), &judgement.verdict, guard.judge.mode) {
         Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
         Err(error) => reject(guard, StatusCode::INTERNAL_SERVER_ERROR, &error),
     }

@@ -5,6 +5,10 @@
 mod harness;
 
 mod helm;
+mod lease;
 mod ownership;
+mod protection;
 mod registration;
 mod server;
+mod single;
+mod visibility;

@@ -76,6 +76,16 @@ impl Cluster {
         self.await_api_server();
     }
 
+    pub fn start_controller_manager(&self) -> Process {
+        let words = "--kubeconfig system:kube-controller-manager.kubeconfig --leader-elect=false --secure-port 0 \
+                     --use-service-account-credentials --service-account-private-key-file service-accounts.key \
+                     --controllers garbagecollector,namespace,deployment,replicaset";
+        Process::start(
+            &mut self.as_user(ADMIN, tool("kube-controller-manager"), words),
+            self.file("manager.log"),
+        )
+    }
+
     fn await_api_server(&self) {
         until("the API server", || self.get("/readyz").ok && self.get("/api/v1/namespaces/default").ok);
     }

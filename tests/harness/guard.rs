@@ -84,6 +84,18 @@ impl Guard {
         self.post(objects::review(object).to_string().as_bytes())
     }
 
+    /// The sum of the series whose name, after the common prefix, and labels start like this.
+    pub fn metric(&self, series: &str) -> f64 {
+        let (page, prefix) = (self.ops("/metrics").passes().out, format!("node_readiness_guard_{series}"));
+        let lines = page.lines().filter(|line| line.starts_with(&prefix));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, value: u32) {
+        until(&format!("{series} to be {value}"), || (self.metric(series) - f64::from(value)).abs() < 0.5);
+    }
+
     pub fn await_log(&self, words: &str) {
         until(&format!("{words:?} in the log"), || self.process.log().contains(words));
     }

@@ -100,6 +100,20 @@ pub fn pod(workload: &Value) -> Value {
         .with(&["metadata", "labels"], template["metadata"]["labels"].clone())
 }
 
+pub fn protected(object: Value) -> Value {
+    object.labelled(MANAGED_BY, "acme").labelled("node-readiness-guard/protect", "node-readiness-controller")
+}
+
+/// The controller's Lease, renewed just now.
+pub fn lease(namespace: &str, held_for_seconds: i64) -> Value {
+    let ago = |seconds| format!("{:.6}", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds));
+    json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {"name": "ba65f13e.readiness.node.x-k8s.io", "namespace": namespace},
+        "spec": {"holderIdentity": "pod", "leaseDurationSeconds": 600, "acquireTime": ago(held_for_seconds), "renewTime": ago(0)},
+    })
+}
+
 pub fn review(object: &Value) -> Value {
     let (group, version) = object["apiVersion"].as_str().unwrap().split_once('/').unwrap_or(("", "v1"));
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {

@@ -3,7 +3,10 @@
 use super::{ASK_THE_OWNER, Facts};
 use crate::{
     object::{HELM_RELEASE, Workload},
-    policy::{Change, Controller, Installation, Owner, Profile, Reason, Record, Standing, User, Verdict},
+    policy::{
+        Change, Controller, Installation, Owner, Profile, Reason, Record, Standing, User, Verdict,
+        reservation::TIME_TO_APPEAR,
+    },
 };
 
 pub const RECORD_AN_INSTANCE: &str = "An owner that installs with Helm records its release first, with `node-readiness-guard claim --instance`.";
@@ -58,7 +61,7 @@ fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pod
 }
 
 fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Verdict {
-    let Facts { profile, record, existing } = facts;
+    let Facts { profile, record, existing, .. } = facts;
     if record.is_foreign(&arriving.installation) {
         let next_step =
             if by_helm { format!("{ASK_THE_OWNER} {RECORD_AN_INSTANCE}") } else { ASK_THE_OWNER.to_owned() };
@@ -76,11 +79,7 @@ fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -
     let (foreign, rightful): (Vec<_>, Vec<_>) =
         existing.iter().partition(|each| record.is_foreign(&each.installation));
     if let Some(first) = rightful.iter().find(|each| each.installation != arriving.installation) {
-        return facts.deny(
-            Reason::SecondInstallation,
-            &format!("It is already installed as {first}, and {} would be a second copy", arriving.workload),
-            "Use or upgrade that installation, or have it uninstalled first.",
-        );
+        return already_installed(facts, first, arriving);
     }
     if record.owner.is_none() {
         let headline = record.headline(profile);
@@ -89,6 +88,22 @@ fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -
     let stranger = foreign.iter().find(|each| each.workload != arriving.workload);
     Verdict::warn(
         stranger.map(|stranger| format!("{stranger} also runs {} and should be removed", profile.name)),
+    )
+}
+
+pub fn already_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller) -> Verdict {
+    facts.deny(
+        Reason::SecondInstallation,
+        &format!("It is already installed as {first}, and {} would be a second copy", arriving.workload),
+        "Use or upgrade that installation, or have it uninstalled first.",
+    )
+}
+
+pub fn being_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller) -> Verdict {
+    facts.deny(
+        Reason::SecondInstallation,
+        &format!("It is being installed as {first}, and {} would be a second copy", arriving.workload),
+        &format!("If that installation failed, try again in {TIME_TO_APPEAR:#}."),
     )
 }
 

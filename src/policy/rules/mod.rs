@@ -2,9 +2,16 @@
 
 mod controller;
 mod crd;
+mod lease;
+pub mod protected;
+
+pub use controller::{already_installed, being_installed};
 
 use super::{Controller, Denial, Profile, Reason, Record, Request, Subject, User, Verdict};
-use crate::text::{clipped, printable};
+use crate::{
+    object::Lease,
+    text::{clipped, printable},
+};
 
 /// What is known about the cluster when a request is judged.
 #[derive(Debug, Clone, Copy)]
@@ -13,14 +20,17 @@ pub struct Facts<'a> {
     pub record: &'a Record,
     /// The controllers of every installation that exists.
     pub existing: &'a [Controller],
+    /// The leader Leases that are live.
+    pub leaders: &'a [Lease],
 }
 
 /// Whether the profile has anything to say. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, request: &Request) -> bool {
     match &request.subject {
         Subject::Crd { .. } => request.object.name == profile.crd,
-        Subject::Workload { change, .. } => controller::concerns(profile, change),
-        Subject::Other(_) => false,
+        Subject::Lease(_) => profile.lease.as_ref() == Some(&request.object.name),
+        Subject::Workload { change, .. } if controller::concerns(profile, change) => true,
+        Subject::Workload { .. } | Subject::Other(_) => protected::change(profile, request).is_some(),
     }
 }
 
@@ -28,14 +38,41 @@ pub fn decide(facts: Facts<'_>, request: &Request) -> Verdict {
     if !concerns(facts.profile, request) {
         return Verdict::ALLOW;
     }
+    if let Some(verdict) = protected::decide(facts, request) {
+        return verdict;
+    }
     let user = &request.user;
     match &request.subject {
         Subject::Crd { change, schema_changed, helm_apply } => {
             crd::decide(facts, user, change, *schema_changed, helm_apply.as_ref())
         }
         Subject::Workload { change, pods_changed } => controller::decide(facts, user, change, *pods_changed),
+        Subject::Lease(change) => lease::decide(facts, user, change),
         Subject::Other(_) => Verdict::ALLOW,
     }
+}
+
+/// Whether `facts.existing` can turn the verdict, and not merely add a warning.
+pub fn hinges_on_installations(Facts { profile, record, .. }: Facts<'_>, request: &Request) -> bool {
+    match &request.subject {
+        Subject::Crd { change, .. } => {
+            record.owner.is_none() && Record::read(profile, change.after()).owner.is_some()
+        }
+        Subject::Workload { change, .. } => {
+            controller::arrival(profile, record, change).is_some_and(|arriving| {
+                !record.is_foreign(&arriving.installation) && !record.shuts_out(&request.user)
+            })
+        }
+        Subject::Lease(_) => true,
+        Subject::Other(_) => false,
+    }
+}
+
+/// The arriving controller, if its installation does not exist yet and so may be racing another.
+pub fn new_installation(facts: Facts<'_>, request: &Request) -> Option<Controller> {
+    let Subject::Workload { change, .. } = &request.subject else { return None };
+    controller::arrival(facts.profile, facts.record, change)
+        .filter(|arriving| facts.existing.iter().all(|each| each.installation != arriving.installation))
 }
 
 const ASK_THE_OWNER: &str = "Use the owner's installation, or ask the owner to hand it over.";

@@ -1,0 +1,40 @@
+//! A leader-election Lease.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Object, null_as_default};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    pub namespace: String,
+    pub term: LeaseSpec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LeaseSpec {
+    #[serde(deserialize_with = "null_as_default")]
+    pub holder_identity: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub lease_duration_seconds: u32,
+    pub acquire_time: Option<Timestamp>,
+    pub renew_time: Option<Timestamp>,
+}
+
+impl Lease {
+    pub fn is_held(&self) -> bool {
+        !self.term.holder_identity.is_empty()
+    }
+
+    /// Whether writing this over `earlier` takes or renews the Lease, and is no mere edit.
+    pub fn renews(&self, earlier: Option<&Self>) -> bool {
+        self.is_held() && earlier.is_none_or(|earlier| earlier.term != self.term)
+    }
+}
+
+impl From<Object<LeaseSpec>> for Lease {
+    fn from(object: Object<LeaseSpec>) -> Self {
+        Self { namespace: object.metadata.namespace, term: object.spec.unwrap_or_default() }
+    }
+}

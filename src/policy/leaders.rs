@@ -1,0 +1,72 @@
+//! Which Leases are live, judged by the guard's own clock and never by their holders'.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::object::Lease;
+
+/// One profile's Leases, by namespace. Times count from any fixed moment.
+#[derive(Debug, Default)]
+pub struct Leaders(BTreeMap<String, Tracked>);
+
+#[derive(Debug)]
+struct Tracked {
+    lease: Lease,
+    seen_renewed: Option<Duration>,
+}
+
+impl Leaders {
+    /// A list shows no sign of life: controllers leave their Lease behind when they stop.
+    pub fn listed(&mut self, leases: Vec<Lease>) {
+        let mut known = std::mem::take(&mut self.0);
+        for lease in leases {
+            let seen_renewed = known.remove(&lease.namespace).and_then(|known| known.seen_renewed);
+            self.0.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
+        }
+    }
+
+    pub fn written(&mut self, lease: Lease, now: Duration) {
+        let known = self.0.get(&lease.namespace);
+        let seen_renewed = if lease.renews(known.map(|known| &known.lease)) {
+            Some(now)
+        } else {
+            known.and_then(|known| known.seen_renewed)
+        };
+        self.0.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
+    }
+
+    pub fn deleted(&mut self, namespace: &str) {
+        self.0.remove(namespace);
+    }
+
+    pub fn live(&self, now: Duration) -> Vec<Lease> {
+        let is_live = |Tracked { lease, seen_renewed }: &&Tracked| {
+            let duration = Duration::from_secs(lease.term.lease_duration_seconds.into());
+            lease.is_held() && seen_renewed.is_some_and(|then| now < then + duration)
+        };
+        self.0.values().filter(is_live).map(|tracked| tracked.lease.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::lease;
+
+    #[test]
+    fn only_a_renewal_that_was_seen_keeps_a_lease_live() {
+        let at = Duration::from_secs;
+        let mut leaders = Leaders::default();
+        leaders.listed(vec![lease("a", 0, 9000)]);
+        leaders.written(lease("a", 0, 9000), at(0));
+        assert_eq!(leaders.live(at(0)), [], "listed, then edited");
+
+        leaders.written(lease("a", 0, 9002), at(2));
+        leaders.listed(vec![lease("a", 0, 9002)]);
+        assert_eq!([leaders.live(at(16)).len(), leaders.live(at(17)).len()], [1, 0]);
+
+        let mut given_up = lease("a", 0, 9002);
+        given_up.term.holder_identity.clear();
+        leaders.written(given_up, at(3));
+        assert_eq!(leaders.live(at(3)), []);
+    }
+}
