@@ -5,6 +5,8 @@
 mod admission;
 mod cli;
 mod cluster;
+mod inspect;
+mod manifest;
 mod object;
 mod policy;
 mod server;

@@ -1,20 +1,30 @@
 //! The command line: one file for each command.
 
+mod check;
+mod findings;
+mod handover;
 mod options;
 mod output;
 mod serve;
+mod stamp;
+mod status;
 mod webhook_config;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Keeps node-readiness-controller, or any singleton operator, to one installation per cluster
 #[derive(Parser)]
 #[command(
     version,
     propagate_version = true,
-    after_help = "Exit status: 0 fine, 1 refused or findings, 2 error."
+    after_help = "Examples:
+  node-readiness-guard status
+  node-readiness-guard check -f install.yaml
+  node-readiness-guard claim acme-cloud --adopt
+
+Exit status: 0 fine, 1 refused or findings, 2 error."
 )]
 struct Cli {
     #[command(flatten)]
@@ -27,12 +37,25 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     WebhookConfig(webhook_config::WebhookConfig),
+    Claim(handover::Claim),
+    Transfer(handover::Transfer),
+    Release(handover::Release),
+    Status(status::Status),
+    Check(check::Check),
+    Stamp(stamp::Stamp),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(node-readiness-guard completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// How a command that ran to its end came out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outcome {
     Fine = 0,
+    /// Refused, or findings.
+    Refused = 1,
 }
 
 /// Runs the command that the process's arguments name.
@@ -47,15 +70,30 @@ pub fn run() -> ExitCode {
     }
 }
 
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+    // Into a buffer, as the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+    output::print(&String::from_utf8_lossy(&script))?;
+    Ok(Outcome::Fine)
+}
+
 fn dispatch(Cli { cluster, command }: Cli) -> anyhow::Result<Outcome> {
     // Chosen outright, so that no dependency's features can leave rustls guessing.
-    drop(rustls::crypto::ring::default_provider().install_default());
+    drop(crate::tls::provider().install_default());
     // Two threads however large the node: more would cost memory and find no work.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run(&cluster).await,
             Command::WebhookConfig(config) => config.run(),
+            Command::Claim(claim) => claim.run(&cluster).await,
+            Command::Transfer(transfer) => transfer.run(&cluster).await,
+            Command::Release(release) => release.run(&cluster).await,
+            Command::Status(status) => status.run(&cluster).await,
+            Command::Check(check) => check.run(&cluster).await,
+            Command::Stamp(stamp) => stamp.run(),
+            Command::Completions { shell } => completions(shell),
         }
     });
     // A login plugin or a name lookup may still hang on its thread.

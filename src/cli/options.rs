@@ -2,23 +2,23 @@
 
 use std::{env, fs, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::NonEmptyStringValueParser};
 
 use crate::{
     cluster::Api,
+    manifest::{self, Document},
     object::syntax,
-    policy::{Exemptions, Profile, config},
+    policy::{Exemptions, Owner, Profile, config},
 };
 
 #[derive(Args)]
-#[command(next_help_heading = "Cluster")]
 pub struct Cluster {
     /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
-    #[arg(long, global = true, value_name = "FILE", env = "NRG_KUBECONFIG")]
+    #[arg(long, global = true, value_name = "FILE", env = "NRG_KUBECONFIG", help_heading = "Cluster")]
     kubeconfig: Option<PathBuf>,
     /// Kubeconfig context
-    #[arg(long, global = true, value_name = "NAME", env = "NRG_CONTEXT")]
+    #[arg(long, global = true, value_name = "NAME", env = "NRG_CONTEXT", help_heading = "Cluster")]
     context: Option<String>,
 }
 
@@ -42,6 +42,50 @@ impl Profiles {
         };
         let read = || config::parse(&fs::read(path)?);
         read().with_context(|| format!("--config {}", path.display()))
+    }
+}
+
+#[derive(Args)]
+pub struct ChosenProfiles {
+    #[command(flatten)]
+    profiles: Profiles,
+    /// Which of the config's profiles to use
+    #[arg(long, value_name = "NAME", env = "NRG_PROFILE")]
+    profile: Option<String>,
+}
+
+impl ChosenProfiles {
+    pub fn all(&self) -> Result<Vec<Profile>> {
+        let mut profiles = self.profiles.load()?;
+        if let Some(name) = &self.profile {
+            let known = names(&profiles);
+            profiles.retain(|profile| profile.name == *name);
+            ensure!(!profiles.is_empty(), "--profile {name}: no such profile; choose from {known}");
+        }
+        Ok(profiles)
+    }
+
+    pub fn one(&self) -> Result<Profile> {
+        let mut profiles = self.all()?;
+        ensure!(profiles.len() == 1, "give --profile, one of {}", names(&profiles));
+        Ok(profiles.remove(0))
+    }
+}
+
+fn names(profiles: &[Profile]) -> String {
+    profiles.iter().map(|profile| profile.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+#[derive(Args)]
+pub struct Files {
+    /// A YAML or JSON file, a folder of them, or - for standard input; repeatable
+    #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
+    filename: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn read(&self) -> Result<Vec<Document>> {
+        manifest::read(&self.filename)
     }
 }
 
@@ -83,4 +127,21 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
     syntax::is_dns_subdomain(text)
         .then(|| text.to_owned())
         .ok_or("use lower-case letters, digits, '-' and '.'")
+}
+
+pub fn label_value(text: &str) -> Result<String, String> {
+    let rule = || format!("not a valid label value; {}", syntax::LABEL_VALUE_RULE);
+    syntax::is_label_value(text).then(|| text.to_owned()).ok_or_else(rule)
+}
+
+pub fn owner(text: &str) -> Result<Owner, String> {
+    label_value(text).map(|value| Owner::new(&value))
+}
+
+pub fn refuse_placeholder(profile: &Profile, owner: &Owner) -> Result<()> {
+    ensure!(
+        !profile.placeholder_owners.contains(owner),
+        "\"{owner}\" is a placeholder that means \"unclaimed\"; choose another name"
+    );
+    Ok(())
 }

@@ -67,6 +67,11 @@ impl Api {
         &self.server
     }
 
+    /// The context for an error, naming the cluster in case it is the wrong one.
+    pub fn reading(&self, object: &ObjectRef) -> String {
+        format!("cannot read {object} from {}", self.server)
+    }
+
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
     }
@@ -82,6 +87,18 @@ impl Api {
             Err(error) if error.is_not_found() => Ok(None),
             outcome => outcome.map(Some),
         }
+    }
+
+    /// The `Warning` headers and the body, whatever the status. Waits out a webhook that hangs.
+    pub async fn warnings_and_body(&self, call: Call) -> Result<(String, Value), ApiError> {
+        let exchange = async {
+            let (parts, body) = self.client.send(call.map(Into::into)).await?.into_parts();
+            let warnings =
+                parts.headers.get_all("warning").iter().map(|each| String::from_utf8_lossy(each.as_bytes()));
+            Ok((warnings.collect(), body.collect_bytes().await?))
+        };
+        let (warnings, body) = within(PAGE_DEADLINE, exchange).await?;
+        Ok((warnings, serde_json::from_slice(&body)?))
     }
 
     pub async fn stream(&self, call: Call) -> Result<impl AsyncBufRead + use<>, ApiError> {

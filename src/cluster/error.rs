@@ -23,6 +23,10 @@ impl ApiError {
         matches!(self, Self::Refused { reason, .. } if reason == "NotFound")
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, .. })
+    }
+
     /// Someone else wrote first.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused { code: 409, .. })

@@ -20,7 +20,7 @@ const EVENTS: &str = "/api/v1/namespaces/default/events";
 const QUEUE: usize = 64;
 /// For each CRD and reason: this many Events in a window, and none of them twice.
 const PER_WINDOW: usize = 10;
-const WINDOW: Duration = Duration::from_secs(60);
+const WINDOW: Duration = Duration::from_mins(1);
 
 pub struct Events {
     queue: mpsc::Sender<Value>,

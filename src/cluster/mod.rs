@@ -1,12 +1,17 @@
 //! Everything that talks to the API server.
 
 mod api;
+pub mod belongings;
+pub mod dead_webhooks;
+pub mod enforcement;
 mod error;
 mod events;
 mod index;
 mod live;
+pub mod record_patch;
 mod reservations;
 mod shared_reads;
+mod survey;
 pub mod watch;
 pub mod watched;
 
@@ -16,4 +21,5 @@ pub use events::Events;
 pub use index::Snapshot;
 pub use live::Live;
 pub use reservations::Reservations;
+pub use survey::Survey;
 pub use watched::Watched;

@@ -60,7 +60,7 @@ pub fn start(api: &Api, profiles: Vec<Profile>) -> Vec<Arc<Watched>> {
         if let Some(name) = &each.profile.lease {
             let watched = Arc::clone(each);
             let on_lease = move |event| {
-                watched.apply(Kind::Lease, event, |index, event| index.on_lease(event, watched.now()))
+                watched.apply(Kind::Lease, event, |index, event| index.on_lease(event, watched.now()));
             };
             tokio::spawn(watch(Kind::Lease, Some(name.clone())).run(Lease::from, |_| true, on_lease));
         }

@@ -27,6 +27,16 @@ impl Lease {
         !self.term.holder_identity.is_empty()
     }
 
+    /// By the holder's own timestamp, for a command that looks once and cannot watch for renewals.
+    pub fn looks_live(&self, now: Timestamp) -> bool {
+        let duration = u64::from(self.term.lease_duration_seconds);
+        self.is_held()
+            && self
+                .term
+                .renew_time
+                .is_some_and(|at| now.duration_since(at).as_secs().unsigned_abs() < duration)
+    }
+
     /// Whether writing this over `earlier` takes or renews the Lease, and is no mere edit.
     pub fn renews(&self, earlier: Option<&Self>) -> bool {
         self.is_held() && earlier.is_none_or(|earlier| earlier.term != self.term)

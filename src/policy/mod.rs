@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod finding;
+pub mod handover;
 pub mod image;
 mod installation;
 mod leaders;
@@ -18,6 +19,7 @@ mod verdict;
 #[cfg(test)]
 pub mod testing;
 
+pub use finding::Finding;
 pub use installation::{Controller, Installation};
 pub use leaders::Leaders;
 pub use mode::{Answer, Mode};

@@ -79,6 +79,13 @@ impl Record {
         ]
     }
 
+    /// Each part by name, for people to read.
+    pub fn parts(&self) -> [(&'static str, Option<String>); 5] {
+        let [namespace, instance, writers, contact] =
+            self.annotations().map(|(key, value)| (key.rsplit('/').next().unwrap_or(key), value));
+        [("owner", self.owner.as_ref().map(Owner::to_string)), namespace, instance, writers, contact]
+    }
+
     pub fn standing(&self, installation: &Installation) -> Standing {
         if self.owner.is_none() {
             return Standing::Unclaimed;

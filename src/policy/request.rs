@@ -1,7 +1,7 @@
 //! A write to the API server, reduced to what the rules look at.
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::User;
 use crate::object::{Kind, Lease, Meta, Object, ObjectRef, Workload};
@@ -110,6 +110,11 @@ impl Request {
             _ => Subject::Other(change.map(|other| other.metadata)),
         };
         Ok(Self { object, user, subject })
+    }
+
+    pub fn from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Self> {
+        let text = change.as_ref().map(Value::to_string);
+        Self::new(kind, user, text.as_ref().map(|text| serde_json::from_str(text)).transpose()?)
     }
 
     /// The stored CRD, if the request carries it. It is as fresh as any read could be.

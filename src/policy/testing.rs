@@ -91,10 +91,9 @@ pub fn user(name: &str) -> User {
     User { name: name.to_owned(), groups: vec![] }
 }
 
+#[expect(clippy::needless_pass_by_value, reason = "tests build the change in place")]
 pub fn request(by: &str, change: Change<Value>) -> Request {
-    let kind = kind(change.latest());
-    let text = change.map(|object| object.to_string());
-    Request::new(kind, user(by), text.as_ref().map(|text| serde_json::from_str(text).unwrap())).unwrap()
+    Request::from_values(kind(change.latest()), user(by), &change).unwrap()
 }
 
 /// A cluster as the rules see it.

@@ -32,7 +32,7 @@ const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 const FIRST_HEADER_DEADLINE: Duration = Duration::from_secs(10);
 /// From one request to the end of the next header. Go drops idle connections after 90 s; closing
 /// one first would race with the API server reusing it.
-const IDLE_DEADLINE: Duration = Duration::from_secs(120);
+const IDLE_DEADLINE: Duration = Duration::from_mins(2);
 /// A connection that has been quiet for less may be in the middle of an honest handshake.
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
 /// What one connection may hold outside the body budget.

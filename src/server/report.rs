@@ -68,7 +68,7 @@ fn log(mode: Mode, review: &Review, judgement: &Judgement<'_>) {
         Verdict::Deny(_) => log!(warn),
         // A healthy leader would write a line every two seconds.
         Verdict::Allow { .. } if request.is_some_and(|request| request.object.kind == Kind::Lease) => {
-            log!(debug)
+            log!(debug);
         }
         Verdict::Allow { .. } => log!(info),
     }

@@ -30,7 +30,7 @@ impl Serving {
     }
 
     pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(super::provider());
         let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_cert_resolver(self);
         // The API server speaks HTTP/2 to localhost only, and HTTP/1.1 to everything else.

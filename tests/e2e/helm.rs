@@ -1,8 +1,11 @@
 //! Helm 3 creates a chart's CRDs and Helm 4 applies them. Both overwrite the owner label.
 
+use std::fs;
+
 use crate::harness::{
     ADMIN, Cluster, Guard, PROVIDER, TENANT,
     objects::{CRD, crd_with_other_schema},
+    project,
 };
 
 pub const CHART: &str = "tests/fixtures/chart";
@@ -36,4 +39,21 @@ fn a_foreign_chart_stops_early_and_the_owners_release_upgrades() {
         .passes();
     cluster.helm(4, TENANT, "install downgrade -n b", CHART).denied("OwnerConflict").says("schema");
     cluster.get(CRD).says("An older release");
+}
+
+#[test]
+fn the_snippet_for_chart_authors_passes_a_first_install_and_fails_a_second() {
+    let cluster = Cluster::start();
+    for file in ["Chart.yaml", "crds/rules.yaml", "templates/controller.yaml"] {
+        cluster.write(&format!("chart/{file}"), fs::read(project(CHART).join(file)).unwrap());
+    }
+    cluster.write("chart/templates/owner-check.yaml", include_str!("../../examples/owner-check.yaml"));
+    let chart = cluster.file("chart").display().to_string();
+    for version in [3, 4] {
+        cluster.helm(version, PROVIDER, &format!("install first{version} -n a"), &chart).passes();
+        cluster.cli(PROVIDER, "claim acme --adopt", "").passes();
+        cluster.helm(version, TENANT, "install second -n a", &chart).has_code(1).says("belongs to \"acme\"");
+        cluster.helm(version, PROVIDER, &format!("upgrade first{version} -n a"), &chart).passes();
+        cluster.kubectl(ADMIN, "delete deployments,crds --all -n a", "").passes();
+    }
 }

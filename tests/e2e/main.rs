@@ -1,14 +1,19 @@
 //! The built binary against a real kube-apiserver, kubectl and Helm. Run these with `make test`.
+#![allow(clippy::needless_pass_by_value, reason = "tests build their input in place")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod check;
+mod handover;
 mod helm;
 mod lease;
+mod manifests;
 mod ownership;
 mod protection;
 mod registration;
 mod server;
 mod single;
+mod status;
 mod visibility;

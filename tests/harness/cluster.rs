@@ -39,6 +39,7 @@ fn control_plane(dir: &TempDir, step: &str) -> Command {
 impl Cluster {
     /// A fresh cluster with the namespaces `a`, `b` and `c`.
     pub fn start() -> Self {
+        #[expect(deprecated, reason = "the provider that the guard uses")]
         drop(rustls::crypto::ring::default_provider().install_default());
         drop([tool("etcd"), tool("kube-apiserver")]);
         let (dir, port) = (TempDir::new().unwrap(), free_ports());
@@ -50,7 +51,7 @@ impl Cluster {
             .proxy(None)
             .max_idle_connections_per_host(16)
             .max_idle_connections(64)
-            .timeout_global(Some(Duration::from_secs(60)));
+            .timeout_global(Some(Duration::from_mins(1)));
         let cluster = Self {
             _etcd: Process::start(&mut control_plane(&dir, "etcd"), dir.path().join("etcd.log")),
             api_server: Process::start(

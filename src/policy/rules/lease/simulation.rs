@@ -117,8 +117,11 @@ impl World {
             return;
         }
         assert!(who != 0 || self.claim == Claim::Unclaimed, "the owner was refused");
-        let waited = self.now - self.calm_since;
-        assert!(self.living().len() > 1 || waited < LEASE_SECONDS.into(), "refused after {waited} s alone");
+        let alone_for = self.now - self.calm_since;
+        assert!(
+            self.living().len() > 1 || alone_for < LEASE_SECONDS.into(),
+            "refused after {alone_for} s alone"
+        );
     }
 }
 

@@ -1,0 +1,240 @@
+//! `check`
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    Outcome,
+    findings::{Located, Reporting},
+    options, output,
+};
+use crate::{
+    cluster::{Api, Survey},
+    inspect::{self, Described, Prediction, labels},
+    manifest::{Manifest, Place},
+    object::Kind,
+    policy::{Finding, Owner, Profile, Verdict},
+};
+
+/// Say what the guard would make of manifests, before they are applied; writes nothing
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard check -f install.yaml
+  helm template nrc ./chart -n nrr-system | node-readiness-guard check -n nrr-system -f -
+  kustomize build overlay | node-readiness-guard check -f - --owner acme-cloud -o json")]
+pub struct Check {
+    #[command(flatten)]
+    files: options::Files,
+    /// The namespace of objects that name none [default: the context's]
+    #[arg(short, long, value_name = "NS", value_parser = options::namespace)]
+    namespace: Option<String>,
+    /// Use no cluster, and assume that this is the recorded owner
+    #[arg(long, value_name = "NAME", value_parser = options::owner)]
+    owner: Option<Owner>,
+    #[command(flatten)]
+    reporting: Reporting,
+    #[command(flatten)]
+    profiles: options::ChosenProfiles,
+}
+
+/// What the manifests would meet.
+struct Setting<'a> {
+    predictions: Vec<Prediction<'a>>,
+    /// For each manifest, the object that it would overwrite.
+    counterparts: Vec<Option<Value>>,
+    workloads: Vec<Described>,
+    gaps: Vec<Finding>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    objects: usize,
+    verdicts: Vec<Judged>,
+    overwrites: Vec<String>,
+    findings: Vec<Located>,
+}
+
+#[derive(Serialize)]
+struct Judged {
+    object: String,
+    profile: String,
+    verdict: &'static str,
+    reason: Option<&'static str>,
+    #[serde(flatten)]
+    place: Place,
+}
+
+impl Check {
+    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+        let profiles = self.profiles.all()?;
+        let mut manifests: Vec<_> =
+            self.files.read()?.iter().flat_map(|each| each.manifests().to_vec()).collect();
+        let setting = if let Some(owner) = &self.owner {
+            self.offline(&profiles, owner, &mut manifests)?
+        } else {
+            let api = cluster.connect().await.context("to check without a cluster, give --owner")?;
+            self.live(&api, &profiles, &mut manifests).await?
+        };
+        let report = Report::new(&profiles, &manifests, setting)?;
+        self.reporting.print(&report, report.text(), &report.findings)
+    }
+
+    fn offline<'a>(
+        &self,
+        profiles: &'a [Profile],
+        owner: &Owner,
+        manifests: &mut [Manifest],
+    ) -> Result<Setting<'a>> {
+        for manifest in &mut *manifests {
+            if let Some(kind) = manifest.kind() {
+                manifest
+                    .settle_namespace(kind.is_namespaced(), self.namespace.as_deref().unwrap_or("default"));
+            }
+        }
+        let predictions = profiles.iter().map(|profile| Prediction::offline(profile, owner, manifests));
+        Ok(Setting {
+            predictions: predictions
+                .collect::<Result<_, _>>()
+                .context("the CRD in the manifests is malformed")?,
+            counterparts: vec![None; manifests.len()],
+            workloads: Vec::new(),
+            gaps: Vec::new(),
+        })
+    }
+
+    async fn live<'a>(
+        &self,
+        api: &Api,
+        profiles: &'a [Profile],
+        manifests: &mut [Manifest],
+    ) -> Result<Setting<'a>> {
+        let mut survey = Survey::new(api);
+        let caller =
+            survey.caller().await.with_context(|| format!("cannot ask {} who you are", api.server()))?;
+        let mut counterparts = Vec::new();
+        for manifest in manifests {
+            let found = survey
+                .counterpart(manifest, self.namespace.as_deref().unwrap_or(api.default_namespace()))
+                .await;
+            counterparts.push(found.with_context(|| format!("{}: {manifest}", manifest.place))?);
+            survey.namespaces.extend(Some(manifest.namespace().to_owned()).filter(|name| !name.is_empty()));
+        }
+        let workloads = survey.workloads().await?;
+        let mut predictions = Vec::new();
+        for profile in profiles {
+            let crd = api.get(&profile.crd_ref()).await.with_context(|| api.reading(&profile.crd_ref()))?;
+            predictions.push(Prediction::new(
+                profile,
+                caller.clone(),
+                crd,
+                survey.controllers(profile, &workloads).await?,
+            )?);
+        }
+        Ok(Setting { predictions, counterparts, workloads, gaps: survey.gaps().collect() })
+    }
+}
+
+impl Report {
+    fn new(profiles: &[Profile], manifests: &[Manifest], setting: Setting<'_>) -> Result<Self> {
+        let Setting { predictions, counterparts, workloads, gaps } = setting;
+        let findings = gaps.into_iter().map(Located::from).collect();
+        let mut report = Self { objects: manifests.len(), findings, ..Self::default() };
+        let mut advised_labels = Vec::new();
+        for (profile, mut prediction) in profiles.iter().zip(predictions) {
+            let verdicts_before = report.verdicts.len();
+            for (manifest, live) in manifests.iter().zip(&counterparts) {
+                if let Some(verdict) =
+                    prediction.apply(manifest, live.as_ref()).with_context(|| malformed(manifest))?
+                {
+                    report.add_verdict(profile, manifest, &verdict);
+                }
+            }
+            // Among several profiles, only those that the manifests are about get a say on labels.
+            let is_relevant = profiles.len() == 1 || report.verdicts.len() > verdicts_before;
+            if is_relevant && !advised_labels.contains(&&profile.owner_label) {
+                advised_labels.push(&profile.owner_label);
+                let common = labels::common_owner(profile, manifests, prediction.record.owner.as_ref());
+                for manifest in manifests {
+                    report.add(manifest, labels::owner_advice(profile, manifest, common.as_ref()));
+                }
+            }
+        }
+        for (manifest, live) in manifests.iter().zip(&counterparts) {
+            report.add(manifest, labels::general_advice(manifest));
+            report.overwrites.extend(live.as_ref().map(|_| manifest.to_string()));
+        }
+        report.add_overlaps(manifests, workloads)?;
+        Ok(report)
+    }
+
+    fn add(&mut self, manifest: &Manifest, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.extend(
+            findings.into_iter().map(|finding| Located { finding, place: Some(manifest.place.clone()) }),
+        );
+    }
+
+    fn add_verdict(&mut self, profile: &Profile, manifest: &Manifest, verdict: &Verdict) {
+        match verdict {
+            Verdict::Deny(denial) => {
+                self.add(manifest, [Finding::error(denial.reason.code(), &denial.explanation)]);
+            }
+            Verdict::Allow { warnings } => {
+                self.add(manifest, warnings.iter().map(|text| Finding::advice("Warning", text)));
+            }
+        }
+        self.verdicts.push(Judged {
+            object: manifest.to_string(),
+            profile: profile.name.clone(),
+            verdict: verdict.name(),
+            reason: verdict.denial().map(|denial| denial.reason.code()),
+            place: manifest.place.clone(),
+        });
+    }
+
+    /// Among the manifests, and between them and the workloads that they would leave in place.
+    fn add_overlaps(&mut self, manifests: &[Manifest], live: Vec<Described>) -> Result<()> {
+        let (mut sources, mut workloads, mut named) =
+            (Vec::new(), Vec::new(), std::collections::HashSet::new());
+        for manifest in manifests {
+            let Some(kind) = manifest.kind().filter(|kind| kind.is_workload()) else { continue };
+            let described = Described::new(kind, &manifest.value).with_context(|| malformed(manifest))?;
+            if !described.workload.is_managed_pod() && named.insert(described.workload.to_ref()) {
+                sources.push(manifest);
+                workloads.push(described);
+            }
+        }
+        workloads.extend(live.into_iter().filter(|each| !named.contains(&each.workload.to_ref())));
+        for (position, finding) in inspect::overlaps(&workloads) {
+            if let Some(manifest) = sources.get(position) {
+                self.add(manifest, [finding]);
+            }
+        }
+        for service in manifests.iter().filter(|each| each.kind() == Some(Kind::Service)) {
+            self.add(service, inspect::crowded_service(&service.value, &workloads));
+        }
+        Ok(())
+    }
+
+    fn text(&self) -> String {
+        let verdicts = self.verdicts.iter().map(|each| {
+            vec![
+                each.verdict.to_owned(),
+                each.object.clone(),
+                each.reason.unwrap_or("-").to_owned(),
+                each.place.to_string(),
+            ]
+        });
+        let none = format!("Of {} objects, none would reach the guard.", self.objects);
+        let mut text = output::table(&["VERDICT", "OBJECT", "REASON", "PLACE"], verdicts, &none);
+        if !self.overwrites.is_empty() {
+            let rows = self.overwrites.iter().map(|object| vec![object.clone()]);
+            text += &output::table(&["EXISTS, AND WOULD BE OVERWRITTEN"], rows, "");
+        }
+        text
+    }
+}
+
+fn malformed(manifest: &Manifest) -> String {
+    format!("{}: {manifest} is malformed", manifest.place)
+}

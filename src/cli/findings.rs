@@ -1,0 +1,70 @@
+//! How `check` and `status` show findings, and what those do to the exit status.
+
+use serde::Serialize;
+
+use super::{Outcome, output};
+use crate::{
+    manifest::Place,
+    policy::{Finding, finding::Severity},
+    text::printable,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Reporting {
+    /// Output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// Exit 1 on advice too
+    #[arg(long)]
+    strict: bool,
+}
+
+#[derive(Serialize)]
+pub struct Located {
+    #[serde(flatten)]
+    pub finding: Finding,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+}
+
+impl From<Finding> for Located {
+    fn from(finding: Finding) -> Self {
+        Self { finding, place: None }
+    }
+}
+
+impl Reporting {
+    /// Prints `report` as JSON, or `text` and then the findings, errors last where the eye falls.
+    pub fn print(
+        &self,
+        report: &impl Serialize,
+        text: String,
+        findings: &[Located],
+    ) -> anyhow::Result<Outcome> {
+        let of = |severity| findings.iter().filter(move |each| each.finding.severity == severity);
+        let (errors, advice) = (of(Severity::Error).count(), of(Severity::Advice).count());
+        if self.output == Format::Json {
+            output::print_json(report)?;
+        } else {
+            let lines: String = of(Severity::Advice).chain(of(Severity::Error)).map(line).collect();
+            let plural = if errors == 1 { "" } else { "s" };
+            output::print(&(text + &lines + &format!("{errors} error{plural}, {advice} advice\n")))?;
+        }
+        Ok(if errors > 0 || (self.strict && advice > 0) { Outcome::Refused } else { Outcome::Fine })
+    }
+}
+
+fn line(Located { finding, place }: &Located) -> String {
+    let (style, label) = match finding.severity {
+        Severity::Error => (output::BAD, "error"),
+        Severity::Advice => (output::NOTABLE, "advice"),
+    };
+    let place = place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
+    format!("{style}{label}{style:#}: {}{}: {}\n", printable(&place), finding.code, finding.message)
+}

@@ -1,0 +1,234 @@
+//! `claim`, `transfer` and `release`
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, builder::NonEmptyStringValueParser};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Outcome, options, output};
+use crate::{
+    cluster::{Api, ApiError, Survey, record_patch},
+    object::Meta,
+    policy::{
+        Controller, Owner, Profile, Record, Writer,
+        handover::{Handover, Terms},
+    },
+    text::printable,
+};
+
+/// For writes that raced with something other than the record, such as a GitOps annotation.
+const ATTEMPTS: usize = 10;
+
+/// Record the owner on the CRD, or update the same owner's record
+#[derive(Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard claim acme-cloud --adopt --contact help@acme.example
+  node-readiness-guard claim acme-cloud --writer group:acme:operators --dry-run")]
+pub struct Claim {
+    /// The value for the CRD's owner label
+    #[arg(value_parser = options::owner)]
+    owner: Owner,
+    #[command(flatten)]
+    terms: TermFlags,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// Replace the whole record with a new owner's
+#[derive(Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard transfer --from acme-cloud --to platform-team")]
+pub struct Transfer {
+    /// The present owner
+    #[arg(long, value_name = "OLD", value_parser = options::owner)]
+    from: Owner,
+    /// The new owner
+    #[arg(long, value_name = "NEW", value_parser = options::owner)]
+    to: Owner,
+    #[command(flatten)]
+    terms: TermFlags,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// Clear the record, and keep the CRD and its objects
+#[derive(Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard release acme-cloud")]
+pub struct Release {
+    /// The present owner
+    #[arg(value_parser = options::owner)]
+    owner: Owner,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+struct TermFlags {
+    /// Record the namespace and instance of the one existing installation
+    #[arg(long)]
+    adopt: bool,
+    /// Go ahead even if an installation turns foreign or you are locked out
+    #[arg(long)]
+    force: bool,
+    /// The only namespace that the owner's controller, or its Lease, lives in
+    #[arg(long, value_name = "NS", value_parser = options::namespace)]
+    controller_namespace: Option<String>,
+    /// The owner's Helm release or instance label, matched in place of the owner label
+    #[arg(long, value_name = "NAME", value_parser = options::label_value)]
+    instance: Option<String>,
+    /// user:NAME or group:NAME; repeatable. Only writers act for the owner
+    #[arg(long, value_name = "WRITER", value_delimiter = ',')]
+    writer: Vec<Writer>,
+    /// Where a refused person should turn
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    contact: Option<String>,
+}
+
+#[derive(Args)]
+struct Target {
+    /// Ask the API server and the guard, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    profile: options::ChosenProfiles,
+}
+
+impl TermFlags {
+    fn for_owner(self, owner: Owner) -> Terms {
+        let given = Record {
+            owner: Some(owner),
+            namespace: self.controller_namespace,
+            instance: self.instance,
+            writers: self.writer.into_iter().collect(),
+            contact: self.contact.map(|contact| contact.trim().to_owned()),
+            problems: Vec::new(),
+        };
+        Terms { given, adopt: self.adopt, force: self.force }
+    }
+}
+
+impl Claim {
+    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+        self.target.run(cluster, &Handover::Claim(self.terms.for_owner(self.owner))).await
+    }
+}
+
+impl Transfer {
+    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+        self.target
+            .run(cluster, &Handover::Transfer { from: self.from, to: self.terms.for_owner(self.to) })
+            .await
+    }
+}
+
+impl Release {
+    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+        self.target.run(cluster, &Handover::Release(self.owner)).await
+    }
+}
+
+impl Target {
+    async fn run(&self, cluster: &options::Cluster, handover: &Handover) -> Result<Outcome> {
+        let profile = &self.profile.one()?;
+        if let Some(owner) = handover.terms().and_then(|terms| terms.given.owner.as_ref()) {
+            options::refuse_placeholder(profile, owner)?;
+        }
+        let api = &cluster.connect().await?;
+        let refused = |record: &Record, why: &str| {
+            output::complain("refused", &format!("{} {why}", record.headline(profile)));
+            Ok(Outcome::Refused)
+        };
+
+        let (mut crd, stored) = read(api, profile).await?;
+        if let Err(why) = handover.check_owner(&stored) {
+            return refused(&stored, &why);
+        }
+        if crd.is_null() || !crd["metadata"]["deletionTimestamp"].is_null() {
+            bail!(
+                "the CRD {} is not installed, or is being deleted; it has to exist to hold the record",
+                profile.crd
+            );
+        }
+        let mut survey = Survey::new(api);
+        let existing = installations(&mut survey, profile, handover).await?;
+        let wanted = match handover.plan(&stored, &existing, &survey.caller().await?) {
+            Ok(wanted) if wanted == stored => return self.report(profile, &stored, &wanted),
+            Ok(wanted) => wanted,
+            Err(why) => return refused(&stored, &why),
+        };
+
+        for _ in 0..ATTEMPTS {
+            let error = match record_patch::write(api, profile, &crd, &wanted, self.dry_run).await {
+                Ok(()) => return self.report(profile, &stored, &wanted),
+                Err(ApiError::Refused { message, .. }) if message.contains("denied the request") => {
+                    output::complain("refused", &message);
+                    return Ok(Outcome::Refused);
+                }
+                // A failed `test` is a 422.
+                Err(error @ ApiError::Refused { code: 409 | 422, .. }) => error,
+                Err(error) => return Err(error).context("cannot write the record"),
+            };
+            let (latest, record) = read(api, profile).await?;
+            if record != stored {
+                return refused(&record, "Someone else changed the record just now, so nothing was written.");
+            }
+            if latest["metadata"]["resourceVersion"] == crd["metadata"]["resourceVersion"] {
+                return Err(error).context("cannot write the record");
+            }
+            crd = latest;
+        }
+        bail!("the CRD changed {ATTEMPTS} times in a row, so nothing was written; try again")
+    }
+
+    fn report(&self, profile: &Profile, before: &Record, after: &Record) -> Result<Outcome> {
+        let verb = if before == after {
+            "unchanged"
+        } else if self.dry_run {
+            "would change (dry run)"
+        } else {
+            "changed"
+        };
+        let mut text = format!("Owner record of {} {verb}\n", profile.crd);
+        for ((part, old), (_, new)) in
+            before.parts().into_iter().zip(after.parts()).filter(|(old, new)| old != new)
+        {
+            let [old, new] = [old, new].map(|value| value.unwrap_or_else(|| "(none)".to_owned()));
+            writeln!(text, "  {part:<9}  {} -> {}", printable(&old), printable(&new))?;
+        }
+        if after.owner.is_some() && after.writers.is_empty() {
+            text.push_str(
+                "No writers are listed, so anyone who copies the owner's label counts as the owner, and anyone can\n\
+                 change the CRD's schema or hand the record over. To close that, add --writer.\n",
+            );
+        }
+        output::print(&text)?;
+        Ok(Outcome::Fine)
+    }
+}
+
+/// The CRD, null if it is missing, and its record.
+async fn read(api: &Api, profile: &Profile) -> Result<(Value, Record)> {
+    let crd: Option<Value> =
+        api.get(&profile.crd_ref()).await.with_context(|| api.reading(&profile.crd_ref()))?;
+    let metadata = crd.as_ref().map(|crd| Meta::deserialize(&crd["metadata"])).transpose()?;
+    Ok((crd.unwrap_or_default(), Record::read(profile, metadata.as_ref())))
+}
+
+async fn installations(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+    handover: &Handover,
+) -> Result<Vec<Controller>> {
+    let Some(terms) = handover.terms() else { return Ok(Vec::new()) };
+    let workloads = survey.workloads().await?;
+    if !terms.force && !survey.unseen.is_empty() {
+        bail!(
+            "forbidden to list {}, so an installation might turn foreign unnoticed; --force goes ahead",
+            survey.unseen.join(", ")
+        );
+    }
+    Ok(survey.controllers(profile, &workloads).await?)
+}

@@ -1,0 +1,39 @@
+//! `stamp`
+
+use anyhow::Result;
+
+use super::{Outcome, options, output};
+use crate::policy::{Owner, rules::protected};
+
+/// Print manifests with the owner label merged into every object's own labels
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard stamp acme-cloud -f crds.yaml -f install.yaml | kubectl apply -f -
+  kustomize build overlay | node-readiness-guard stamp acme-cloud --protect -f -")]
+pub struct Stamp {
+    /// The value for the owner label
+    #[arg(value_parser = options::owner)]
+    owner: Owner,
+    /// Also label the objects as protected
+    #[arg(long)]
+    protect: bool,
+    #[command(flatten)]
+    files: options::Files,
+    #[command(flatten)]
+    profile: options::ChosenProfiles,
+}
+
+impl Stamp {
+    pub fn run(self) -> Result<Outcome> {
+        let profile = self.profile.one()?;
+        options::refuse_placeholder(&profile, &self.owner)?;
+        let mut labels = vec![(profile.owner_label.as_str(), self.owner.as_str())];
+        if self.protect {
+            labels.push((protected::LABEL, &profile.name));
+        }
+        // All or nothing: half of an installation must not reach the kubectl behind the pipe.
+        let stamped = self.files.read()?.into_iter().map(|document| document.stamped(&labels));
+        output::print(&stamped.collect::<Result<String>>()?)?;
+        Ok(Outcome::Fine)
+    }
+}

@@ -1,0 +1,179 @@
+//! `status`: gathers what `report` shows.
+
+mod report;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::report::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, Report};
+use super::{
+    Outcome,
+    findings::{Located, Reporting},
+    options,
+};
+use crate::{
+    cluster::{
+        Survey, belongings, dead_webhooks,
+        enforcement::{self, Enforcement},
+    },
+    inspect::{self, Described, labels},
+    object::{Kind, Lease, Object, Workload},
+    policy::{Controller, Finding, Owner, Profile, Record, Standing, finding, rules::Facts},
+};
+
+/// Show who owns the controller, what is running and who leads
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  node-readiness-guard status
+  node-readiness-guard status --context customer-17 -o json")]
+pub struct Status {
+    #[command(flatten)]
+    reporting: Reporting,
+    #[command(flatten)]
+    profiles: options::ChosenProfiles,
+}
+
+impl Status {
+    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+        let (profiles, api) = (self.profiles.all()?, cluster.connect().await?);
+        let mut survey = Survey::new(&api);
+        let mut crds = Vec::new();
+        for profile in &profiles {
+            let (crd, read) = (profile.crd_ref(), api.metadata(&profile.crd_ref()).await);
+            let read = survey.permitted(&crd.to_string(), read).with_context(|| api.reading(&crd))?;
+            let record = read.as_ref().map(|crd| Record::read(profile, crd.as_ref()));
+            survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
+            crds.push((read.map(|crd| crd.is_some()), record));
+        }
+        let workloads = survey.workloads().await?;
+
+        let (mut reports, mut findings) = (Vec::new(), Vec::new());
+        for (profile, (crd_installed, record)) in profiles.iter().zip(crds) {
+            let mut inquiry =
+                Inquiry { survey: &mut survey, profile, record: record.as_ref(), findings: &mut findings };
+            reports.push(inquiry.report(crd_installed, &workloads).await?);
+        }
+        findings.extend(inspect::overlaps(&workloads).into_iter().map(|(_, finding)| finding));
+        findings.extend(survey.gaps());
+
+        let findings = findings.into_iter().map(Located::from).collect();
+        let report = Report { profiles: reports, findings, unseen: survey.unseen };
+        let outcome = self.reporting.print(&report, report.text(), &report.findings)?;
+        if outcome == Outcome::Fine && report.profiles.iter().any(|each| each.record.is_none()) {
+            bail!("forbidden to read the CRD, so the owner is unknown");
+        }
+        Ok(outcome)
+    }
+}
+
+struct Inquiry<'a, 'api> {
+    survey: &'a mut Survey<'api>,
+    profile: &'a Profile,
+    /// `None` if the CRD may not be read.
+    record: Option<&'a Record>,
+    findings: &'a mut Vec<Finding>,
+}
+
+impl Inquiry<'_, '_> {
+    async fn report(
+        &mut self,
+        crd_installed: Option<bool>,
+        workloads: &[Described],
+    ) -> Result<ProfileReport> {
+        let profile = self.profile;
+        let controllers = self.survey.controllers(profile, workloads).await?;
+        let pods = self.pods().await?;
+        let leases = match &profile.lease {
+            Some(name) => {
+                self.survey.list(Kind::Lease, Some(name), |lease: Object<_>| Some(Lease::from(lease))).await?
+            }
+            None => Vec::new(),
+        };
+        let now = Timestamp::now();
+        let enforcement = enforcement::probe(self.survey.api, profile).await?;
+
+        // To a reader a static or bare Pod is a copy like any other.
+        let unmanaged = pods.iter().filter(|(pod, _)| pod.is_mirror_pod() || !pod.is_managed_pod());
+        let existing: Vec<_> = controllers
+            .iter()
+            .cloned()
+            .chain(unmanaged.map(|(pod, _)| Controller::of(profile, pod)))
+            .collect();
+        let leaders: Vec<_> = leases.iter().filter(|lease| lease.looks_live(now)).cloned().collect();
+        let unknown = Record::default();
+        let record = self.record.unwrap_or(&unknown);
+        self.findings.extend(finding::duplicates(Facts {
+            profile,
+            record,
+            existing: &existing,
+            leaders: &leaders,
+        }));
+        self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
+        self.advise_on_record(enforcement);
+        for controller in
+            controllers.iter().filter(|each| record.standing(&each.installation) == Standing::Owner)
+        {
+            for described in workloads.iter().filter(|each| each.workload.to_ref() == controller.workload) {
+                self.advise_on_labels(record, described).await?;
+            }
+        }
+
+        let standing =
+            |controller: &Controller| self.record.map(|record| record.standing(&controller.installation));
+        Ok(ProfileReport {
+            name: profile.name.clone(),
+            crd: profile.crd.clone(),
+            crd_installed,
+            record: self.record.map(RecordView::new),
+            enforcement,
+            installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
+            pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),
+            leaders: leases.iter().map(|lease| LeaderRow::new(lease, now)).collect(),
+            complete: [&Kind::APPS[..], &[Kind::Pod], &[Kind::Lease]].map(|kinds| self.survey.saw_all(kinds)),
+        })
+    }
+
+    /// Controller Pods that have not finished, with their phase.
+    async fn pods(&mut self) -> Result<Vec<(Workload, String)>> {
+        let select = |value: Value| {
+            let pod = Workload::new(Kind::Pod, Object::deserialize(&value).ok()?);
+            let phase = value["status"]["phase"].as_str().unwrap_or_default();
+            let is_running = !matches!(phase, "Succeeded" | "Failed") && !pod.meta.is_terminating();
+            (is_running && self.profile.runs_controller(&pod)).then(|| (pod, phase.to_owned()))
+        };
+        Ok(self.survey.list(Kind::Pod, None, select).await?)
+    }
+
+    fn advise_on_record(&mut self, enforcement: Enforcement) {
+        if enforcement != Enforcement::Deny && enforcement != Enforcement::Unknown {
+            self.findings
+                .push(Finding::advice("NotEnforcing", &format!("the guard is {}", enforcement.describe())));
+        }
+        let Some(record) = self.record else { return };
+        if record.owner.is_none() {
+            self.findings.push(Finding::advice(
+                "Unclaimed",
+                &format!("{} `claim` records one.", record.headline(self.profile)),
+            ));
+        }
+        for problem in &record.problems {
+            self.findings.push(Finding::advice("InvalidRecord", &format!("{problem}, and is ignored")));
+        }
+    }
+
+    async fn advise_on_labels(&mut self, record: &Record, controller: &Described) -> Result<()> {
+        let key = &self.profile.owner_label;
+        // Under a recorded instance the tool's own name stands in the label, and `stamp` cannot change that.
+        let expected = [record.owner.clone(), controller.workload.meta.label(key).map(Owner::new)];
+        for (object, metadata) in belongings::of(self.survey, controller).await? {
+            let owner = metadata.label(key).map(Owner::new);
+            let finding = labels::missing_owner_label(self.profile, &object.to_string());
+            if (owner.is_none() || !expected.contains(&owner)) && !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! What `status` prints. The JSON field names are a promise.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    cli::{findings::Located, output::table},
+    cluster::enforcement::Enforcement,
+    object::{Kind, Lease, Workload},
+    policy::{Controller, Installation, Owner, Record, Standing},
+};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub profiles: Vec<ProfileReport>,
+    pub findings: Vec<Located>,
+    pub unseen: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProfileReport {
+    pub name: String,
+    pub crd: String,
+    pub crd_installed: Option<bool>,
+    pub record: Option<RecordView>,
+    pub enforcement: Enforcement,
+    pub installations: Vec<ControllerRow>,
+    pub pods: Vec<PodRow>,
+    pub leaders: Vec<LeaderRow>,
+    /// Whether each of the three lists could be read in full.
+    #[serde(skip)]
+    pub complete: [bool; 3],
+}
+
+#[derive(Serialize)]
+pub struct RecordView {
+    owner: Option<Owner>,
+    namespace: Option<String>,
+    instance: Option<String>,
+    writers: Vec<String>,
+    contact: Option<String>,
+    #[serde(skip)]
+    parts: [(&'static str, Option<String>); 5],
+}
+
+#[derive(Serialize)]
+pub struct ControllerRow {
+    kind: Kind,
+    name: String,
+    #[serde(flatten)]
+    installation: Installation,
+    standing: Option<Standing>,
+}
+
+#[derive(Serialize)]
+pub struct PodRow {
+    namespace: String,
+    name: String,
+    origin: &'static str,
+    phase: String,
+}
+
+#[derive(Serialize)]
+pub struct LeaderRow {
+    namespace: String,
+    holder: String,
+    renewed: Option<Timestamp>,
+    live: bool,
+}
+
+impl RecordView {
+    pub fn new(record: &Record) -> Self {
+        let Record { owner, namespace, instance, writers, contact, .. } = record.clone();
+        let writers = writers.iter().map(ToString::to_string).collect();
+        Self { owner, namespace, instance, writers, contact, parts: record.parts() }
+    }
+}
+
+impl ControllerRow {
+    pub fn new(controller: &Controller, standing: Option<Standing>) -> Self {
+        let Controller { workload, installation, .. } = controller.clone();
+        Self { kind: workload.kind, name: workload.name, installation, standing }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let Installation { managed_by, namespace, instance } = &self.installation;
+        let standing = match self.standing {
+            Some(Standing::Owner) => "owner",
+            Some(Standing::Foreign) => "foreign",
+            Some(Standing::Unclaimed) => "unclaimed",
+            None => "unknown",
+        };
+        let workload = format!("{} {namespace}/{}", self.kind, self.name);
+        vec![workload, cell(managed_by.as_ref()), cell(instance.as_ref()), standing.to_owned()]
+    }
+}
+
+impl PodRow {
+    pub fn new(pod: &Workload, phase: &str) -> Self {
+        let origin = if pod.is_mirror_pod() {
+            "static"
+        } else if pod.is_managed_pod() {
+            "workload"
+        } else {
+            "bare"
+        };
+        Self {
+            namespace: pod.meta.namespace.clone(),
+            name: pod.meta.name.clone(),
+            origin,
+            phase: phase.to_owned(),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        vec![format!("{}/{}", self.namespace, self.name), self.origin.to_owned(), self.phase.clone()]
+    }
+}
+
+impl LeaderRow {
+    pub fn new(lease: &Lease, now: Timestamp) -> Self {
+        let (namespace, holder) = (lease.namespace.clone(), lease.term.holder_identity.clone());
+        Self { namespace, holder, renewed: lease.term.renew_time, live: lease.looks_live(now) }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let state = if self.live { "leading" } else { "not leading" };
+        vec![
+            self.namespace.clone(),
+            self.holder.clone(),
+            cell(self.renewed.map(|at| format!("{at:.0}"))),
+            state.to_owned(),
+        ]
+    }
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+impl Report {
+    pub fn text(&self) -> String {
+        self.profiles.iter().map(ProfileReport::text).collect()
+    }
+}
+
+impl ProfileReport {
+    fn text(&self) -> String {
+        let absence = if self.crd_installed == Some(false) { " (not installed)" } else { "" };
+        let mut facts = vec![("crd", format!("{}{absence}", self.crd))];
+        match &self.record {
+            None => facts.push(("owner", "unknown: forbidden".to_owned())),
+            Some(record) => {
+                facts.extend(record.owner.is_none().then(|| ("owner", "none: unclaimed".to_owned())));
+                facts.extend(record.parts.iter().filter_map(|(part, value)| Some((*part, value.clone()?))));
+            }
+        }
+        facts.push(("guard", self.enforcement.describe().to_owned()));
+        let empty = |what: &str, at: usize| {
+            format!("{what}: {}", if self.complete[at] { "none" } else { "unknown (forbidden)" })
+        };
+        [
+            table(
+                &["PROFILE", &self.name],
+                facts.into_iter().map(|(name, value)| vec![name.to_owned(), value]),
+                "",
+            ),
+            table(
+                &["INSTALLATION", "MANAGED BY", "INSTANCE", "STANDING"],
+                self.installations.iter().map(ControllerRow::cells),
+                &empty("Installations", 0),
+            ),
+            table(&["POD", "ORIGIN", "PHASE"], self.pods.iter().map(PodRow::cells), &empty("Pods", 1)),
+            table(
+                &["LEASE IN", "HOLDER", "RENEWED", "STATE"],
+                self.leaders.iter().map(LeaderRow::cells),
+                &empty("Leaders", 2),
+            ),
+        ]
+        .concat()
+    }
+}

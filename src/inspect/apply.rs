@@ -1,0 +1,50 @@
+//! What `kubectl apply` would make of a stored object, as far as the rules can tell the difference.
+
+use serde_json::Value;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// `None` if kubectl would find nothing to change, and so send no request.
+pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
+    let last_applied = stored["metadata"]["annotations"][LAST_APPLIED].as_str();
+    let last_applied: Value =
+        last_applied.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let is_unchanged = |pointer| {
+        let [stored, manifest, last] =
+            [stored, manifest, &last_applied].map(|each| each.pointer(pointer).unwrap_or(&Value::Null));
+        contains(stored, manifest) && contains(manifest, last)
+    };
+    if is_unchanged("") && contains(&last_applied, manifest) {
+        return None;
+    }
+
+    let mut new = stored.clone();
+    for map in ["labels", "annotations"] {
+        let entries = |object: &Value| object["metadata"][map].as_object().cloned().unwrap_or_default();
+        let (mut merged, earlier) = (entries(stored), entries(&last_applied));
+        merged.retain(|key, _| !earlier.contains_key(key));
+        merged.extend(entries(manifest));
+        merged.retain(|_, value| !value.is_null());
+        new["metadata"][map] = merged.into();
+    }
+    let compared = if stored.pointer("/spec/template").is_some() { "/spec/template" } else { "/spec" };
+    if !is_unchanged(compared) {
+        new["spec"] = manifest["spec"].clone();
+    }
+    Some(new)
+}
+
+/// Whether `whole` says all that `part` says. The API server adds defaults and drops empty values.
+fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (_, Value::Null) => true,
+        (_, Value::Object(fields)) => fields.iter().all(|(key, value)| contains(&whole[key], value)),
+        (Value::Array(all), Value::Array(items)) => {
+            all.len() == items.len() && all.iter().zip(items).all(|(whole, part)| contains(whole, part))
+        }
+        (Value::Null, _) => {
+            *part == false || *part == 0 || *part == "" || part.as_array().is_some_and(Vec::is_empty)
+        }
+        _ => whole == part,
+    }
+}

@@ -1,0 +1,86 @@
+//! Advice on labels.
+
+use serde_json::json;
+
+use crate::{
+    manifest::Manifest,
+    policy::{Finding, Owner, Profile},
+};
+
+const RECOMMENDED: [&str; 5] = ["name", "instance", "version", "component", "part-of"];
+
+/// What project generators put in, which then is the same for every operator.
+const SCAFFOLD_VALUES: [(&str, &[&str]); 3] = [
+    (
+        "name",
+        &[
+            "deployment",
+            "namespace",
+            "service",
+            "serviceaccount",
+            "role",
+            "rolebinding",
+            "clusterrole",
+            "clusterrolebinding",
+            "project",
+        ],
+    ),
+    ("instance", &["controller-manager", "system"]),
+    ("part-of", &["project"]),
+];
+
+fn owner_of(profile: &Profile, manifest: &Manifest) -> Option<Owner> {
+    manifest
+        .label(&profile.owner_label)
+        .map(Owner::new)
+        .filter(|owner| !profile.placeholder_owners.contains(owner))
+}
+
+/// The owner that the manifests should agree on: the recorded one if they name it, else the first they name.
+pub fn common_owner(profile: &Profile, manifests: &[Manifest], recorded: Option<&Owner>) -> Option<Owner> {
+    let named = || manifests.iter().filter_map(|manifest| owner_of(profile, manifest));
+    named().find(|owner| Some(owner) == recorded).or_else(|| named().next())
+}
+
+pub fn owner_advice(profile: &Profile, manifest: &Manifest, common: Option<&Owner>) -> Option<Finding> {
+    match (owner_of(profile, manifest), common) {
+        (None, _) => Some(missing_owner_label(profile, &manifest.to_string())),
+        (Some(own), Some(common)) if own != *common => Some(Finding::advice(
+            "OwnerLabelMismatch",
+            &format!("{manifest} is managed by \"{own}\", but other objects here by \"{common}\""),
+        )),
+        _ => None,
+    }
+}
+
+pub fn missing_owner_label(profile: &Profile, object: &str) -> Finding {
+    Finding::advice(
+        "MissingOwnerLabel",
+        &format!("{object} does not name its owner in {}; `stamp` adds it", profile.owner_label),
+    )
+}
+
+pub fn general_advice(manifest: &Manifest) -> Vec<Finding> {
+    let label = |name: &str| manifest.label(&format!("app.kubernetes.io/{name}"));
+    let mut findings = Vec::new();
+    let (selector, generic) =
+        (&manifest.value["spec"]["selector"], json!({"control-plane": "controller-manager"}));
+    if *selector == generic || *selector == json!({"matchLabels": generic}) {
+        let message = format!(
+            "{manifest} selects by control-plane=controller-manager alone, as many other operators do"
+        );
+        findings.push(Finding::advice("GenericSelector", &message));
+    }
+    for (name, values) in SCAFFOLD_VALUES {
+        if let Some(value) = label(name).filter(|value| values.contains(value)) {
+            let message = format!("{manifest} keeps the scaffold's app.kubernetes.io/{name}: {value}");
+            findings.push(Finding::advice("ScaffoldLabel", &message));
+        }
+    }
+    let missing: Vec<_> = RECOMMENDED.into_iter().filter(|name| label(name).is_none()).collect();
+    if !missing.is_empty() {
+        let message = format!("{manifest} lacks app.kubernetes.io/ {}", missing.join(", "));
+        findings.push(Finding::advice("MissingRecommendedLabels", &message));
+    }
+    findings
+}

@@ -1,0 +1,105 @@
+//! The verdicts that manifests would get if kubectl applied them in order.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::apply::applied;
+use crate::{
+    manifest::Manifest,
+    object::{Kind, Meta, Object, ObjectRef, Workload},
+    policy::{
+        Change, Controller, Owner, Profile, Record, Request, User, Verdict, Writer,
+        rules::{self, Facts},
+    },
+};
+
+/// A cluster that takes in each admitted object, so that later ones are judged beside it.
+pub struct Prediction<'a> {
+    profile: &'a Profile,
+    caller: User,
+    stored: HashMap<ObjectRef, Value>,
+    existing: Vec<Controller>,
+    pub record: Record,
+}
+
+impl<'a> Prediction<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        caller: User,
+        crd: Option<Value>,
+        existing: Vec<Controller>,
+    ) -> serde_json::Result<Self> {
+        let mut prediction =
+            Self { profile, caller, stored: HashMap::new(), existing, record: Record::default() };
+        crd.map_or(Ok(()), |crd| prediction.store(profile.crd_ref(), crd))?;
+        Ok(prediction)
+    }
+
+    /// An empty cluster that `owner` has claimed. If the manifests hold that owner's record, it counts.
+    pub fn offline(profile: &'a Profile, owner: &Owner, manifests: &[Manifest]) -> serde_json::Result<Self> {
+        let own = manifests
+            .iter()
+            .find(|each| each.kind() == Some(Kind::CustomResourceDefinition) && each.name() == profile.crd);
+        let crd = match own {
+            Some(own) if own.label(&profile.owner_label).map(Owner::new).as_ref() == Some(owner) => {
+                own.value.clone()
+            }
+            _ => json!({
+                "metadata": {"name": profile.crd, "labels": {&profile.owner_label: owner}},
+                "spec": own.map(|own| &own.value["spec"]),
+            }),
+        };
+        let mut prediction = Self::new(profile, User::default(), Some(crd), Vec::new())?;
+        // With no cluster there is no caller, so identity cannot be what is refused.
+        match prediction.record.writers.first() {
+            Some(Writer::User(name)) => prediction.caller.name.clone_from(name),
+            Some(Writer::Group(name)) => prediction.caller.groups.push(name.clone()),
+            None => {}
+        }
+        Ok(prediction)
+    }
+
+    /// `None` if the guard would not be asked. `live` is the object of that name in the cluster.
+    pub fn apply(
+        &mut self,
+        manifest: &Manifest,
+        live: Option<&Value>,
+    ) -> serde_json::Result<Option<Verdict>> {
+        let Some(kind) = manifest.kind() else { return Ok(None) };
+        let object = Meta::deserialize(&manifest.value["metadata"])?.to_ref(kind);
+        let change = match self.stored.get(&object).or(live) {
+            None => Change::Create(manifest.value.clone()),
+            Some(old) => match applied(old, &manifest.value) {
+                Some(new) => Change::Update { old: old.clone(), new },
+                None => return Ok(None),
+            },
+        };
+        let request = Request::from_values(kind, self.caller.clone(), &change)?;
+        if !rules::concerns(self.profile, &request) {
+            return Ok(None);
+        }
+        let facts =
+            Facts { profile: self.profile, record: &self.record, existing: &self.existing, leaders: &[] };
+        let verdict = rules::decide(facts, &request);
+        if verdict.denial().is_none() {
+            self.store(object, change.latest().clone())?;
+        }
+        Ok(Some(verdict))
+    }
+
+    fn store(&mut self, object: ObjectRef, value: Value) -> serde_json::Result<()> {
+        if object == self.profile.crd_ref() {
+            self.record = Record::read(self.profile, Some(&Meta::deserialize(&value["metadata"])?));
+        } else if Kind::APPS.contains(&object.kind) {
+            self.existing.retain(|each| each.workload != object);
+            self.existing.extend(Controller::existing(
+                self.profile,
+                &Workload::new(object.kind, Object::deserialize(&value)?),
+            ));
+        }
+        self.stored.insert(object, value);
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! Finding and reading the files that `-f` names.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Document, parse};
+
+const LARGEST_MIB: u64 = 32;
+
+pub fn read(sources: &[PathBuf]) -> Result<Vec<Document>> {
+    let mut all = Vec::new();
+    for source in sources {
+        let mut documents = Vec::new();
+        let mut name = source.display().to_string();
+        if name == "-" {
+            "standard input".clone_into(&mut name);
+            documents = read_one(&name, Ok(io::stdin()))?;
+        } else {
+            for path in files(source).with_context(|| name.clone())? {
+                documents.extend(read_one(&path.display().to_string(), File::open(&path))?);
+            }
+        }
+        // A failed `helm template` in a pipe must not look like a pass.
+        ensure!(
+            documents.iter().any(|each| !each.manifests().is_empty()),
+            "{name}: empty; it holds no Kubernetes objects"
+        );
+        all.extend(documents);
+    }
+    Ok(all)
+}
+
+fn read_one(name: &str, input: io::Result<impl Read>) -> Result<Vec<Document>> {
+    let mut bytes = Vec::new();
+    let length = input.and_then(|input| input.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes));
+    let length = length.with_context(|| name.to_owned())?;
+    ensure!(length as u64 <= LARGEST_MIB << 20, "{name}: larger than the limit of {LARGEST_MIB} MiB");
+    parse(name, &bytes).with_context(|| name.to_owned())
+}
+
+/// The file itself, or the manifests in and below a folder, by name.
+fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut found = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        let extension = path.extension().unwrap_or_default();
+        // A link to a folder is not followed, so there are no cycles.
+        if entry.file_type()?.is_dir() {
+            found.extend(files(&path)?);
+        } else if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+            found.push(path);
+        }
+    }
+    Ok(found)
+}

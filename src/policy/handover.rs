@@ -1,0 +1,116 @@
+//! What `claim`, `transfer` and `release` make of the record, and when they refuse.
+
+use super::{Controller, Owner, Record, User, finding::installations};
+
+#[derive(Debug)]
+pub enum Handover {
+    Claim(Terms),
+    Transfer { from: Owner, to: Terms },
+    Release(Owner),
+}
+
+#[derive(Debug)]
+pub struct Terms {
+    /// The owner, and the parts of the record that were given.
+    pub given: Record,
+    pub adopt: bool,
+    pub force: bool,
+}
+
+impl Handover {
+    pub fn terms(&self) -> Option<&Terms> {
+        match self {
+            Self::Claim(terms) | Self::Transfer { to: terms, .. } => Some(terms),
+            Self::Release(_) => None,
+        }
+    }
+
+    /// Refuses if the record names someone other than this command expects.
+    pub fn check_owner(&self, stored: &Record) -> Result<(), String> {
+        match (self, &stored.owner) {
+            (Self::Claim(terms), Some(owner)) if terms.given.owner != stored.owner => {
+                Err(format!("\"{owner}\" has to hand it over first, with `transfer` or `release`."))
+            }
+            (Self::Transfer { from: expected, .. } | Self::Release(expected), owner)
+                if owner.as_ref() != Some(expected) =>
+            {
+                Err(format!("It is not \"{expected}\"'s to give up."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The whole record to write, or why not.
+    pub fn plan(&self, stored: &Record, existing: &[Controller], caller: &User) -> Result<Record, String> {
+        let Some(terms) = self.terms() else {
+            return Ok(Record::default());
+        };
+        let mut wanted = terms.given.clone();
+        if terms.adopt {
+            adopt(&mut wanted, existing)?;
+        }
+        if matches!(self, Self::Claim(_)) && stored.owner.is_some() {
+            wanted.namespace = wanted.namespace.or_else(|| stored.namespace.clone());
+            wanted.contact = wanted.contact.or_else(|| stored.contact.clone());
+            if !terms.adopt {
+                wanted.instance = wanted.instance.or_else(|| stored.instance.clone());
+            }
+            if wanted.writers.is_empty() {
+                wanted.writers.clone_from(&stored.writers);
+            }
+        }
+        if terms.force {
+            return Ok(wanted);
+        }
+        let turns_foreign = |each: &&Controller| {
+            !stored.is_foreign(&each.installation) && wanted.is_foreign(&each.installation)
+        };
+        let stranded: Vec<_> = existing.iter().filter(turns_foreign).collect();
+        if !stranded.is_empty() {
+            return Err(format!(
+                "The new record would make this foreign: {}. If it is the new owner's, add --adopt; if not, uninstall it or add --force.",
+                list(&stranded)
+            ));
+        }
+        if wanted.writers != stored.writers && wanted.shuts_out(caller) {
+            let name = &caller.name;
+            return Err(format!(
+                "These writers would lock you (\"{name}\") out. Add --writer user:{name}, or --force."
+            ));
+        }
+        Ok(wanted)
+    }
+}
+
+fn adopt(wanted: &mut Record, existing: &[Controller]) -> Result<(), String> {
+    let mut candidates = installations(existing);
+    candidates.retain(|each| {
+        wanted.allows_namespace(&each.installation.namespace)
+            && (wanted.instance.is_none() || wanted.instance == each.installation.instance)
+    });
+    let only = match candidates.as_slice() {
+        [only] => only,
+        [] => return Err("There is no such installation to adopt.".to_owned()),
+        several => {
+            let list = list(several);
+            return Err(format!(
+                "There are several to adopt: {list}. Pick one with --controller-namespace or --instance."
+            ));
+        }
+    };
+    wanted.namespace = Some(only.installation.namespace.clone());
+    wanted.instance.clone_from(&only.installation.instance);
+    if wanted.is_foreign(&only.installation) {
+        let present = only.installation.managed_by.as_ref().map_or("LABEL", Owner::as_str);
+        let owner = wanted.owner.as_ref().map_or("OWNER", Owner::as_str);
+        return Err(format!(
+            "{only} carries no instance, so only its label can identify it. Either claim under that label \
+             (`claim {present} --adopt`), or first apply its manifests through `stamp {owner}`."
+        ));
+    }
+    Ok(())
+}
+
+fn list(controllers: &[&Controller]) -> String {
+    controllers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

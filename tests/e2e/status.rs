@@ -1,0 +1,116 @@
+//! `status`, and the ways of reaching a cluster.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use serde_json::json;
+
+use crate::harness::{
+    ADMIN, Cluster, Guard, PROVIDER, free_ports,
+    objects::{Edit, controller, lease, pod},
+};
+
+#[test]
+fn status_reports_each_kind_of_trouble() {
+    let cluster = Cluster::start();
+    let status = || cluster.cli(PROVIDER, "status", "");
+    status().has_code(0).says("(not installed)").says("Unclaimed").says("NotEnforcing");
+    cluster.cli(PROVIDER, "status --strict", "").has_code(1);
+    cluster.given_record("acme", &[("contact", "desk\u{1b}[2J"), ("writers", "junk")]);
+    let _warning = Guard::start(&cluster, "--mode warn");
+    status().says("warn mode");
+    let mut guard = Guard::start(&cluster, "");
+
+    cluster.given(&controller("a", "acme").with(&["spec", "template", "spec", "serviceAccountName"], "nrc"));
+    cluster.given(&lease("a", 0));
+    cluster.kubectl(ADMIN, "create clusterrole taints --verb get --resource nodes", "").passes();
+    cluster
+        .kubectl(ADMIN, "create clusterrolebinding taints --clusterrole taints --serviceaccount a:nrc", "")
+        .passes();
+    status()
+        .has_code(0)
+        .says(" enforcing\n")
+        .says("MissingOwnerLabel: ClusterRole taints")
+        .says("junk")
+        .never_says("\u{1b}");
+
+    let mirror = json!({"kubernetes.io/config.mirror": "hash"});
+    cluster.given(
+        &pod(&controller("kube-system", ""))
+            .with(&["metadata", "annotations"], mirror)
+            .with(&["spec", "nodeName"], "n"),
+    );
+    cluster.given(&lease("kube-system", 0));
+    cluster.given(&controller("a", "kustomize").named("stray"));
+    cluster.given(&json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "left"},
+        "webhooks": [{
+            "name": "rules.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": {"service": {"namespace": "b", "name": "hook"}},
+            "rules": [{"apiGroups": ["readiness.node.x-k8s.io"], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]}],
+        }],
+    }));
+    cluster.kubectl(ADMIN, "create service clusterip hook -n b --tcp 443", "").passes();
+    guard.process.kill();
+    let report = cluster.cli(PROVIDER, "status -o json", "").has_code(1).json();
+    let errors =
+        report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error");
+    assert_eq!(
+        errors.map(|finding| &finding["code"]).collect::<Vec<_>>(),
+        ["ForeignInstallation", "ForeignInstallation", "MultipleLeaders", "DeadWebhook", "SelectorOverlap"]
+    );
+    let profile = &report["profiles"][0];
+    assert_eq!(
+        [&profile["enforcement"], &profile["pods"][0]["origin"], &profile["record"]["owner"]],
+        ["unreachable", "static", "acme"]
+    );
+    assert_eq!(
+        profile["installations"][1],
+        json!({"kind": "Deployment", "name": "stray", "namespace": "a", "managedBy": "kustomize", "instance": null, "standing": "foreign"})
+    );
+
+    cluster.given(&json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}],
+        "metadata": {"name": "hook-1", "namespace": "b", "labels": {"kubernetes.io/service-name": "hook"}},
+    }));
+    status().never_says("DeadWebhook");
+}
+
+#[test]
+fn forbidden_is_never_none_and_logins_work_as_in_kubectl() {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[]);
+    cluster.given(&controller("default", "acme"));
+    cluster
+        .cli("viewer", "status", "")
+        .has_code(2)
+        .says("unknown: forbidden")
+        .never_says("unclaimed")
+        .never_says("none");
+    for words in [
+        "create clusterrole crds --verb get --resource customresourcedefinitions",
+        "create clusterrolebinding crds --clusterrole crds --user viewer",
+        "create role deployments --verb list --resource deployments",
+        "create rolebinding deployments --role deployments --user viewer",
+    ] {
+        cluster.kubectl(ADMIN, words, "").passes();
+    }
+    let partial = cluster.cli("viewer", "status", "").has_code(0).says("acme").says("Deployment default/nrc");
+    partial.says("could not see all deployments").says("Leaders: unknown");
+    cluster.cli("viewer", "claim acme --contact x", "").has_code(2).says("forbidden to list");
+
+    let version = "client.authentication.k8s.io/v1";
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": cluster.token(PROVIDER)}});
+    cluster.write("login", format!("#!/bin/sh\necho '{credential}'\n"));
+    fs::set_permissions(cluster.file("login"), fs::Permissions::from_mode(0o700)).unwrap();
+    let exec = json!({"exec": {"apiVersion": version, "command": cluster.file("login"), "interactiveMode": "Never"}});
+    cluster.write_kubeconfig("plugin", &cluster.url(), &exec);
+    cluster
+        .cli("viewer", "status --kubeconfig plugin.kubeconfig --context local", "")
+        .passes()
+        .never_says("forbidden");
+    cluster.cli("viewer", "status --context elsewhere", "").has_code(2).says("elsewhere");
+
+    let nowhere = format!("https://127.0.0.1:{}", free_ports());
+    cluster.write_kubeconfig("lost", &nowhere, &json!({}));
+    cluster.cli("lost", "status", "").has_code(2).says(&nowhere).says("refused");
+}
