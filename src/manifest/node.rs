@@ -40,7 +40,7 @@ impl Mapping {
 
     pub fn text(&self, key: &str) -> Option<&str> {
         match self.0.get(key)? {
-            (_, Node::Scalar(scalar)) => Some(scalar.text()),
+            (_, node @ Node::Scalar(scalar)) if !node.is_null() => Some(scalar.text()),
             _ => None,
         }
     }
