@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Usage: scripts/tools.sh TOOL...
 # Links each tool into .tools/bin at its pinned version, fetching it first if need be. Sources, in
-# order: $KUBEBUILDER_ASSETS, conda-forge, the makers' release downloads.
+# order: $KUBEBUILDER_ASSETS, conda-forge (Debian for promtool), the makers' release downloads.
 set -euo pipefail
 
 KUBERNETES=${KUBERNETES:-1.34.3}
-HELM3=3.19.0 HELM4=4.2.0 OPA=1.17.0
+HELM3=3.19.0 HELM4=4.2.0 OPA=1.17.0 PROMETHEUS=2.42.0
 # conda-forge has no later etcd.
 ETCD_CONDA=3.4.16 ETCD_RELEASE=3.5.21
 
@@ -46,6 +46,16 @@ from_release() {
   rm "$download" "$download.sum"
 }
 
+# Unpacked, not installed: the package would start a Prometheus server.
+promtool_from_debian() {
+  found=$tools/debian/usr/bin/promtool
+  [ ! -x "$found" ] || return 0
+  command -v apt-get > /dev/null || return 1
+  mkdir -p "$tools/debian"
+  (cd "$tools/debian" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb . && rm prometheus_*.deb) >&2
+  [ -x "$found" ]
+}
+
 locate() {
   local base version
   if [ -n "${KUBEBUILDER_ASSETS:-}" ] && [ -x "$KUBEBUILDER_ASSETS/$1" ]; then
@@ -69,6 +79,9 @@ locate() {
     opa)
       base=https://github.com/open-policy-agent/opa/releases/download/v$OPA/opa_${os}_${arch}_static
       from_conda "opa-$OPA" opa "opa=$OPA" || from_release "opa-$OPA" "$base" "$base.sha256" ;;
+    promtool)
+      base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS version=prometheus-$PROMETHEUS.$os-$arch
+      promtool_from_debian || from_release "promtool-$PROMETHEUS" "$base/$version.tar.gz" "$base/sha256sums.txt" "$version/promtool" ;;
     *) fail "no such tool: $1" ;;
   esac
 }

@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod certificate;
 mod check;
 mod findings;
 mod handover;

@@ -1,6 +1,6 @@
 //! Flags that several commands share.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::NonEmptyStringValueParser};
@@ -144,4 +144,10 @@ pub fn refuse_placeholder(profile: &Profile, owner: &Owner) -> Result<()> {
         "\"{owner}\" is a placeholder that means \"unclaimed\"; choose another name"
     );
     Ok(())
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().map(Duration::from_secs).ok();
+    let parsed = parsed.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+    parsed.ok_or("give a duration such as 5s, 2m or 48h")
 }

@@ -1,15 +1,15 @@
 //! `serve`
 
-use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tracing::level_filters::LevelFilter;
 
-use super::{Outcome, options};
+use super::{Outcome, certificate::Certificate, options};
 use crate::{
     policy::Mode,
     server::{self, Listener, Ports, Settings, logging},
-    tls::{Serving, files::Files},
+    tls::Serving,
 };
 
 /// Answer the API server's admission reviews
@@ -38,7 +38,7 @@ pub struct Serve {
     #[arg(long, value_name = "COUNT", env = "NRG_MAX_CONNECTIONS", default_value = "256")]
     max_connections: NonZeroUsize,
     /// How long to keep serving after SIGTERM
-    #[arg(long, value_name = "DURATION", env = "NRG_SHUTDOWN_DELAY", default_value = "5s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", env = "NRG_SHUTDOWN_DELAY", default_value = "5s", value_parser = options::duration)]
     shutdown_delay: Duration,
     /// Format of the log on standard error
     #[arg(long, value_name = "FORMAT", env = "NRG_LOG_FORMAT", default_value = "text")]
@@ -46,16 +46,8 @@ pub struct Serve {
     /// One of error, warn, info and debug
     #[arg(long, value_name = "LEVEL", env = "NRG_LOG_LEVEL", default_value = "info")]
     log_level: LevelFilter,
-    #[arg(long, value_name = "FILE", env = "NRG_TLS_CERT")]
-    tls_cert: PathBuf,
-    #[arg(long, value_name = "FILE", env = "NRG_TLS_KEY")]
-    tls_key: PathBuf,
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse().map(Duration::from_secs).ok();
-    let parsed = parsed.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
-    parsed.ok_or("give a duration such as 5s, 2m or 48h")
+    #[command(flatten)]
+    certificate: Certificate,
 }
 
 impl Serve {
@@ -63,9 +55,9 @@ impl Serve {
         let _flush_on_exit = logging::start(self.log_format, self.log_level);
         let profiles = self.profiles.load()?;
         let certificate = Arc::new(Serving::default());
-        certificate.replace(Files { certificate: self.tls_cert, key: self.tls_key }.load()?);
+
         let ports = Ports {
-            tls: Arc::clone(&certificate).acceptor()?,
+            tls: self.certificate.acceptor(&certificate)?,
             webhook: Listener::bind("--listen", &self.listen).await?,
             ops: Listener::bind("--ops-listen", &self.ops_listen).await?,
         };
@@ -78,6 +70,7 @@ impl Serve {
             max_connections: self.max_connections.get(),
             shutdown_delay: self.shutdown_delay,
         };
+        self.certificate.keep_fresh(&api, &settings.namespace, Arc::clone(&certificate));
         server::serve(settings, api, ports, certificate).await?;
         Ok(Outcome::Fine)
     }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::{Outcome, options, output};
 use crate::{
@@ -64,7 +63,7 @@ impl WebhookConfig {
         let registration = Registration {
             name: &self.registration,
             endpoint: self.url.or(self.service).context("give --url or --service")?,
-            ca_bundle: authorities.map(|authorities| BASE64_STANDARD.encode(pem::encode(&authorities))),
+            ca_bundle: authorities.map(|authorities| pem::encode_base64(&authorities)),
             mode: self.mode,
             profiles: &self.profiles.load()?,
             exemptions: &self.exempt.load(),

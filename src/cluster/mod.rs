@@ -15,7 +15,7 @@ mod survey;
 pub mod watch;
 pub mod watched;
 
-pub use api::{Api, collection};
+pub use api::{Api, FIELD_MANAGER, collection};
 pub use error::ApiError;
 pub use events::Events;
 pub use index::Snapshot;

@@ -1,9 +1,11 @@
 //! Certificates in PEM, and the few facts about them that the guard needs.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use x509_parser::extensions::GeneralName;
 
 pub type Certificate = CertificateDer<'static>;
 
@@ -37,8 +39,29 @@ pub fn read_certificates(flag: &str, path: &Path) -> Result<Vec<Certificate>> {
     read().with_context(|| format!("{flag} {}", path.display()))
 }
 
-pub fn encode(certificates: &[Certificate]) -> String {
+/// The host names and addresses that the certificate is for.
+pub fn names(certificate: &Certificate) -> BTreeSet<String> {
+    let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else { return BTreeSet::new() };
+    let text = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(bytes) => {
+            let address = <[u8; 4]>::try_from(bytes)
+                .map(IpAddr::from)
+                .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            Some(address.ok()?.to_string())
+        }
+        _ => None,
+    };
+    let extension = parsed.subject_alternative_name().ok().flatten();
+    extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
+}
+
+/// As a `caBundle` or a Secret's data has it.
+pub fn encode_base64(certificates: &[Certificate]) -> String {
     let blocks: Vec<_> =
         certificates.iter().map(|der| ::pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
-    ::pem::encode_many_config(&blocks, ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF))
+    BASE64_STANDARD.encode(::pem::encode_many_config(
+        &blocks,
+        ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF),
+    ))
 }

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arc_swap::ArcSwapOption;
 use rustls::{
-    ServerConfig,
-    server::{ClientHello, ResolvesServerCert},
+    RootCertStore, ServerConfig,
+    server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::CertifiedKey,
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::Pair;
+use super::{Pair, pem::Certificate};
 
 #[derive(Debug, Default)]
 pub struct Serving(ArcSwapOption<Pair>);
@@ -29,10 +29,18 @@ impl Serving {
         }
     }
 
-    pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
+    pub fn acceptor(self: Arc<Self>, client_authorities: Option<Vec<Certificate>>) -> Result<TlsAcceptor> {
         let provider = Arc::new(super::provider());
+        let clients = match client_authorities {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(authorities) => {
+                let mut roots = RootCertStore::empty();
+                authorities.into_iter().try_for_each(|each| roots.add(each)).context("--client-ca")?;
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), Arc::clone(&provider)).build()?
+            }
+        };
         let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self);
+        let mut config = builder.with_client_cert_verifier(clients).with_cert_resolver(self);
         // The API server speaks HTTP/2 to localhost only, and HTTP/1.1 to everything else.
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(TlsAcceptor::from(Arc::new(config)))

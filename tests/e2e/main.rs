@@ -5,6 +5,8 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod certificates;
+mod chart;
 mod check;
 mod handover;
 mod helm;
@@ -14,6 +16,7 @@ mod ownership;
 mod protection;
 mod registration;
 mod server;
+mod shutdown;
 mod single;
 mod status;
 mod visibility;

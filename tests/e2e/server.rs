@@ -1,17 +1,12 @@
 //! The HTTPS server itself: protocols, bad bodies, bad start-ups and the log.
 
-use std::{path::Path, process::Command};
-
 use serde_json::{Value, json};
 
 use crate::harness::{
-    ADMIN, Cluster, Guard, Outcome,
+    ADMIN, Cluster, Guard,
     objects::{CRD, Edit, MANAGED_BY, controller, review},
+    shell,
 };
-
-pub fn shell(dir: &Path, script: &str) -> Outcome {
-    Outcome::of_command(Command::new("bash").current_dir(dir).args(["-ec", script]), "")
-}
 
 #[test]
 fn bad_bodies_get_their_cause_and_odd_reviews_get_an_answer() {

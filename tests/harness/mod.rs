@@ -9,4 +9,4 @@ mod process;
 pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
 pub use guard::{Guard, REGISTRATION, binary, offline};
 pub use outcome::Outcome;
-pub use process::{Process, free_ports, project, tool, until};
+pub use process::{Process, free_ports, project, shell, tool, until};

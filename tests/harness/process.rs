@@ -11,6 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::Outcome;
+
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -26,6 +28,13 @@ pub fn tool(name: &str) -> Command {
     let path = project(".tools/bin").join(name);
     assert!(path.exists(), "{name} is missing: run `make test`, or `scripts/tools.sh {name}`");
     isolated(&path)
+}
+
+pub fn shell(dir: &Path, script: &str) -> Outcome {
+    Outcome::of_command(
+        isolated(Path::new("bash")).current_dir(dir).env("HOME", dir).args(["-ec", script]),
+        "",
+    )
 }
 
 /// The first of three free ports in a row. They lie below the range that outgoing connections use.

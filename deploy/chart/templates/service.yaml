@@ -1,0 +1,27 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "guard.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "guard.selector" . | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: ops, port: 8080, targetPort: ops}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "guard.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "guard.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: {{ .Values.port }}}]
+      from: {{ toJson .Values.networkPolicy.webhookFrom }}
+    - ports: [{port: {{ .Values.opsPort }}}]
+      from: {{ toJson .Values.networkPolicy.opsFrom }}
+{{- end }}

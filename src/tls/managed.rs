@@ -1,0 +1,124 @@
+//! Keeping the guard's own certificate valid, shared by all replicas and trusted by the API server.
+//!
+//! A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
+//! a replica serve its certificate. Any replica may take any step, as each write is a compare-and-swap.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    Serving,
+    authority::{Identity, is_trusted},
+    pem::{self, Certificate},
+    store::{Registered, Secret, registrations},
+};
+use crate::{
+    cluster::{
+        Api, ApiError, collection,
+        watch::{Event, Watch},
+    },
+    object::{Object, ObjectRef},
+};
+
+/// For every API server to load a new `caBundle` from its watch.
+const SETTLE: Duration = Duration::from_secs(5);
+/// The watches do the real work. This catches what they miss.
+const LONGEST_REST: Duration = Duration::from_mins(1);
+/// Keeps a fight with another writer, such as a GitOps tool, from becoming a flood.
+const SHORTEST_REST: Duration = Duration::from_millis(200);
+const AFTER_AN_ERROR: Duration = Duration::from_secs(2);
+
+pub struct Managed {
+    pub api: Api,
+    pub secret: ObjectRef,
+    pub registration: String,
+    /// Besides those that the registration uses.
+    pub names: BTreeSet<String>,
+    pub lifetime: Duration,
+    pub serving: Arc<Serving>,
+}
+
+/// A certificate, and since when the registration has been known to trust it.
+type Published = Option<(Vec<Certificate>, Instant)>;
+
+impl Managed {
+    pub async fn run(self) {
+        let changed = Arc::new(Notify::new());
+        let secrets = collection(self.secret.kind, &self.secret.namespace);
+        for (collection, name) in [(secrets, &self.secret.name), (registrations(), &self.registration)] {
+            let changed = Arc::clone(&changed);
+            let wake = move |event| {
+                if !matches!(event, Event::Alive | Event::Lost) {
+                    changed.notify_one();
+                }
+            };
+            let watch = Watch { api: self.api.clone(), collection, name: Some(name.clone()) };
+            tokio::spawn(watch.run(|_: Object| (), |()| true, wake));
+        }
+        let mut published = None;
+        loop {
+            let rest = self.reconcile(&mut published).await.unwrap_or_else(|error| {
+                if error.downcast_ref().is_some_and(ApiError::is_conflict) {
+                    return Duration::ZERO;
+                }
+                tracing::warn!(cause = format!("{error:#}"), "cannot manage the certificate");
+                AFTER_AN_ERROR
+            });
+            sleep(SHORTEST_REST).await;
+            drop(timeout(rest.min(LONGEST_REST), changed.notified()).await);
+        }
+    }
+
+    /// Takes the next step, and says how soon there may be another.
+    async fn reconcile(&self, published: &mut Published) -> Result<Duration> {
+        // In this order, a replica with an outdated Secret also has an outdated registration, and cannot patch it.
+        let registered = Registered::read(&self.api, &self.registration).await?;
+        let secret = Secret::read(&self.api, &self.secret).await?;
+        let now = Timestamp::now().as_second();
+        let mut names = &self.names | &registered.hosts();
+
+        let mut identity = match secret.identity() {
+            Some(identity) if identity.is_good_for(&names, now) => identity,
+            outdated => {
+                let mut earlier = registered.authorities();
+                if let Some(outdated) = outdated {
+                    // Replicas with different flags would otherwise undo each other's names.
+                    names.extend(outdated.pair.chain().iter().take(1).flat_map(pem::names));
+                    earlier.extend(outdated.authorities);
+                }
+                if secret.replace(&self.api, &Identity::issue(&names, self.lifetime, earlier, now)?).await? {
+                    tracing::info!(?names, "issued a new CA and certificate");
+                }
+                return Ok(Duration::ZERO);
+            }
+        };
+        registered.publish(&self.api, &identity.authorities).await?;
+
+        let chain = identity.pair.chain();
+        let since = published
+            .take()
+            .filter(|(known, _)| known == chain)
+            .map_or_else(Instant::now, |(_, since)| since);
+        *published = Some((chain.to_vec(), since));
+        let present_one_works = self.serving.current().is_some_and(|present| {
+            present.chain() != chain
+                && names.iter().all(|name| is_trusted(&present, &identity.authorities, name, now))
+        });
+        if present_one_works && let Some(rest) = SETTLE.checked_sub(since.elapsed()) {
+            return Ok(rest);
+        }
+        self.serving.replace(identity.pair.clone());
+
+        if identity.has_spare_authorities(now) && since.elapsed() > 2 * SETTLE {
+            identity.authorities.truncate(1);
+            secret.replace(&self.api, &identity).await?;
+        }
+        Ok(Duration::from_secs((identity.renewal_due() - now).unsigned_abs()))
+    }
+}
