@@ -1,7 +1,8 @@
-.PHONY: demo test test-long lint manifests image kind
+.PHONY: demo test test-long lint bench fuzz manifests image kind
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
 IMAGE ?= localhost/node-readiness-guard:0.1.0
+FUZZ_SECONDS ?= 180
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 demo:
@@ -19,6 +20,18 @@ test-long:
 	@scripts/tools.sh $(CONTROL_PLANE)
 	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1
 
+bench:
+	@scripts/tools.sh $(CONTROL_PLANE) opa
+	cargo bench --locked --bench admission -- $(PARTS)
+
+# Needs cargo-fuzz. The code has no unsafe blocks, so it runs without a sanitizer, on stable Rust.
+fuzz:
+	set -e; for target in review image record manifest; do \
+	  seeds=fuzz/seeds/$$target; [ -d $$seeds ] || seeds=tests/fixtures; \
+	  mkdir -p fuzz/corpus/$$target; \
+	  cargo fuzz run --sanitizer none $$target fuzz/corpus/$$target $$seeds -- -max_total_time=$(FUZZ_SECONDS); \
+	done
+
 manifests:
 	@scripts/tools.sh helm4
 	scripts/render-manifests.sh > deploy/kustomize/guard.yaml
@@ -32,5 +45,7 @@ kind:
 
 lint:
 	cargo fmt --check
-	cargo clippy --locked --all-targets --all-features -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --all-targets -- -D warnings
+	RUSTFLAGS='--cfg fuzzing' cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
 	shellcheck .ci/run certs/*.sh scripts/*.sh

@@ -5,6 +5,8 @@
 mod admission;
 mod cli;
 mod cluster;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod inspect;
 mod manifest;
 mod object;

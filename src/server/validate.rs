@@ -43,10 +43,11 @@ async fn validate(State(guard): State<Arc<Guard>>, request: extract::Request) ->
             report::verdict(&guard, &review, &judgement);
             answer(&guard, &review.uid, &judgement)
         }
-        // An HTTP error leaves the decision to the webhook's failurePolicy.
+        // An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the
+        // API server hides from the user.
         Err(cause) => {
             report::undecided(&guard, &review, &cause);
-            (StatusCode::SERVICE_UNAVAILABLE, format!("cannot decide: {}\n", printable(&cause.to_string())))
+            (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(&cause.to_string())))
                 .into_response()
         }
     };

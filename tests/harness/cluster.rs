@@ -39,8 +39,7 @@ fn control_plane(dir: &TempDir, step: &str) -> Command {
 impl Cluster {
     /// A fresh cluster with the namespaces `a`, `b` and `c`.
     pub fn start() -> Self {
-        #[expect(deprecated, reason = "the provider that the guard uses")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        drop((*super::tls::provider()).clone().install_default());
         drop([tool("etcd"), tool("kube-apiserver")]);
         let (dir, port) = (TempDir::new().unwrap(), free_ports());
         Outcome::of_command(control_plane(&dir, "prepare").arg(port.to_string()), "").passes();

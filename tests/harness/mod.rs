@@ -5,6 +5,7 @@ mod guard;
 pub mod objects;
 mod outcome;
 mod process;
+pub mod tls;
 
 pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
 pub use guard::{Guard, REGISTRATION, binary, offline};

@@ -1,0 +1,104 @@
+//! The guard, OPA and a ValidatingAdmissionPolicy, side by side. Run it with `make bench`.
+#![allow(clippy::needless_pass_by_value, reason = "the harness builds its input in place")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a wrong answer ends the run")]
+
+#[path = "../../tests/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod harness;
+
+mod load;
+mod peers;
+mod recording;
+mod through_api;
+
+use std::time::{Duration, Instant};
+
+use harness::{Cluster, Guard, Process, objects::unrelated};
+use load::{Target, percentile};
+use recording::Reviews;
+
+const CONNECTIONS: usize = 64;
+const ROUNDS: usize = 3;
+const ROUND: Duration = Duration::from_secs(4);
+
+fn mib(process: &Process, field: &str) -> f64 {
+    f64::from(process.memory_kib(field)) / 1024.0
+}
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let runs = |part: &str| wanted.is_empty() || wanted.iter().any(|word| word == part);
+    let cluster = Cluster::start();
+    let reviews = recording::record(&cluster);
+    let (guard, opa) = (Guard::replica(&cluster, "--log-format json"), peers::Opa::start(&cluster));
+    if runs("direct") {
+        direct(&cluster, &reviews, &guard, &opa);
+    }
+    if runs("api") {
+        through_api::compare(&cluster, &guard, &opa);
+    }
+    drop((guard, opa));
+    if runs("scale") {
+        scale(&reviews);
+    }
+}
+
+fn direct(cluster: &Cluster, reviews: &Reviews, guard: &Guard, opa: &peers::Opa) {
+    let idle = [&guard.process, &opa.process].map(|process| mib(process, "VmRSS"));
+    println!(
+        "\n| Denied review, {CONNECTIONS} connections | Guard | p99 | OPA | p99 | Ratio |\n|---|---|---|---|---|---|"
+    );
+    for (name, review, reason) in
+        [("Deployment", &reviews.deployment, "OwnerConflict"), ("CRD update", &reviews.crd, "OwnerChange")]
+    {
+        let targets = [(guard.port, "/validate?timeout=10s"), (opa.port, "/")]
+            .map(|(port, path)| Target::new(cluster, port, path, review, reason));
+        // In turns, so that a noisy moment hits both.
+        let mut results = [load::Results::default(), load::Results::default()];
+        for _ in 0..ROUNDS {
+            for (target, results) in targets.iter().zip(&mut results) {
+                target.run(CONNECTIONS, ROUND, results);
+            }
+        }
+        let [(ours, our_p99), (theirs, their_p99)] =
+            results.map(|mut each| (each.per_second(), percentile(&mut each.latencies, 99)));
+        let size = review.len().div_ceil(1024);
+        println!(
+            "| {name}, {size} KiB | {ours:.0}/s | {our_p99:.1?} | {theirs:.0}/s | {their_p99:.1?} | {:.1}x |",
+            ours / theirs
+        );
+    }
+    let peak = [&guard.process, &opa.process].map(|process| mib(process, "VmHWM"));
+    println!("\n| Resident memory | Guard | OPA |\n|---|---|---|");
+    for (name, [ours, theirs]) in [("Idle", idle), ("Peak", peak)] {
+        println!("| {name} | {ours:.1} MiB | {theirs:.1} MiB |");
+    }
+}
+
+fn scale(reviews: &Reviews) {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[]);
+    println!("\n| Unrelated Deployments | Time to ready | Peak memory | Median denial |\n|---|---|---|---|");
+    let mut created = 0;
+    for count in [0, 1000, 10_000] {
+        for number in created..count {
+            cluster.given(&recording::typical(unrelated("c", &format!("web-{number}")), "nginx"));
+        }
+        created = count;
+        let began = Instant::now();
+        let guard = Guard::replica(&cluster, "");
+        let ready = began.elapsed();
+        let mut results = load::Results::default();
+        Target::new(&cluster, guard.port, "/validate", &reviews.deployment, "OwnerConflict").run(
+            1,
+            ROUND,
+            &mut results,
+        );
+        let median = percentile(&mut results.latencies, 50);
+        println!(
+            "| {count} | {:.2} s | {:.1} MiB | {median:.2?} |",
+            ready.as_secs_f64(),
+            mib(&guard.process, "VmHWM")
+        );
+    }
+}

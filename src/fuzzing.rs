@@ -1,0 +1,100 @@
+//! What must hold for any input to each parser. Built only for `cargo fuzz` and the tests.
+#![allow(clippy::missing_panics_doc, clippy::unwrap_used, reason = "a panic is how a fuzz target fails")]
+
+use std::sync::LazyLock;
+
+use crate::{
+    admission::{response, review},
+    inspect::Prediction,
+    manifest,
+    object::Meta,
+    policy::{Mode, Owner, Profile, Record, config, image, record, rules},
+};
+
+static PROFILE: LazyLock<Profile> =
+    LazyLock::new(|| config::parse(config::BUILT_IN.as_bytes()).unwrap().remove(0));
+
+/// Whatever parses gets an answer, and a denial is one line.
+pub fn review(body: &[u8]) {
+    let Ok(review::Review { request: Some(request), uid, .. }) = review::parse(body) else { return };
+    let claimed = Record { owner: Some(Owner::new("acme")), ..Record::default() };
+    for record in [&claimed, &Record::read(&PROFILE, request.stored_crd())] {
+        let verdict =
+            rules::decide(rules::Facts { profile: &PROFILE, record, existing: &[], leaders: &[] }, &request);
+        assert!(verdict.denial().is_none_or(|denial| !denial.explanation.contains(char::is_control)));
+        response::encode(&uid, None, &verdict, Mode::Deny).unwrap();
+    }
+}
+
+/// A registry in front and a digest behind change nothing.
+pub fn image(reference: &str) {
+    let is_controller = |reference: &str| image::is_one_of(reference, &PROFILE.images);
+    let mirrored = format!("mirror.example:5000/{reference}@sha256:0");
+    assert!(
+        is_controller(reference) == is_controller(&mirrored) || mirrored.len() > image::LONGEST_REFERENCE
+    );
+}
+
+/// What was read can be written, and reads the same again.
+pub fn record(text: &str) {
+    let mut crd = Meta::default();
+    crd.annotations
+        .extend(record::ANNOTATIONS.map(str::to_owned).into_iter().zip(text.split('|').map(str::to_owned)));
+    let first = Record::read(&PROFILE, Some(&crd));
+    crd.annotations =
+        first.annotations().into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+    assert_eq!(Record::read(&PROFILE, Some(&crd)), Record { problems: Vec::new(), ..first });
+}
+
+/// Whatever parses can be checked, and comes through `stamp`'s writer meaning the same.
+pub fn manifest(bytes: &[u8]) {
+    let without_labels = |document: &manifest::Document| {
+        let values = document.manifests().iter().map(|each| each.value.clone());
+        values
+            .map(|mut value| {
+                (value["metadata"]["labels"].take().as_object().cloned().unwrap_or_default(), value)
+            })
+            .collect::<Vec<_>>()
+    };
+    for document in manifest::parse("input", bytes).unwrap_or_default() {
+        if let Ok(mut prediction) = Prediction::offline(&PROFILE, &Owner::new("acme"), document.manifests()) {
+            for each in document.manifests().iter().chain(document.manifests()) {
+                drop(prediction.apply(each, None));
+            }
+        }
+        let before = without_labels(&document);
+        if let Ok(written) = document.stamped(&[]) {
+            assert_eq!(
+                without_labels(&manifest::parse("output", written.as_bytes()).unwrap()[0]),
+                before,
+                "{written}"
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::Index};
+
+    use crate::policy::testing::{IMAGE, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_properties_hold_for_damaged_samples(edits in vec((any::<Index>(), "[ -~\n]"), 0..4)) {
+            let damaged = |sample: &str| {
+                let mut characters: Vec<_> = sample.chars().map(String::from).collect();
+                for (at, text) in &edits {
+                    at.get_mut(&mut characters).clone_from(text);
+                }
+                characters.concat()
+            };
+            super::image(&damaged(IMAGE));
+            super::record(&damaged("a|ours|user:a, group:b:c|desk"));
+            super::review(damaged(include_str!("../fuzz/seeds/review/update.json")).as_bytes());
+            super::manifest(damaged(include_str!("../tests/fixtures/awkward.yaml")).as_bytes());
+        }
+    }
+}
