@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 /// Escapes whatever could start a new line, drive a terminal or reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.chars().any(is_control) {
+    let is_plain_ascii = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain_ascii || !text.chars().any(is_control) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
@@ -25,6 +26,9 @@ pub fn is_control(character: char) -> bool {
 /// Shortens text that has no length limit of its own, such as an annotation.
 pub fn clipped(text: &str) -> Cow<'_, str> {
     const LONGEST: usize = 200;
+    if text.len() <= LONGEST {
+        return Cow::Borrowed(text);
+    }
     match text.char_indices().nth(LONGEST) {
         Some((end, _)) => Cow::Owned(format!("{}...", &text[..end])),
         None => Cow::Borrowed(text),

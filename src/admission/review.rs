@@ -1,5 +1,7 @@
 //! Reading an AdmissionReview.
 
+use std::str;
+
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -24,6 +26,8 @@ pub struct Review {
 pub enum BadReview {
     #[error("the body is not an AdmissionReview: {}", clipped(&.0.to_string()))]
     Syntax(#[from] serde_json::Error),
+    #[error("the body is not an AdmissionReview: {0}")]
+    Encoding(#[from] str::Utf8Error),
     #[error("expected an AdmissionReview of {API_VERSION}, got {0:?} of {1:?}")]
     Type(String, String),
     #[error("the AdmissionReview lacks request.{0}")]
@@ -67,6 +71,8 @@ struct Options {
 }
 
 pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
+    // Checked once here, and not again for each string and raw value.
+    let body = str::from_utf8(body)?;
     let error = match open::<RawObject<'_>>(body) {
         Ok(wire) => return interpret(wire, body),
         Err(error) => error,
@@ -76,8 +82,8 @@ pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
     if wire.judged_kind().is_some() { Err(error) } else { Ok(wire.review()) }
 }
 
-fn open<'a, Object: Deserialize<'a>>(body: &'a [u8]) -> Result<Wire<Object>, BadReview> {
-    let Envelope { api_version, kind, request } = serde_json::from_slice::<Envelope<Object>>(body)?;
+fn open<'a, Object: Deserialize<'a>>(body: &'a str) -> Result<Wire<Object>, BadReview> {
+    let Envelope { api_version, kind, request } = serde_json::from_str::<Envelope<Object>>(body)?;
     if api_version != API_VERSION || kind != "AdmissionReview" {
         return Err(BadReview::Type(clipped(&kind).into_owned(), clipped(&api_version).into_owned()));
     }
@@ -98,7 +104,7 @@ impl<Object> Wire<Object> {
     }
 }
 
-fn interpret(wire: Wire<RawObject<'_>>, body: &[u8]) -> Result<Review, BadReview> {
+fn interpret(wire: Wire<RawObject<'_>>, body: &str) -> Result<Review, BadReview> {
     let review = wire.review();
     let Some(kind) = wire.judged_kind() else {
         return Ok(review);
@@ -128,7 +134,7 @@ fn interpret(wire: Wire<RawObject<'_>>, body: &[u8]) -> Result<Review, BadReview
 }
 
 /// Reads `managedFields` in a second pass, as only Helm's writes to a CRD need them.
-fn applied_by(manager: &str, body: &[u8]) -> Result<Option<HelmApply>, BadReview> {
+fn applied_by(manager: &str, body: &str) -> Result<Option<HelmApply>, BadReview> {
     #[derive(Deserialize)]
     struct Managed {
         metadata: ManagedMeta,

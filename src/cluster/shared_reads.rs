@@ -8,13 +8,18 @@ use std::{
     hash::Hash,
     mem,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::timeout};
 
 use super::ApiError;
 use crate::sync::lock;
+
+/// A read costs the API server as much as fifty reviews cost the guard. So once callers overlap, the
+/// next read waits this long for as many to gather again. A caller on its own never waits.
+const GATHER: Duration = Duration::from_millis(5);
 
 type Outcome<V> = Result<Arc<V>, ApiError>;
 type Read<K, V> = dyn Fn(K) -> BoxFuture<'static, Result<V, ApiError>> + Send + Sync;
@@ -23,8 +28,14 @@ pub struct SharedReads<K, V>(Arc<Inner<K, V>>);
 
 struct Inner<K, V> {
     read: Box<Read<K, V>>,
-    /// Who waits for the next read. A key is present while its reader task runs.
-    waiting: Mutex<HashMap<K, Vec<oneshot::Sender<Outcome<V>>>>>,
+    /// A key is present while its reader task runs.
+    queues: Mutex<HashMap<K, Queue<V>>>,
+}
+
+struct Queue<V> {
+    callers: Vec<oneshot::Sender<Outcome<V>>>,
+    /// Dropped, which wakes the reader, when this many callers wait.
+    quorum: Option<(usize, oneshot::Sender<()>)>,
 }
 
 impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> SharedReads<K, V> {
@@ -32,20 +43,24 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> Sha
     where
         F: Future<Output = Result<V, ApiError>> + Send + 'static,
     {
-        Self(Arc::new(Inner { read: Box::new(move |key| Box::pin(read(key))), waiting: Mutex::default() }))
+        Self(Arc::new(Inner { read: Box::new(move |key| Box::pin(read(key))), queues: Mutex::default() }))
     }
 
     pub async fn get(&self, key: K) -> Outcome<V> {
+        self.enqueue(key).await.map_err(|_| ApiError::Transport("shutting down".to_owned()))?
+    }
+
+    fn enqueue(&self, key: K) -> oneshot::Receiver<Outcome<V>> {
         let (sender, receiver) = oneshot::channel();
-        lock(&self.0.waiting)
-            .entry(key)
-            .or_insert_with_key(|key| {
-                // In a task of its own, so that a caller who gives up does not cancel the others' read.
-                tokio::spawn(Arc::clone(&self.0).serve(key.clone()));
-                Vec::new()
-            })
-            .push(sender);
-        receiver.await.map_err(|_| ApiError::Transport("shutting down".to_owned()))?
+        let mut queues = lock(&self.0.queues);
+        let queue = queues.entry(key).or_insert_with_key(|key| {
+            // In a task of its own, so that a caller who gives up does not cancel the others' read.
+            tokio::spawn(Arc::clone(&self.0).serve(key.clone()));
+            Queue { callers: Vec::new(), quorum: None }
+        });
+        queue.callers.push(sender);
+        queue.quorum.take_if(|(count, _)| queue.callers.len() >= *count);
+        receiver
     }
 }
 
@@ -53,17 +68,28 @@ impl<K: Clone + Eq + Hash, V> Inner<K, V> {
     async fn serve(self: Arc<Self>, key: K) {
         while let Some(batch) = self.next_batch(&key) {
             let outcome = (self.read)(key.clone()).await.map(Arc::new);
+            let gathered = self.quorum(&key, batch.len());
             for caller in batch {
                 drop(caller.send(outcome.clone()));
             }
+            drop(timeout(GATHER, gathered).await);
         }
     }
 
+    /// Ends when as many wait as were just served and are waiting now.
+    fn quorum(&self, key: &K, served: usize) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        if let Some(queue) = lock(&self.queues).get_mut(key) {
+            queue.quorum = Some((served + queue.callers.len(), sender));
+        }
+        receiver
+    }
+
     fn next_batch(&self, key: &K) -> Option<Vec<oneshot::Sender<Outcome<V>>>> {
-        let mut waiting = lock(&self.waiting);
-        let batch = mem::take(waiting.get_mut(key)?);
+        let mut queues = lock(&self.queues);
+        let batch = mem::take(&mut queues.get_mut(key)?.callers);
         if batch.is_empty() {
-            waiting.remove(key);
+            queues.remove(key);
             return None;
         }
         Some(batch)
