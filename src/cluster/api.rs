@@ -150,20 +150,15 @@ impl Api {
         self.send::<Object>(call).await.map(drop)
     }
 
-    /// Merges `change` in if the object is still at `version`. `None` if someone else got there first.
-    pub async fn swap(
-        &self,
-        object: &ObjectRef,
-        version: &str,
-        mut change: Value,
-    ) -> Result<Option<Meta>, ApiError> {
+    /// Merges `change` in if the object is still at `version`. False if someone else got there first.
+    pub async fn swap(&self, object: &ObjectRef, version: &str, mut change: Value) -> Result<bool, ApiError> {
         change["metadata"]["resourceVersion"] = json!(version);
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
         let call =
             collection(object.kind, &object.namespace).patch(&object.name, &params, &Patch::Merge(change))?;
         match self.find::<Object>(call).await {
-            Err(error) if error.is_conflict() => Ok(None),
-            written => Ok(written?.map(|written| written.metadata)),
+            Err(error) if error.is_conflict() => Ok(false),
+            written => Ok(written?.is_some()),
         }
     }
 

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::{
-    sync::broadcast::{Receiver, error::RecvError},
-    time::{Instant, sleep, timeout},
+    sync::broadcast::error::RecvError,
+    time::{Instant, sleep},
 };
 
 use super::{Api, ApiError, Live, Watched};
@@ -14,7 +14,7 @@ use crate::{
     object::{Kind, Meta, ObjectRef},
     policy::{
         Controller, Record,
-        reservation::{Hold, Reservation, TIME_TO_APPEAR},
+        reservation::{Hold, Reservation},
     },
 };
 
@@ -23,6 +23,7 @@ const ANNOTATION: &str = "node-readiness-guard/reservation";
 const PATIENCE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub struct Reservations {
     pub api: Api,
     pub live: Arc<Live>,
@@ -62,15 +63,42 @@ impl Reservations {
                 self.api.ensure_exists(&lease).await?;
                 continue;
             };
-            let sightings = watched.sightings();
             let reservation =
                 Reservation { holder: arriving.clone(), admitted: Timestamp::now(), seen: false };
-            if let Some(written) = swap(&self.api, stored, &reservation).await? {
-                let marking = mark_when_seen(self.api.clone(), written, reservation, sightings);
-                tokio::spawn(timeout(TIME_TO_APPEAR.unsigned_abs(), marking));
+            if swap(&self.api, stored, &reservation).await? {
                 return Ok(Hold::Free);
             }
         }
+    }
+
+    /// Notes that the holder has appeared, which lets an uninstall be followed at once by an install
+    /// elsewhere. Every replica does it, since the one that admitted the holder may be gone.
+    pub async fn mark_sightings(self, watched: Arc<Watched>) {
+        let mut sightings = watched.sightings();
+        let mut missed = watched.snapshot().existing;
+        loop {
+            let sighted = match missed.pop() {
+                Some(controller) => controller,
+                None => match sightings.recv().await {
+                    Ok(controller) => controller,
+                    Err(RecvError::Lagged(_)) => continue,
+                    Err(RecvError::Closed) => return,
+                },
+            };
+            // No second try: an unmarked reservation lapses by itself.
+            if let Err(error) = self.mark(&watched, &sighted).await {
+                tracing::warn!(cause = error.to_string(), "cannot mark the reservation as seen");
+            }
+        }
+    }
+
+    async fn mark(&self, watched: &Watched, sighted: &Controller) -> Result<(), ApiError> {
+        if let Some(lease) = &*self.live.metadata(self.lease(watched)).await?
+            && let Some(reservation) = reservation_in(lease).filter(|each| !each.seen && each.names(sighted))
+        {
+            swap(&self.api, lease, &Reservation { seen: true, ..reservation }).await?;
+        }
+        Ok(())
     }
 
     async fn settled(
@@ -82,12 +110,7 @@ impl Reservations {
         let began = Instant::now();
         loop {
             let stored = self.live.metadata(self.lease(watched)).await?;
-            // A reservation that someone has mangled must not keep everyone out for good.
-            let text = Option::as_ref(&stored).and_then(|lease| lease.annotation(ANNOTATION));
-            let reservation = text.and_then(|text| serde_json::from_str::<Reservation>(text).ok());
-            let Some(reservation) =
-                reservation.filter(|each| Kind::APPS.contains(&each.holder.workload.kind))
-            else {
+            let Some(reservation) = Option::as_ref(&stored).and_then(reservation_in) else {
                 return Ok((Hold::Free, stored));
             };
             let live = self.live.controller(&watched.profile, &reservation.holder.workload).await?;
@@ -99,8 +122,8 @@ impl Reservations {
     }
 }
 
-/// `None` if the Lease is no longer as it was read.
-async fn swap(api: &Api, read: &Meta, reservation: &Reservation) -> Result<Option<Meta>, ApiError> {
+/// False if the Lease is no longer as it was read.
+async fn swap(api: &Api, read: &Meta, reservation: &Reservation) -> Result<bool, ApiError> {
     let change = json!({
         "metadata": {"annotations": {ANNOTATION: serde_json::to_string(reservation)?}},
         "spec": {"holderIdentity": reservation.holder.workload.to_string()},
@@ -108,22 +131,8 @@ async fn swap(api: &Api, read: &Meta, reservation: &Reservation) -> Result<Optio
     api.swap(&read.to_ref(Kind::Lease), &read.resource_version, change).await
 }
 
-/// This is what lets an uninstall be followed at once by an install elsewhere.
-async fn mark_when_seen(
-    api: Api,
-    lease: Meta,
-    mut reservation: Reservation,
-    mut sightings: Receiver<Controller>,
-) {
-    while !reservation.seen {
-        match sightings.recv().await {
-            Ok(controller) => reservation.seen = reservation.names(&controller),
-            Err(RecvError::Lagged(_)) => {}
-            Err(RecvError::Closed) => return,
-        }
-    }
-    while let Err(error) = swap(&api, &lease, &reservation).await {
-        tracing::warn!(cause = error.to_string(), "cannot mark the reservation as seen");
-        sleep(PATIENCE).await;
-    }
+/// A reservation that someone has mangled counts as none: it must not keep everyone out for good.
+fn reservation_in(lease: &Meta) -> Option<Reservation> {
+    let reservation: Reservation = serde_json::from_str(lease.annotation(ANNOTATION)?).ok()?;
+    reservation.holder.makes_installation_exist().then_some(reservation)
 }

@@ -64,12 +64,16 @@ pub async fn serve(settings: Settings, api: Api, ports: Ports, certificate: Arc<
 
     let watched = watched::start(&api, settings.profiles);
     let events = Arc::new(Events::start(api.clone()));
-    for each in &watched {
-        tokio::spawn(audit::run(Arc::clone(each), Arc::clone(&events)));
-    }
+
     let live = Arc::new(Live::new(&api));
     let reservations =
         Reservations { api: api.clone(), live: Arc::clone(&live), namespace: settings.namespace };
+    for each in &watched {
+        tokio::spawn(audit::run(Arc::clone(each), Arc::clone(&events)));
+        if settings.mode == Mode::Deny {
+            tokio::spawn(reservations.clone().mark_sightings(Arc::clone(each)));
+        }
+    }
     let guard = Arc::new(Guard {
         metrics: Metrics::new(watched.clone(), Arc::clone(&certificate)),
         judge: Judge { mode: settings.mode, exemptions: settings.exemptions, watched, live, reservations },

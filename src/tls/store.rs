@@ -57,7 +57,7 @@ impl<'a> Secret<'a> {
         });
         let version = self.stored["metadata"]["resourceVersion"].as_str().unwrap_or_default();
         let written = api.swap(self.name, version, json!({"data": data})).await;
-        Ok(written.with_context(|| format!("cannot write {}", self.name))?.is_some())
+        written.with_context(|| format!("cannot write {}", self.name))
     }
 }
 

@@ -54,6 +54,14 @@ fn a_replica_that_dies_after_admitting_holds_others_up_only_for_a_while() {
     let rival = controller("b", "second");
     cluster.create(TENANT, &rival).denied("SecondInstallation").says("try again in 30s");
     until("the reservation to lapse", || cluster.create(TENANT, &rival).ok);
+    cluster.delete(TENANT, &rival).passes();
+
+    // If its workload does appear, the survivor sees to it that an uninstall frees the way at once.
+    let first = controller("a", "first");
+    assert_eq!(Guard::replica(&cluster, "").review(&first).json()["response"]["allowed"], true);
+    cluster.given(&first);
+    cluster.delete(PROVIDER, &first).passes();
+    cluster.create(TENANT, &rival).passes();
 }
 
 fn race(rounds: u32) {
