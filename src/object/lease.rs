@@ -1,7 +1,7 @@
 //! A leader-election Lease.
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::{Object, null_as_default};
 
@@ -18,8 +18,15 @@ pub struct LeaseSpec {
     pub holder_identity: String,
     #[serde(deserialize_with = "null_as_default")]
     pub lease_duration_seconds: u32,
+    #[serde(deserialize_with = "timestamp")]
     pub acquire_time: Option<Timestamp>,
+    #[serde(deserialize_with = "timestamp")]
     pub renew_time: Option<Timestamp>,
+}
+
+/// Kubernetes takes times, such as 9999-12-31, that jiff does not. One such Lease must not break the watch.
+fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.map(|text| text.parse().unwrap_or(Timestamp::MAX)))
 }
 
 impl Lease {

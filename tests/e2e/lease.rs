@@ -31,7 +31,7 @@ fn rivals_yield_to_the_owner_but_only_while_it_lives() {
 
     // The dead leader's clock ran far ahead, which must not keep its Lease alive.
     let last_breath =
-        json!({"spec": {"leaseDurationSeconds": 1, "renewTime": "2999-01-01T00:00:00.000000Z"}});
+        json!({"spec": {"leaseDurationSeconds": 1, "renewTime": "9999-12-31T23:59:59.000000Z"}});
     cluster.patch(ADMIN, &lease("a", 0), &last_breath).passes();
     guard.await_metric("live_leaders", 0);
     cluster.create(TENANT, &lease("kube-system", 0)).passes();
