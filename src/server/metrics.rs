@@ -1,6 +1,6 @@
 //! Prometheus metrics. Label values come from the configuration or from enums, never from a request.
 
-use std::{fmt, sync::Arc, sync::atomic::AtomicU64};
+use std::{fmt, sync::Arc};
 
 use prometheus_client::{
     collector::Collector,
@@ -20,7 +20,7 @@ use crate::{
     tls::Serving,
 };
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
 pub struct VerdictLabels {
@@ -35,7 +35,7 @@ pub struct Metrics {
     registry: Registry,
     pub verdicts: Family<VerdictLabels, Counter>,
     pub duration: Histogram,
-    pub undecided: Counter<u64, AtomicU64>,
+    pub undecided: Counter,
     pub bad_requests: Family<[(&'static str, u16); 1], Counter>,
 }
 
@@ -72,7 +72,12 @@ impl Metrics {
 
     pub fn encode(&self) -> Result<String, fmt::Error> {
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).map(|()| page)
+        text::encode_registry(&mut page, &self.registry)?;
+        // The crate writes OpenMetrics. Prometheus's own format, which more tools read, differs here
+        // only in describing a counter under its full name.
+        let counters = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+        Ok(counters
+            .fold(page.clone(), |page, name| page.replace(&format!(" {name} "), &format!(" {name}_total "))))
     }
 }
 

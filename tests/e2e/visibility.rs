@@ -1,9 +1,9 @@
 //! Metrics, Events and the running audit.
 
 use crate::harness::{
-    ADMIN, Cluster, Guard, TENANT,
+    ADMIN, Cluster, Guard, Outcome, TENANT,
     objects::{Edit, controller},
-    until,
+    tool, until,
 };
 
 #[test]
@@ -32,6 +32,8 @@ fn duplicates_and_denials_show_in_metrics_log_and_events() {
         .ops("/metrics")
         .says(r#"watch_age_seconds{profile="node-readiness-controller",kind="Lease"}"#)
         .never_says("tenant");
+
+    Outcome::of_command(tool("promtool").args(["check", "metrics"]), guard.ops("/metrics").out).passes();
 
     cluster.delete(TENANT, &controller("b", "").named("stray")).passes();
     guard.await_metric("foreign_installations", 0);
