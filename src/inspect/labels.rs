@@ -79,7 +79,7 @@ pub fn general_advice(manifest: &Manifest) -> Vec<Finding> {
     }
     let missing: Vec<_> = RECOMMENDED.into_iter().filter(|name| label(name).is_none()).collect();
     if !missing.is_empty() {
-        let message = format!("{manifest} lacks app.kubernetes.io/ {}", missing.join(", "));
+        let message = format!("{manifest} lacks app.kubernetes.io/{{{}}}", missing.join(","));
         findings.push(Finding::advice("MissingRecommendedLabels", &message));
     }
     findings

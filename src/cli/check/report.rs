@@ -1,58 +1,34 @@
-//! `check`
+//! What `check` finds and prints. The JSON field names are a promise.
+
+use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    Outcome,
-    findings::{Located, Reporting},
-    options, output,
-};
 use crate::{
-    cluster::{Api, Survey},
+    cli::{findings::Located, output},
     inspect::{self, Described, Prediction, labels},
     manifest::{Manifest, Place},
     object::Kind,
-    policy::{Finding, Owner, Profile, Verdict},
+    policy::{Finding, Profile, Verdict},
 };
 
-/// Say what the guard would make of manifests, before they are applied; writes nothing
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  node-readiness-guard check -f install.yaml
-  helm template nrc ./chart -n nrr-system | node-readiness-guard check -n nrr-system -f -
-  kustomize build overlay | node-readiness-guard check -f - --owner acme-cloud -o json")]
-pub struct Check {
-    #[command(flatten)]
-    files: options::Files,
-    /// The namespace of objects that name none [default: the context's]
-    #[arg(short, long, value_name = "NS", value_parser = options::namespace)]
-    namespace: Option<String>,
-    /// Use no cluster, and assume that this is the recorded owner
-    #[arg(long, value_name = "NAME", value_parser = options::owner)]
-    owner: Option<Owner>,
-    #[command(flatten)]
-    reporting: Reporting,
-    #[command(flatten)]
-    profiles: options::ChosenProfiles,
-}
-
 /// What the manifests would meet.
-struct Setting<'a> {
-    predictions: Vec<Prediction<'a>>,
+pub struct Setting<'a> {
+    pub predictions: Vec<Prediction<'a>>,
     /// For each manifest, the object that it would overwrite.
-    counterparts: Vec<Option<Value>>,
-    workloads: Vec<Described>,
-    gaps: Vec<Finding>,
+    pub counterparts: Vec<Option<Value>>,
+    pub workloads: Vec<Described>,
+    pub gaps: Vec<Finding>,
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+pub struct Report {
     objects: usize,
     verdicts: Vec<Judged>,
     overwrites: Vec<String>,
-    findings: Vec<Located>,
+    pub findings: Vec<Located>,
 }
 
 #[derive(Serialize)]
@@ -65,78 +41,8 @@ struct Judged {
     place: Place,
 }
 
-impl Check {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let profiles = self.profiles.all()?;
-        let mut manifests: Vec<_> =
-            self.files.read()?.iter().flat_map(|each| each.manifests().to_vec()).collect();
-        let setting = if let Some(owner) = &self.owner {
-            self.offline(&profiles, owner, &mut manifests)?
-        } else {
-            let api = cluster.connect().await.context("to check without a cluster, give --owner")?;
-            self.live(&api, &profiles, &mut manifests).await?
-        };
-        let report = Report::new(&profiles, &manifests, setting)?;
-        self.reporting.print(&report, report.text(), &report.findings)
-    }
-
-    fn offline<'a>(
-        &self,
-        profiles: &'a [Profile],
-        owner: &Owner,
-        manifests: &mut [Manifest],
-    ) -> Result<Setting<'a>> {
-        for manifest in &mut *manifests {
-            if let Some(kind) = manifest.kind() {
-                manifest
-                    .settle_namespace(kind.is_namespaced(), self.namespace.as_deref().unwrap_or("default"));
-            }
-        }
-        let predictions = profiles.iter().map(|profile| Prediction::offline(profile, owner, manifests));
-        Ok(Setting {
-            predictions: predictions
-                .collect::<Result<_, _>>()
-                .context("the CRD in the manifests is malformed")?,
-            counterparts: vec![None; manifests.len()],
-            workloads: Vec::new(),
-            gaps: Vec::new(),
-        })
-    }
-
-    async fn live<'a>(
-        &self,
-        api: &Api,
-        profiles: &'a [Profile],
-        manifests: &mut [Manifest],
-    ) -> Result<Setting<'a>> {
-        let mut survey = Survey::new(api);
-        let caller =
-            survey.caller().await.with_context(|| format!("cannot ask {} who you are", api.server()))?;
-        let mut counterparts = Vec::new();
-        for manifest in manifests {
-            let found = survey
-                .counterpart(manifest, self.namespace.as_deref().unwrap_or(api.default_namespace()))
-                .await;
-            counterparts.push(found.with_context(|| format!("{}: {manifest}", manifest.place))?);
-            survey.namespaces.extend(Some(manifest.namespace().to_owned()).filter(|name| !name.is_empty()));
-        }
-        let workloads = survey.workloads().await?;
-        let mut predictions = Vec::new();
-        for profile in profiles {
-            let crd = api.get(&profile.crd_ref()).await.with_context(|| api.reading(&profile.crd_ref()))?;
-            predictions.push(Prediction::new(
-                profile,
-                caller.clone(),
-                crd,
-                survey.controllers(profile, &workloads).await?,
-            )?);
-        }
-        Ok(Setting { predictions, counterparts, workloads, gaps: survey.gaps().collect() })
-    }
-}
-
 impl Report {
-    fn new(profiles: &[Profile], manifests: &[Manifest], setting: Setting<'_>) -> Result<Self> {
+    pub fn new(profiles: &[Profile], manifests: &[Manifest], setting: Setting<'_>) -> Result<Self> {
         let Setting { predictions, counterparts, workloads, gaps } = setting;
         let findings = gaps.into_iter().map(Located::from).collect();
         let mut report = Self { objects: manifests.len(), findings, ..Self::default() };
@@ -194,8 +100,7 @@ impl Report {
 
     /// Among the manifests, and between them and the workloads that they would leave in place.
     fn add_overlaps(&mut self, manifests: &[Manifest], live: Vec<Described>) -> Result<()> {
-        let (mut sources, mut workloads, mut named) =
-            (Vec::new(), Vec::new(), std::collections::HashSet::new());
+        let (mut sources, mut workloads, mut named) = (Vec::new(), Vec::new(), HashSet::new());
         for manifest in manifests {
             let Some(kind) = manifest.kind().filter(|kind| kind.is_workload()) else { continue };
             let described = Described::new(kind, &manifest.value).with_context(|| malformed(manifest))?;
@@ -216,7 +121,7 @@ impl Report {
         Ok(())
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let verdicts = self.verdicts.iter().map(|each| {
             vec![
                 each.verdict.to_owned(),
