@@ -62,7 +62,7 @@ fn direct(cluster: &Cluster, reviews: &Reviews, guard: &Guard, opa: &peers::Opa)
         }
         let [(ours, our_p99), (theirs, their_p99)] =
             results.map(|mut each| (each.per_second(), percentile(&mut each.latencies, 99)));
-        let size = review.len().div_ceil(1024);
+        let size = (review.len() + 512) / 1024;
         println!(
             "| {name}, {size} KiB | {ours:.0}/s | {our_p99:.1?} | {theirs:.0}/s | {their_p99:.1?} | {:.1}x |",
             ours / theirs

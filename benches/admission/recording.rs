@@ -52,7 +52,7 @@ fn documented_crd() -> Value {
         (format!("field{number}"), json!({"type": "string", "maxLength": 253, "description": description}))
     };
     let mut crd = crd();
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = (0..62).map(field).collect();
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = (0..59).map(field).collect();
     crd
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     harness::{
-        ADMIN, Cluster, Guard, TENANT,
+        ADMIN, Cluster, Guard, Outcome, TENANT,
         objects::{Edit, IMAGE, controller, lease, pod, unrelated},
         until,
     },
@@ -18,8 +18,15 @@ use crate::{
 const SETUPS: [&str; 4] = ["Unguarded", "Guard", "OPA", "Policy"];
 const REQUESTS: [&str; 4] =
     ["Unrelated Deployment create", "Pod create", "Node Lease renewal", "Refused Deployment create"];
-const ROUNDS: usize = 8;
-const PER_ROUND: usize = 100;
+const ROUNDS: usize = 16;
+const PER_ROUND: usize = 50;
+
+fn timed(samples: &mut Vec<Duration>, call: impl FnOnce() -> Outcome) -> Outcome {
+    let began = Instant::now();
+    let outcome = call();
+    samples.push(began.elapsed());
+    outcome
+}
 
 pub fn compare(cluster: &Cluster, guard: &Guard, opa: &Opa) {
     let web = typical(unrelated("a", "web"), "nginx");
@@ -38,27 +45,19 @@ pub fn compare(cluster: &Cluster, guard: &Guard, opa: &Opa) {
             until("the setup", || {
                 cluster.dry_run(TENANT, &duplicate).mentions("OwnerConflict") == is_guarded
             });
+            let [deployments, pods, renewals, refusals] = &mut latencies[setup];
             let calls = guard.metric("verdicts_total");
-            for (request, samples) in latencies[setup].iter_mut().enumerate() {
-                if request == 3 {
-                    assert!(
-                        guard.metric("verdicts_total") <= calls,
-                        "an unrelated request reached the guard"
-                    );
-                }
-                for number in 0..if request < 3 || is_guarded { PER_ROUND } else { 0 } {
-                    let name = format!("web-{round}-{setup}-{number}");
-                    let object = [&web, &replica, &heartbeat(), &duplicate][request].clone();
-                    let object = if request == 2 { object } else { object.named(&name) };
-                    let began = Instant::now();
-                    let outcome = if request == 2 {
-                        cluster.patch(TENANT, &object, &object)
-                    } else {
-                        cluster.create(TENANT, &object)
-                    };
-                    samples.push(began.elapsed());
-                    drop(if request == 3 { outcome.says("OwnerConflict") } else { outcome.passes() });
-                }
+            for number in 0..PER_ROUND {
+                let name = format!("web-{round}-{setup}-{number}");
+                let (web, replica, heartbeat) =
+                    (web.clone().named(&name), replica.clone().named(&name), heartbeat());
+                timed(deployments, || cluster.create(TENANT, &web)).passes();
+                timed(pods, || cluster.create(TENANT, &replica)).passes();
+                timed(renewals, || cluster.patch(TENANT, &heartbeat, &heartbeat)).passes();
+            }
+            assert!(guard.metric("verdicts_total") <= calls, "an unrelated request reached the guard");
+            for _ in (0..PER_ROUND).filter(|_| is_guarded) {
+                timed(refusals, || cluster.create(TENANT, &duplicate)).says("OwnerConflict");
             }
         }
     }
