@@ -17,7 +17,7 @@ use tokio::{sync::oneshot, time::timeout};
 use super::ApiError;
 use crate::sync::lock;
 
-/// A read costs the API server as much as fifty reviews cost the guard. So once callers overlap, the
+/// A read costs the API server as much as forty reviews cost the guard. So once callers overlap, the
 /// next read waits this long for as many to gather again. A caller on its own never waits.
 const GATHER: Duration = Duration::from_millis(5);
 
