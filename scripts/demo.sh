@@ -10,7 +10,8 @@ started=()
 clean_up() {
   local pid
   for pid in "${started[@]}"; do
-    kill -KILL "$pid" && wait "$pid" || true
+    kill -KILL "$pid" || true
+    wait "$pid" || true
   done 2> /dev/null
   rm -rf "$dir"
 }
@@ -50,7 +51,7 @@ for _ in $(seq 20); do
 done
 
 echo "Starting etcd, kube-apiserver and the guard on 127.0.0.1 ..."
-scripts/control-plane.sh "$dir" prepare $port
+scripts/control-plane.sh "$dir" prepare "$port"
 start etcd scripts/control-plane.sh "$dir" etcd
 start apiserver scripts/control-plane.sh "$dir" apiserver
 await kube-apiserver kubectl get --raw /readyz
