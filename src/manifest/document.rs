@@ -126,7 +126,8 @@ impl Manifest {
         let (file, metadata) = (&manifest.place.file, &manifest.value["metadata"]);
         ensure!(!file.ends_with("Chart.yaml") || !manifest.kind_name().is_empty(), UNRENDERED);
         ensure!(
-            !file.contains("kustomization.") && manifest.group() != "kustomize.config.k8s.io",
+            manifest.group() != "kustomize.config.k8s.io"
+                && (!file.contains("kustomization.") || !manifest.name().is_empty()),
             "this is a kustomization; pass the output of `kustomize build`"
         );
         for field in ["apiVersion", "kind"] {

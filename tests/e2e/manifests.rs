@@ -50,8 +50,11 @@ fn encodings_formats_and_folders_all_give_the_same_verdict() {
     }
 
     let dir = TempDir::new().unwrap();
+    let flux = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: apps}}";
     fs::create_dir(dir.path().join("below")).unwrap();
-    for (name, content) in [("README.md", "{"), ("empty.yml", ""), ("below/a.YAML", AWKWARD)] {
+    for (name, content) in
+        [("README.md", "{"), ("empty.yml", ""), ("below/a.YAML", AWKWARD), ("flux-kustomization.yaml", flux)]
+    {
         fs::write(dir.path().join(name), content).unwrap();
     }
     let report = offline(&format!("check --owner acme -n b -o json -f {}", dir.path().display()), "")
@@ -61,7 +64,7 @@ fn encodings_formats_and_folders_all_give_the_same_verdict() {
     assert!(verdict["file"].as_str().unwrap().ends_with("below/a.YAML"));
     assert_eq!(
         json!([verdict["object"], verdict["line"], report["objects"]]),
-        json!(["Deployment b/controller", 4, 4])
+        json!(["Deployment b/controller", 4, 5])
     );
 }
 
