@@ -29,7 +29,8 @@ fuzz:
 	set -e; for target in review image record manifest; do \
 	  seeds=fuzz/seeds/$$target; [ -d $$seeds ] || seeds=tests/fixtures; \
 	  mkdir -p fuzz/corpus/$$target; \
-	  cargo fuzz run --sanitizer none $$target fuzz/corpus/$$target $$seeds -- -max_total_time=$(FUZZ_SECONDS); \
+	  cargo fuzz run --fuzz-dir fuzz/.crate --sanitizer none $$target fuzz/corpus/$$target $$seeds \
+	    -- -max_total_time=$(FUZZ_SECONDS); \
 	done
 
 manifests:
@@ -45,7 +46,7 @@ kind:
 
 lint:
 	cargo fmt --check
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo fmt --check --manifest-path fuzz/.crate/Cargo.toml
 	cargo clippy --locked --all-targets -- -D warnings
-	RUSTFLAGS='--cfg fuzzing' cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
+	RUSTFLAGS='--cfg fuzzing' cargo clippy --locked --manifest-path fuzz/.crate/Cargo.toml -- -D warnings
 	shellcheck .ci/run certs/*.sh scripts/*.sh
