@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::{
     admission::{response, review},
-    inspect::Prediction,
+    diagnose::Prediction,
     manifest,
     object::Meta,
     policy::{Mode, Owner, Profile, Record, config, image, record, rules},

@@ -4,15 +4,18 @@
 
 mod admission;
 mod cli;
-mod cluster;
+mod client;
+mod diagnose;
+mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod inspect;
 mod manifest;
 mod object;
 mod policy;
+mod registration;
 mod server;
 mod sync;
+mod telemetry;
 mod text;
 mod tls;
 

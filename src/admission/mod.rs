@@ -1,6 +1,4 @@
-//! The contract with the API server: what it sends, what it gets back, and when it calls.
+//! The contract with the API server: what it sends, and what it gets back.
 
-mod conditions;
-pub mod registration;
 pub mod response;
 pub mod review;

@@ -7,9 +7,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::options;
 use crate::{
-    admission::registration::DEFAULT_NAME,
-    cluster::Api,
+    client::Api,
     object::{Kind, ObjectRef},
+    registration::DEFAULT_NAME,
     tls::{self, Serving, files::Files, managed::Managed, pem},
 };
 

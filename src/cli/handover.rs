@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::{Outcome, options, output};
 use crate::{
-    cluster::{Api, ApiError, Survey, record_patch},
+    client::{Api, ApiError, record_patch},
+    diagnose::Survey,
     object::Meta,
     policy::{
         Controller, Owner, Profile, Record, Writer,

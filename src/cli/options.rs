@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::NonEmptyStringValueParser};
 
 use crate::{
-    cluster::Api,
+    client::Api,
     manifest::{self, Document},
     object::syntax,
     policy::{Exemptions, Owner, Profile, config},

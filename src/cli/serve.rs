@@ -8,7 +8,8 @@ use tracing::level_filters::LevelFilter;
 use super::{Outcome, certificate::Certificate, options};
 use crate::{
     policy::Mode,
-    server::{self, Listener, Ports, Settings, logging},
+    server::{self, Listener, Ports, Settings},
+    telemetry::logging,
     tls::Serving,
 };
 

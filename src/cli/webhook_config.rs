@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 
 use super::{Outcome, options, output};
 use crate::{
-    admission::registration::{DEFAULT_NAME, Endpoint, Registration},
     object::syntax::is_dns_label,
     policy::Mode,
+    registration::{DEFAULT_NAME, Endpoint, Registration},
     tls::pem,
 };
 

@@ -1,14 +1,10 @@
 //! The running guard: its listeners, and the path of a review through them.
 
-mod audit;
 mod body;
 mod connection;
-mod judge;
 mod listener;
-pub mod logging;
-mod metrics;
 mod ops;
-mod report;
+mod outcomes;
 mod validate;
 
 use std::{sync::Arc, time::Duration};
@@ -21,11 +17,16 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 pub use self::listener::Listener;
-use self::{body::Budget, connection::Phase, judge::Judge, metrics::Metrics};
+use self::{body::Budget, connection::Phase};
 use crate::{
-    cluster::{Api, Events, Live, Reservations, watched},
+    client::Api,
+    engine::{Events, FreshReads, Reservations, cache},
     policy::{Exemptions, Mode, Profile},
     tls::Serving,
+};
+use crate::{
+    engine::{duplicates, judge::Judge},
+    telemetry::metrics::Metrics,
 };
 
 /// Probes and scrapes only.
@@ -62,21 +63,21 @@ pub async fn serve(settings: Settings, api: Api, ports: Ports, certificate: Arc<
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
     let (set_phase, phase) = watch::channel(Phase::Serving);
 
-    let watched = watched::start(&api, settings.profiles);
+    let cache = cache::start(&api, settings.profiles);
     let events = Arc::new(Events::start(api.clone()));
 
-    let live = Arc::new(Live::new(&api));
+    let live = Arc::new(FreshReads::new(&api));
     let reservations =
         Reservations { api: api.clone(), live: Arc::clone(&live), namespace: settings.namespace };
-    for each in &watched {
-        tokio::spawn(audit::run(Arc::clone(each), Arc::clone(&events)));
+    for each in &cache {
+        tokio::spawn(duplicates::run(Arc::clone(each), Arc::clone(&events)));
         if settings.mode == Mode::Deny {
             tokio::spawn(reservations.clone().mark_sightings(Arc::clone(each)));
         }
     }
     let guard = Arc::new(Guard {
-        metrics: Metrics::new(watched.clone(), Arc::clone(&certificate)),
-        judge: Judge { mode: settings.mode, exemptions: settings.exemptions, watched, live, reservations },
+        metrics: Metrics::new(cache.clone(), Arc::clone(&certificate)),
+        judge: Judge { mode: settings.mode, exemptions: settings.exemptions, cache, live, reservations },
         events,
         budget: Budget::default(),
         certificate,

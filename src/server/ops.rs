@@ -10,7 +10,8 @@ use axum::{
     routing::get,
 };
 
-use super::{Guard, connection::Phase, metrics};
+use super::{Guard, connection::Phase};
+use crate::telemetry::metrics;
 
 pub fn routes(guard: Arc<Guard>) -> Router {
     Router::new()
@@ -32,7 +33,7 @@ async fn ready(State(guard): State<Arc<Guard>>) -> (StatusCode, &'static str) {
         "shutting down\n"
     } else if guard.certificate.current().is_none() {
         "waiting for a certificate\n"
-    } else if !guard.judge.watched.iter().all(|watched| watched.has_listed()) {
+    } else if !guard.judge.cache.iter().all(|cache| cache.has_listed()) {
         "waiting for the first list of workloads, CRDs and Leases\n"
     } else {
         return (StatusCode::OK, "ok\n");

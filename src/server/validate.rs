@@ -11,14 +11,11 @@ use axum::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    Guard,
-    connection::Activity,
-    judge::{Judgement, Undecided},
-    report,
-};
+use super::{Guard, connection::Activity, outcomes};
 use crate::{
-    admission::{registration, response, review},
+    admission::{response, review},
+    engine::judge::{Judgement, Undecided},
+    registration,
     text::printable,
 };
 
@@ -40,13 +37,13 @@ async fn validate(State(guard): State<Arc<Guard>>, request: extract::Request) ->
     let judged = timeout_at(deadline, guard.judge.judge(&review)).await.unwrap_or(Err(Undecided::Deadline));
     let answer = match judged {
         Ok(judgement) => {
-            report::verdict(&guard, &review, &judgement);
+            outcomes::verdict(&guard, &review, &judgement);
             answer(&guard, &review.uid, &judgement)
         }
         // An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the
         // API server hides from the user.
         Err(cause) => {
-            report::undecided(&guard, &review, &cause);
+            outcomes::undecided(&guard, &review, &cause);
             (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(&cause.to_string())))
                 .into_response()
         }
@@ -64,7 +61,7 @@ fn answer(guard: &Guard, uid: &str, judgement: &Judgement<'_>) -> Response {
 
 fn reject(guard: &Guard, status: StatusCode, error: &dyn std::error::Error) -> Response {
     let cause = printable(&error.to_string()).into_owned();
-    report::bad_request(guard, status, &cause);
+    outcomes::bad_request(guard, status, &cause);
     (status, cause + "\n").into_response()
 }
 

@@ -19,7 +19,7 @@ use super::{
     store::{Registered, Secret, registrations},
 };
 use crate::{
-    cluster::{
+    client::{
         Api, ApiError, collection,
         watch::{Event, Watch},
     },

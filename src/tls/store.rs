@@ -16,7 +16,7 @@ use super::{
     pem::{self, Certificate},
 };
 use crate::{
-    cluster::{Api, FIELD_MANAGER},
+    client::{Api, FIELD_MANAGER},
     object::{Object, ObjectRef},
 };
 

@@ -1,14 +1,15 @@
-//! `check`: gathers what the manifests would meet, for `report` to judge.
+//! `check`: gathers what the manifests would meet, for `predicted` to judge.
 
-mod report;
+mod predicted;
 
 use anyhow::{Context, Result};
 
-use self::report::{Report, Setting};
+use self::predicted::{Destination, Report};
 use super::{Outcome, findings::Reporting, options};
 use crate::{
-    cluster::{Api, Survey},
-    inspect::Prediction,
+    client::Api,
+    diagnose::Prediction,
+    diagnose::Survey,
     manifest::Manifest,
     policy::{Owner, Profile},
 };
@@ -39,13 +40,13 @@ impl Check {
         let profiles = self.profiles.all()?;
         let mut manifests: Vec<_> =
             self.files.read()?.iter().flat_map(|each| each.manifests().to_vec()).collect();
-        let setting = if let Some(owner) = &self.owner {
+        let destination = if let Some(owner) = &self.owner {
             self.offline(&profiles, owner, &mut manifests)?
         } else {
             let api = cluster.connect().await.context("to check without a cluster, give --owner")?;
             self.live(&api, &profiles, &mut manifests).await?
         };
-        let report = Report::new(&profiles, &manifests, setting)?;
+        let report = Report::new(&profiles, &manifests, destination)?;
         self.reporting.print(&report, report.text(), &report.findings)
     }
 
@@ -54,7 +55,7 @@ impl Check {
         profiles: &'a [Profile],
         owner: &Owner,
         manifests: &mut [Manifest],
-    ) -> Result<Setting<'a>> {
+    ) -> Result<Destination<'a>> {
         for manifest in &mut *manifests {
             if let Some(kind) = manifest.kind() {
                 manifest
@@ -62,7 +63,7 @@ impl Check {
             }
         }
         let predictions = profiles.iter().map(|profile| Prediction::offline(profile, owner, manifests));
-        Ok(Setting {
+        Ok(Destination {
             predictions: predictions
                 .collect::<Result<_, _>>()
                 .context("the CRD in the manifests is malformed")?,
@@ -77,7 +78,7 @@ impl Check {
         api: &Api,
         profiles: &'a [Profile],
         manifests: &mut [Manifest],
-    ) -> Result<Setting<'a>> {
+    ) -> Result<Destination<'a>> {
         let mut survey = Survey::new(api);
         let caller =
             survey.caller().await.with_context(|| format!("cannot ask {} who you are", api.server()))?;
@@ -100,6 +101,6 @@ impl Check {
                 survey.controllers(profile, &workloads).await?,
             )?);
         }
-        Ok(Setting { predictions, counterparts, workloads, gaps: survey.gaps().collect() })
+        Ok(Destination { predictions, counterparts, workloads, gaps: survey.gaps().collect() })
     }
 }

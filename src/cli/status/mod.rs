@@ -1,24 +1,24 @@
-//! `status`: gathers what `report` shows.
+//! `status`: gathers what `view` shows.
 
-mod report;
+mod view;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::report::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, Report};
+use self::view::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, Report};
 use super::{
     Outcome,
     findings::{Located, Reporting},
     options,
 };
 use crate::{
-    cluster::{
+    diagnose::{self, SelectingWorkload, labels},
+    diagnose::{
         Survey, belongings, dead_webhooks,
         enforcement::{self, Enforcement},
     },
-    inspect::{self, Described, labels},
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Finding, Owner, Profile, Record, Standing, finding, rules::Facts},
 };
@@ -55,7 +55,7 @@ impl Status {
                 Inquiry { survey: &mut survey, profile, record: record.as_ref(), findings: &mut findings };
             reports.push(inquiry.report(crd_installed, &workloads).await?);
         }
-        findings.extend(inspect::overlaps(&workloads).into_iter().map(|(_, finding)| finding));
+        findings.extend(diagnose::overlaps(&workloads).into_iter().map(|(_, finding)| finding));
         findings.extend(survey.gaps());
 
         let findings = findings.into_iter().map(Located::from).collect();
@@ -80,7 +80,7 @@ impl Inquiry<'_, '_> {
     async fn report(
         &mut self,
         crd_installed: Option<bool>,
-        workloads: &[Described],
+        workloads: &[SelectingWorkload],
     ) -> Result<ProfileReport> {
         let profile = self.profile;
         let controllers = self.survey.controllers(profile, workloads).await?;
@@ -163,7 +163,7 @@ impl Inquiry<'_, '_> {
         }
     }
 
-    async fn advise_on_labels(&mut self, record: &Record, controller: &Described) -> Result<()> {
+    async fn advise_on_labels(&mut self, record: &Record, controller: &SelectingWorkload) -> Result<()> {
         let key = &self.profile.owner_label;
         // Under a recorded instance the tool's own name stands in the label, and `stamp` cannot change that.
         let expected = [record.owner.clone(), controller.workload.meta.label(key).map(Owner::new)];

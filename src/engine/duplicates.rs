@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    cluster::{Events, Watched},
+    engine::{Events, ProfileCache},
     policy::finding,
 };
 
@@ -12,15 +12,15 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Events expire after an hour, so a lasting finding is repeated sooner than that.
 const REPEAT_EVERY: u32 = 30 * 60;
 
-pub async fn run(watched: Arc<Watched>, events: Arc<Events>) {
-    let profile = &watched.profile;
+pub async fn run(cache: Arc<ProfileCache>, events: Arc<Events>) {
+    let profile = &cache.profile;
     let mut reported = Vec::new();
     for turn in (0..REPEAT_EVERY).cycle() {
         tokio::time::sleep(INTERVAL).await;
-        if !watched.has_listed() {
+        if !cache.has_listed() {
             continue;
         }
-        let findings = finding::duplicates(watched.snapshot().facts(profile));
+        let findings = finding::duplicates(cache.snapshot().facts(profile));
         for new in findings.iter().filter(|each| turn == 0 || !reported.contains(*each)) {
             tracing::warn!(
                 profile = profile.name,
@@ -28,7 +28,7 @@ pub async fn run(watched: Arc<Watched>, events: Arc<Events>) {
                 detail = new.message,
                 "duplicate running"
             );
-            events.warn(&watched, new.code, &new.message);
+            events.warn(&cache, new.code, &new.message);
         }
         if findings.is_empty() && !reported.is_empty() {
             tracing::info!(profile = profile.name, "no duplicate is left");

@@ -8,18 +8,18 @@ use serde_json::Value;
 
 use crate::{
     cli::{findings::Located, output},
-    inspect::{self, Described, Prediction, labels},
+    diagnose::{self, Prediction, SelectingWorkload, labels},
     manifest::{Manifest, Place},
     object::Kind,
     policy::{Finding, Profile, Verdict},
 };
 
 /// What the manifests would meet.
-pub struct Setting<'a> {
+pub struct Destination<'a> {
     pub predictions: Vec<Prediction<'a>>,
     /// For each manifest, the object that it would overwrite.
     pub counterparts: Vec<Option<Value>>,
-    pub workloads: Vec<Described>,
+    pub workloads: Vec<SelectingWorkload>,
     pub gaps: Vec<Finding>,
 }
 
@@ -42,8 +42,8 @@ struct Judged {
 }
 
 impl Report {
-    pub fn new(profiles: &[Profile], manifests: &[Manifest], setting: Setting<'_>) -> Result<Self> {
-        let Setting { predictions, counterparts, workloads, gaps } = setting;
+    pub fn new(profiles: &[Profile], manifests: &[Manifest], destination: Destination<'_>) -> Result<Self> {
+        let Destination { predictions, counterparts, workloads, gaps } = destination;
         let findings = gaps.into_iter().map(Located::from).collect();
         let mut report = Self { objects: manifests.len(), findings, ..Self::default() };
         let mut advised_labels = Vec::new();
@@ -99,24 +99,25 @@ impl Report {
     }
 
     /// Among the manifests, and between them and the workloads that they would leave in place.
-    fn add_overlaps(&mut self, manifests: &[Manifest], live: Vec<Described>) -> Result<()> {
+    fn add_overlaps(&mut self, manifests: &[Manifest], live: Vec<SelectingWorkload>) -> Result<()> {
         let (mut sources, mut workloads, mut named) = (Vec::new(), Vec::new(), HashSet::new());
         for manifest in manifests {
             let Some(kind) = manifest.kind().filter(|kind| kind.is_workload()) else { continue };
-            let described = Described::new(kind, &manifest.value).with_context(|| malformed(manifest))?;
+            let described =
+                SelectingWorkload::new(kind, &manifest.value).with_context(|| malformed(manifest))?;
             if !described.workload.is_managed_pod() && named.insert(described.workload.to_ref()) {
                 sources.push(manifest);
                 workloads.push(described);
             }
         }
         workloads.extend(live.into_iter().filter(|each| !named.contains(&each.workload.to_ref())));
-        for (position, finding) in inspect::overlaps(&workloads) {
+        for (position, finding) in diagnose::overlaps(&workloads) {
             if let Some(manifest) = sources.get(position) {
                 self.add(manifest, [finding]);
             }
         }
         for service in manifests.iter().filter(|each| each.kind() == Some(Kind::Service)) {
-            self.add(service, inspect::crowded_service(&service.value, &workloads));
+            self.add(service, diagnose::crowded_service(&service.value, &workloads));
         }
         Ok(())
     }

@@ -12,7 +12,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Api, ApiError, Watched};
+use super::ProfileCache;
+use crate::client::{Api, ApiError};
 use crate::sync::lock;
 
 /// Where Kubernetes keeps the Events of cluster-scoped objects.
@@ -40,8 +41,8 @@ impl Events {
         Self { queue, limiter: Mutex::default() }
     }
 
-    pub fn warn(&self, watched: &Watched, reason: &'static str, message: &str) {
-        let (crd, uid) = (&watched.profile.crd, watched.crd_uid());
+    pub fn warn(&self, cache: &ProfileCache, reason: &'static str, message: &str) {
+        let (crd, uid) = (&cache.profile.crd, cache.crd_uid());
         if !lock(&self.limiter).admits(
             (uid.clone().unwrap_or_else(|| crd.clone()), reason),
             message,

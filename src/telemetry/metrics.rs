@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    cluster::{Snapshot, Watched},
+    engine::{ProfileCache, Snapshot},
     policy::finding::installations,
     tls::Serving,
 };
@@ -40,7 +40,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(watched: Vec<Arc<Watched>>, certificate: Arc<Serving>) -> Self {
+    pub fn new(cache: Vec<Arc<ProfileCache>>, certificate: Arc<Serving>) -> Self {
         let mut metrics = Self {
             registry: Registry::with_prefix("node_readiness_guard"),
             verdicts: Family::default(),
@@ -66,7 +66,7 @@ impl Metrics {
             "Bodies that were not read or not a review",
             metrics.bad_requests.clone(),
         );
-        registry.register_collector(Box::new(Gauges { watched, certificate }));
+        registry.register_collector(Box::new(Gauges { cache, certificate }));
         metrics
     }
 
@@ -83,7 +83,7 @@ impl Metrics {
 
 /// Computed at each scrape, so they cannot go stale.
 struct Gauges {
-    watched: Vec<Arc<Watched>>,
+    cache: Vec<Arc<ProfileCache>>,
     certificate: Arc<Serving>,
 }
 
@@ -114,17 +114,17 @@ impl Collector for Gauges {
         for (name, help, count) in PER_PROFILE {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             // Before the first list, a zero would be a guess.
-            for watched in self.watched.iter().filter(|each| each.has_listed()) {
-                let value = i64::try_from(count(&watched.snapshot())).unwrap_or(i64::MAX);
-                gauge.encode_family(&[("profile", watched.profile.name.as_str())])?.encode_gauge(&value)?;
+            for cache in self.cache.iter().filter(|each| each.has_listed()) {
+                let value = i64::try_from(count(&cache.snapshot())).unwrap_or(i64::MAX);
+                gauge.encode_family(&[("profile", cache.profile.name.as_str())])?.encode_gauge(&value)?;
             }
         }
 
         let help = "Time since each watch last gave a sign of life.";
         let mut gauge = encoder.encode_descriptor("watch_age_seconds", help, None, MetricType::Gauge)?;
-        for watched in &self.watched {
-            for (kind, age) in watched.ages() {
-                let labels = [("profile", watched.profile.name.as_str()), ("kind", kind.name())];
+        for cache in &self.cache {
+            for (kind, age) in cache.ages() {
+                let labels = [("profile", cache.profile.name.as_str()), ("kind", kind.name())];
                 gauge.encode_family(&labels)?.encode_gauge(&age.as_secs_f64())?;
             }
         }

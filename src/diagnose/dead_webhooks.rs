@@ -5,7 +5,8 @@
 use kube::{api::GetParams, core::Request};
 use serde_json::Value;
 
-use super::{ApiError, Survey};
+use super::Survey;
+use crate::client::ApiError;
 use crate::policy::{Finding, Profile};
 
 fn each(list: &Value) -> impl Iterator<Item = &Value> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::watch::Event;
+use crate::client::watch::Event;
 use crate::{
     object::{Kind, Lease, Meta, ObjectRef, Workload},
     policy::{Controller, Leaders, Profile, Record, rules::Facts},

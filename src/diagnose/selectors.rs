@@ -16,13 +16,13 @@ const OVERLAP: &str = "SelectorOverlap";
 
 /// A workload with the details that only the commands need.
 #[derive(Debug, Clone)]
-pub struct Described {
+pub struct SelectingWorkload {
     pub workload: Workload,
     pub service_account: String,
     selector: Option<Selector>,
 }
 
-impl Described {
+impl SelectingWorkload {
     pub fn new(kind: Kind, value: &Value) -> serde_json::Result<Self> {
         let spec = &value["spec"];
         let selector =
@@ -48,10 +48,10 @@ pub fn service_selector(service: &Value) -> Option<Selector> {
 }
 
 /// Each pair of workloads where one selects the other's pods, once, with the lower of their positions.
-pub fn overlaps(workloads: &[Described]) -> Vec<(usize, Finding)> {
+pub fn overlaps(workloads: &[SelectingWorkload]) -> Vec<(usize, Finding)> {
     // By namespace and label, so that ten thousand workloads do not take a hundred million comparisons.
     let mut carriers: HashMap<_, Vec<usize>> = HashMap::new();
-    for (position, Described { workload, .. }) in workloads.iter().enumerate() {
+    for (position, SelectingWorkload { workload, .. }) in workloads.iter().enumerate() {
         for label in
             workload.pod_labels.iter().map(|(key, value)| Some((key.clone(), value.clone()))).chain([None])
         {
@@ -82,7 +82,7 @@ pub fn overlaps(workloads: &[Described]) -> Vec<(usize, Finding)> {
     found
 }
 
-pub fn crowded_service(service: &Value, workloads: &[Described]) -> Option<Finding> {
+pub fn crowded_service(service: &Value, workloads: &[SelectingWorkload]) -> Option<Finding> {
     let (selector, metadata) = (service_selector(service)?, &service["metadata"]);
     let (namespace, name) = (metadata["namespace"].as_str()?, metadata["name"].as_str()?);
     let selected = workloads

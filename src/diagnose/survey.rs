@@ -10,9 +10,9 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, collection};
+use crate::client::{Api, ApiError, collection};
 use crate::{
-    inspect::Described,
+    diagnose::SelectingWorkload,
     manifest::Manifest,
     object::{Kind, Meta, ObjectRef},
     policy::{Controller, Finding, Profile, User},
@@ -88,10 +88,12 @@ impl<'a> Survey<'a> {
     }
 
     /// Every Deployment, DaemonSet and StatefulSet that is not terminating.
-    pub async fn workloads(&mut self) -> Result<Vec<Described>, ApiError> {
+    pub async fn workloads(&mut self) -> Result<Vec<SelectingWorkload>, ApiError> {
         let mut all = Vec::new();
         for kind in Kind::APPS {
-            for described in self.list(kind, None, |value: Value| Some(Described::new(kind, &value))).await? {
+            for described in
+                self.list(kind, None, |value: Value| Some(SelectingWorkload::new(kind, &value))).await?
+            {
                 all.push(described?);
             }
         }
@@ -103,7 +105,7 @@ impl<'a> Survey<'a> {
     pub async fn controllers(
         &self,
         profile: &Profile,
-        workloads: &[Described],
+        workloads: &[SelectingWorkload],
     ) -> Result<Vec<Controller>, ApiError> {
         let mut existing = Vec::new();
         for controller in workloads.iter().filter_map(|each| Controller::existing(profile, &each.workload)) {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     cli::{findings::Located, output::table},
-    cluster::enforcement::Enforcement,
+    diagnose::enforcement::Enforcement,
     object::{Kind, Lease, Workload},
     policy::{Controller, Installation, Owner, Record, Standing},
 };

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::{Api, ApiError, shared_reads::SharedReads};
+use super::shared_reads::SharedReads;
+use crate::client::{Api, ApiError};
 use crate::{
     object::{Kind, Meta, ObjectRef, Workload},
     policy::{Controller, Profile, Record},
 };
 
-pub struct Live {
+pub struct FreshReads {
     metadata: SharedReads<ObjectRef, Option<Meta>>,
     workloads: SharedReads<ObjectRef, Option<Workload>>,
 }
 
-impl Live {
+impl FreshReads {
     pub fn new(api: &Api) -> Self {
         let (for_metadata, for_workloads) = (api.clone(), api.clone());
         Self {

@@ -8,9 +8,9 @@ use std::{
 
 use tokio::sync::{broadcast, watch};
 
-use super::{
+use super::index::{Index, Snapshot};
+use crate::client::{
     Api, collection,
-    index::{Index, Snapshot},
     watch::{Event, Watch},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 /// A receiver that falls this far behind misses a sighting, and a reservation then runs its full time.
 const SIGHTINGS_BUFFERED: usize = 64;
 
-pub struct Watched {
+pub struct ProfileCache {
     pub profile: Profile,
     started: Instant,
     index: Mutex<Index>,
@@ -38,9 +38,9 @@ struct Health {
 }
 
 /// Starts the watches. Those of workloads are the costly ones, so all profiles share them.
-pub fn start(api: &Api, profiles: Vec<Profile>) -> Vec<Arc<Watched>> {
+pub fn start(api: &Api, profiles: Vec<Profile>) -> Vec<Arc<ProfileCache>> {
     let watch = |kind, name| Watch { api: api.clone(), collection: collection(kind, ""), name };
-    let all: Vec<_> = profiles.into_iter().map(Watched::new).map(Arc::new).collect();
+    let all: Vec<_> = profiles.into_iter().map(ProfileCache::new).map(Arc::new).collect();
     for kind in Kind::APPS {
         let (selecting, receiving) = (all.clone(), all.clone());
         tokio::spawn(watch(kind, None).run(
@@ -50,17 +50,17 @@ pub fn start(api: &Api, profiles: Vec<Profile>) -> Vec<Arc<Watched>> {
         ));
     }
     for each in &all {
-        let (kind, watched) = (Kind::CustomResourceDefinition, Arc::clone(each));
-        let on_crd = move |event| watched.apply(kind, event, Index::on_crd);
+        let (kind, cache) = (Kind::CustomResourceDefinition, Arc::clone(each));
+        let on_crd = move |event| cache.apply(kind, event, Index::on_crd);
         tokio::spawn(watch(kind, Some(each.profile.crd.clone())).run(
             |crd: Object| crd.metadata,
             |_| true,
             on_crd,
         ));
         if let Some(name) = &each.profile.lease {
-            let watched = Arc::clone(each);
+            let cache = Arc::clone(each);
             let on_lease = move |event| {
-                watched.apply(Kind::Lease, event, |index, event| index.on_lease(event, watched.now()));
+                cache.apply(Kind::Lease, event, |index, event| index.on_lease(event, cache.now()));
             };
             tokio::spawn(watch(Kind::Lease, Some(name.clone())).run(Lease::from, |_| true, on_lease));
         }
@@ -68,7 +68,7 @@ pub fn start(api: &Api, profiles: Vec<Profile>) -> Vec<Arc<Watched>> {
     all
 }
 
-impl Watched {
+impl ProfileCache {
     fn new(profile: Profile) -> Self {
         let kinds = Kind::APPS.into_iter().chain([Kind::CustomResourceDefinition]);
         let kinds = kinds.chain(profile.lease.as_ref().map(|_| Kind::Lease));

@@ -4,7 +4,7 @@ use kube::api::PostParams;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Api, ApiError, collection};
+use crate::client::{Api, ApiError, collection};
 use crate::{
     object::Kind,
     policy::{Profile, Reason, record::WRITERS},

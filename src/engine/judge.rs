@@ -6,7 +6,8 @@ use futures_util::future::try_join_all;
 
 use crate::{
     admission::review::Review,
-    cluster::{ApiError, Live, Reservations, Snapshot, Watched},
+    client::ApiError,
+    engine::{FreshReads, ProfileCache, Reservations, Snapshot},
     policy::{
         Exemptions, Mode, Record, Request, Subject, Verdict,
         reservation::Hold,
@@ -17,14 +18,14 @@ use crate::{
 pub struct Judge {
     pub mode: Mode,
     pub exemptions: Exemptions,
-    pub watched: Vec<Arc<Watched>>,
-    pub live: Arc<Live>,
+    pub cache: Vec<Arc<ProfileCache>>,
+    pub live: Arc<FreshReads>,
     pub reservations: Reservations,
 }
 
 pub struct Judgement<'a> {
     /// The profile that decided. `None` if the request is exempt or concerns no profile.
-    pub watched: Option<&'a Watched>,
+    pub cache: Option<&'a ProfileCache>,
     pub verdict: Verdict,
 }
 
@@ -38,7 +39,7 @@ pub enum Undecided {
 
 impl Judgement<'_> {
     pub fn profile_name(&self) -> Option<&str> {
-        self.watched.map(|watched| watched.profile.name.as_str())
+        self.cache.map(|cache| cache.profile.name.as_str())
     }
 }
 
@@ -46,33 +47,33 @@ impl Judge {
     pub async fn judge(&self, review: &Review) -> Result<Judgement<'_>, Undecided> {
         let Some(request) = review.request.as_ref().filter(|request| !self.exemptions.cover(&request.user))
         else {
-            return Ok(Judgement { watched: None, verdict: Verdict::ALLOW });
+            return Ok(Judgement { cache: None, verdict: Verdict::ALLOW });
         };
         let (mut allowed, mut all_warnings) = (Vec::new(), Vec::new());
-        for watched in self.watched.iter().filter(|each| rules::concerns(&each.profile, request)) {
-            match self.decide(watched, request).await? {
+        for cache in self.cache.iter().filter(|each| rules::concerns(&each.profile, request)) {
+            match self.decide(cache, request).await? {
                 (Verdict::Allow { warnings }, known) => {
                     all_warnings.extend(warnings);
-                    allowed.push((&**watched, known));
+                    allowed.push((&**cache, known));
                 }
-                (verdict, _) => return Ok(Judgement { watched: Some(watched), verdict }),
+                (verdict, _) => return Ok(Judgement { cache: Some(cache), verdict }),
             }
         }
         // Last, so that a request which any profile refuses reserves nothing.
-        for (watched, known) in &allowed {
+        for (cache, known) in &allowed {
             if let Some(verdict) =
-                self.race(watched, known.facts(&watched.profile), request, review.dry_run).await?
+                self.race(cache, known.facts(&cache.profile), request, review.dry_run).await?
             {
-                return Ok(Judgement { watched: Some(watched), verdict });
+                return Ok(Judgement { cache: Some(cache), verdict });
             }
         }
-        let watched = allowed.first().map(|(watched, _)| *watched);
-        Ok(Judgement { watched, verdict: Verdict::Allow { warnings: all_warnings } })
+        let cache = allowed.first().map(|(cache, _)| *cache);
+        Ok(Judgement { cache, verdict: Verdict::Allow { warnings: all_warnings } })
     }
 
-    async fn decide(&self, watched: &Watched, request: &Request) -> Result<(Verdict, Snapshot), ApiError> {
-        let profile = &watched.profile;
-        let mut known = watched.snapshot();
+    async fn decide(&self, cache: &ProfileCache, request: &Request) -> Result<(Verdict, Snapshot), ApiError> {
+        let profile = &cache.profile;
+        let mut known = cache.snapshot();
         // Leaders renew every two seconds, so only a refusal is worth reads.
         if matches!(request.subject, Subject::Lease(_))
             && let verdict @ Verdict::Allow { .. } = rules::decide(known.facts(profile), request)
@@ -84,18 +85,18 @@ impl Judge {
             None => self.live.record(profile).await?,
         };
         if rules::hinges_on_installations(known.facts(profile), request) {
-            known = self.confirmed(watched, known.record).await?;
+            known = self.confirmed(cache, known.record).await?;
         }
         Ok((rules::decide(known.facts(profile), request), known))
     }
 
     /// The index lags, so every installation that can sway the verdict is read again. Foreign ones cannot.
-    async fn confirmed(&self, watched: &Watched, record: Record) -> Result<Snapshot, ApiError> {
-        watched.workloads_current().await;
-        let Snapshot { existing, leaders, .. } = watched.snapshot();
+    async fn confirmed(&self, cache: &ProfileCache, record: Record) -> Result<Snapshot, ApiError> {
+        cache.workloads_current().await;
+        let Snapshot { existing, leaders, .. } = cache.snapshot();
         let (mut existing, doubtful): (Vec<_>, Vec<_>) =
             existing.into_iter().partition(|each| record.is_foreign(&each.installation));
-        let reads = doubtful.iter().map(|each| self.live.controller(&watched.profile, &each.workload));
+        let reads = doubtful.iter().map(|each| self.live.controller(&cache.profile, &each.workload));
         existing.extend(try_join_all(reads).await?.into_iter().flatten());
         Ok(Snapshot { record, existing, leaders })
     }
@@ -103,7 +104,7 @@ impl Judge {
     /// The denial, if another new installation got there first.
     async fn race(
         &self,
-        watched: &Watched,
+        cache: &ProfileCache,
         facts: Facts<'_>,
         request: &Request,
         dry_run: bool,
@@ -113,9 +114,9 @@ impl Judge {
             return Ok(None);
         };
         let hold = if dry_run || !arriving.makes_installation_exist() {
-            self.reservations.peek(watched, facts.record, &arriving).await?
+            self.reservations.peek(cache, facts.record, &arriving).await?
         } else {
-            self.reservations.take(watched, facts.record, &arriving).await?
+            self.reservations.take(cache, facts.record, &arriving).await?
         };
         Ok(match hold {
             Hold::Free => None,

@@ -14,7 +14,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use tokio::{sync::oneshot, time::timeout};
 
-use super::ApiError;
+use crate::client::ApiError;
 use crate::sync::lock;
 
 /// A read costs the API server as much as forty reviews cost the guard. So once callers overlap, the

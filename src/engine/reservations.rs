@@ -9,7 +9,8 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Api, ApiError, Live, Watched};
+use super::{FreshReads, ProfileCache};
+use crate::client::{Api, ApiError};
 use crate::{
     object::{Kind, Meta, ObjectRef},
     policy::{
@@ -26,36 +27,36 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Reservations {
     pub api: Api,
-    pub live: Arc<Live>,
+    pub live: Arc<FreshReads>,
     pub namespace: String,
 }
 
 impl Reservations {
-    fn lease(&self, watched: &Watched) -> ObjectRef {
-        let name = format!("node-readiness-guard-{}", watched.profile.name);
+    fn lease(&self, cache: &ProfileCache) -> ObjectRef {
+        let name = format!("node-readiness-guard-{}", cache.profile.name);
         ObjectRef { kind: Kind::Lease, namespace: self.namespace.clone(), name }
     }
 
     /// Says what stands in the arrival's way, and writes nothing.
     pub async fn peek(
         &self,
-        watched: &Watched,
+        cache: &ProfileCache,
         record: &Record,
         arriving: &Controller,
     ) -> Result<Hold, ApiError> {
-        Ok(self.settled(watched, record, arriving).await?.0)
+        Ok(self.settled(cache, record, arriving).await?.0)
     }
 
     /// `Hold::Free` means that the arrival now holds the reservation.
     pub async fn take(
         &self,
-        watched: &Watched,
+        cache: &ProfileCache,
         record: &Record,
         arriving: &Controller,
     ) -> Result<Hold, ApiError> {
-        let lease = self.lease(watched);
+        let lease = self.lease(cache);
         loop {
-            let (hold, stored) = self.settled(watched, record, arriving).await?;
+            let (hold, stored) = self.settled(cache, record, arriving).await?;
             if hold != Hold::Free {
                 return Ok(hold);
             }
@@ -73,9 +74,9 @@ impl Reservations {
 
     /// Notes that the holder has appeared, which lets an uninstall be followed at once by an install
     /// elsewhere. Every replica does it, since the one that admitted the holder may be gone.
-    pub async fn mark_sightings(self, watched: Arc<Watched>) {
-        let mut sightings = watched.sightings();
-        let mut missed = watched.snapshot().existing;
+    pub async fn mark_sightings(self, cache: Arc<ProfileCache>) {
+        let mut sightings = cache.sightings();
+        let mut missed = cache.snapshot().existing;
         loop {
             let sighted = match missed.pop() {
                 Some(controller) => controller,
@@ -86,14 +87,14 @@ impl Reservations {
                 },
             };
             // No second try: an unmarked reservation lapses by itself.
-            if let Err(error) = self.mark(&watched, &sighted).await {
+            if let Err(error) = self.mark(&cache, &sighted).await {
                 tracing::warn!(cause = error.to_string(), "cannot mark the reservation as seen");
             }
         }
     }
 
-    async fn mark(&self, watched: &Watched, sighted: &Controller) -> Result<(), ApiError> {
-        if let Some(lease) = &*self.live.metadata(self.lease(watched)).await?
+    async fn mark(&self, cache: &ProfileCache, sighted: &Controller) -> Result<(), ApiError> {
+        if let Some(lease) = &*self.live.metadata(self.lease(cache)).await?
             && let Some(reservation) = reservation_in(lease).filter(|each| !each.seen && each.names(sighted))
         {
             swap(&self.api, lease, &Reservation { seen: true, ..reservation }).await?;
@@ -103,17 +104,17 @@ impl Reservations {
 
     async fn settled(
         &self,
-        watched: &Watched,
+        cache: &ProfileCache,
         record: &Record,
         arriving: &Controller,
     ) -> Result<(Hold, Arc<Option<Meta>>), ApiError> {
         let began = Instant::now();
         loop {
-            let stored = self.live.metadata(self.lease(watched)).await?;
+            let stored = self.live.metadata(self.lease(cache)).await?;
             let Some(reservation) = Option::as_ref(&stored).and_then(reservation_in) else {
                 return Ok((Hold::Free, stored));
             };
-            let live = self.live.controller(&watched.profile, &reservation.holder.workload).await?;
+            let live = self.live.controller(&cache.profile, &reservation.holder.workload).await?;
             match reservation.against(arriving, live.as_ref(), record, Timestamp::now()) {
                 Hold::Pending(_) if began.elapsed() < PATIENCE => sleep(POLL).await,
                 hold => return Ok((hold, stored)),

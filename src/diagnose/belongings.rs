@@ -6,9 +6,10 @@ use k8s_openapi::api::rbac::v1::{RoleRef, Subject};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{ApiError, Survey};
+use super::Survey;
+use crate::client::ApiError;
 use crate::{
-    inspect::{Described, service_selector},
+    diagnose::{SelectingWorkload, service_selector},
     object::{Kind, Meta, ObjectRef},
 };
 
@@ -26,7 +27,7 @@ struct Binding {
 /// The controller, its namespace and service account, that account's roles and bindings, and its Services.
 pub async fn of(
     survey: &mut Survey<'_>,
-    controller: &Described,
+    controller: &SelectingWorkload,
 ) -> Result<BTreeMap<ObjectRef, Meta>, ApiError> {
     let (workload, account) = (&controller.workload, &controller.service_account);
     let namespace = &workload.meta.namespace;

@@ -2,16 +2,16 @@
 
 use axum::http::StatusCode;
 
-use super::{
-    Guard,
-    judge::{Judgement, Undecided},
-    metrics::VerdictLabels,
-};
+use super::Guard;
 use crate::{
     admission::review::Review,
     object::Kind,
     policy::{Mode, Verdict},
     text::{clipped, printable},
+};
+use crate::{
+    engine::judge::{Judgement, Undecided},
+    telemetry::metrics::VerdictLabels,
 };
 
 pub fn verdict(guard: &Guard, review: &Review, judgement: &Judgement<'_>) {
@@ -25,13 +25,13 @@ pub fn verdict(guard: &Guard, review: &Review, judgement: &Judgement<'_>) {
         mode: mode.name(),
     };
     guard.metrics.verdicts.get_or_create(&labels).inc();
-    if let (Some(denial), Some(watched), Some(request)) = (denial, judgement.watched, &review.request)
+    if let (Some(denial), Some(cache), Some(request)) = (denial, judgement.cache, &review.request)
         && !review.dry_run
     {
         let outcome = if mode == Mode::Deny { "Refused" } else { "Would have refused" };
         let action = format!("{} of {} by {}", review.operation, request.object, request.user.name);
         guard.events.warn(
-            watched,
+            cache,
             denial.reason.code(),
             &format!("{outcome} {}", printable(&clipped(&action))),
         );

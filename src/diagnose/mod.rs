@@ -1,0 +1,14 @@
+//! What `check` and `status` find.
+
+mod apply;
+pub mod belongings;
+pub mod dead_webhooks;
+pub mod enforcement;
+pub mod labels;
+mod prediction;
+mod selectors;
+mod survey;
+
+pub use prediction::Prediction;
+pub use selectors::{SelectingWorkload, crowded_service, overlaps, service_selector};
+pub use survey::Survey;
