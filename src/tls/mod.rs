@@ -8,7 +8,7 @@ pub mod pem;
 mod serving;
 mod store;
 
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 pub use pair::Pair;
 pub use serving::Serving;
@@ -17,10 +17,6 @@ pub fn is_host(text: &str) -> bool {
     rustls::pki_types::ServerName::try_from(text).is_ok()
 }
 
-#[expect(
-    deprecated,
-    reason = "it lacks post-quantum key exchange, but kube and rcgen use ring, and one provider is enough"
-)]
 pub fn provider() -> CryptoProvider {
-    ring::default_provider()
+    aws_lc_rs::default_provider()
 }

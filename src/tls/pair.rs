@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use rustls::{
-    crypto::ring::sign::any_supported_type,
+    crypto::aws_lc_rs::sign::any_supported_type,
     pki_types::{PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
@@ -24,7 +24,7 @@ impl Pair {
         let key = PrivateKeyDer::from_pem_slice(key_pem)
             .map_err(|_| anyhow!("holds no whole, unencrypted private key in PKCS#8, PKCS#1 or SEC1 PEM"))?;
         let key = any_supported_type(&key)
-            .map_err(|_| anyhow!("unsupported key; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"))?;
+            .map_err(|_| anyhow!("unsupported key; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519"))?;
         let certified = CertifiedKey::new(chain, key);
         certified.keys_match().context("the key does not match the certificate")?;
         Ok(Self { certified: Arc::new(certified), validity })

@@ -11,9 +11,8 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::Cluster;
 
-#[expect(deprecated, reason = "the provider that the guard uses")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 #[derive(Clone)]
