@@ -44,7 +44,7 @@ case $2 in
     exec "$root/.tools/bin/kube-apiserver" --etcd-servers "http://127.0.0.1:$((port + 1))" \
       --bind-address 127.0.0.1 --secure-port "$port" --tls-cert-file tls.crt --tls-private-key-file tls.key \
       --advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
-      --authorization-mode RBAC --token-auth-file tokens.csv --disable-admission-plugins ServiceAccount \
+      --enable-aggregator-routing --authorization-mode RBAC --token-auth-file tokens.csv --disable-admission-plugins ServiceAccount \
       --service-account-issuer https://localhost --service-account-key-file service-accounts.key \
       --service-account-signing-key-file service-accounts.key ;;
   *) echo "error: unknown step '$2'" >&2; exit 2 ;;

@@ -5,6 +5,7 @@
 mod admission;
 mod cli;
 mod client;
+mod clock;
 mod diagnose;
 mod engine;
 #[cfg(any(test, fuzzing))]
@@ -15,6 +16,7 @@ mod policy;
 mod registration;
 mod server;
 mod sync;
+mod tasks;
 mod telemetry;
 mod text;
 mod tls;

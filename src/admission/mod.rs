@@ -2,3 +2,4 @@
 
 pub mod response;
 pub mod review;
+pub mod write;

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::review::API_VERSION;
-use crate::policy::{Answer, Mode, Verdict};
+use crate::{
+    diagnose::Finding,
+    policy::{Answer, Mode, Verdict},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,9 +49,11 @@ pub fn encode(
     uid: &str,
     profile: Option<&str>,
     verdict: &Verdict,
+    findings: &[Finding],
     mode: Mode,
 ) -> serde_json::Result<Vec<u8>> {
-    let Answer { refusal, warnings } = mode.apply(verdict);
+    let Answer { refusal, mut warnings } = mode.apply(verdict);
+    warnings.extend(findings.iter().map(Finding::to_string));
     let reason = verdict.denial().map(|denial| denial.reason.code());
     let response = Response {
         uid,

@@ -3,11 +3,11 @@
 use std::str;
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
 
+use super::write::{self, RawObject};
 use crate::{
     object::{Kind, null_as_default},
-    policy::{Change, HelmApply, RawObject, Request, Subject, User},
+    policy::{Change, HelmApply, Request, Subject, User},
     text::clipped,
 };
 
@@ -18,7 +18,7 @@ pub struct Review {
     pub uid: String,
     pub operation: String,
     pub dry_run: bool,
-    /// `None` for a kind, subresource or operation that no rule covers.
+    /// `None` for a kind or operation that no rule covers.
     pub request: Option<Request>,
 }
 
@@ -74,7 +74,7 @@ pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
     // Checked once here, and not again for each string and raw value.
     let body = str::from_utf8(body)?;
     let error = match open::<RawObject<'_>>(body) {
-        Ok(wire) => return interpret(wire, body),
+        Ok(wire) => return interpret(wire),
         Err(error) => error,
     };
     // The objects of other kinds may have any shape.
@@ -93,9 +93,7 @@ fn open<'a, Object: Deserialize<'a>>(body: &'a str) -> Result<Wire<Object>, BadR
 impl<Object> Wire<Object> {
     fn judged_kind(&self) -> Option<Kind> {
         let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
-        let is_whole_object = self.sub_resource.as_deref().is_none_or(str::is_empty);
-        Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind)
-            .filter(|_| is_write && is_whole_object)
+        Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind).filter(|_| is_write)
     }
 
     fn review(&self) -> Review {
@@ -104,7 +102,7 @@ impl<Object> Wire<Object> {
     }
 }
 
-fn interpret(wire: Wire<RawObject<'_>>, body: &str) -> Result<Review, BadReview> {
+fn interpret(wire: Wire<RawObject<'_>>) -> Result<Review, BadReview> {
     let review = wire.review();
     let Some(kind) = wire.judged_kind() else {
         return Ok(review);
@@ -122,44 +120,27 @@ fn interpret(wire: Wire<RawObject<'_>>, body: &str) -> Result<Review, BadReview>
         }
         object
     });
-    let mut request = Request::new(kind, wire.user_info, change)?;
-    let manager =
-        wire.options.and_then(|options| options.field_manager).filter(|name| name.starts_with("helm"));
-    if let (Subject::Crd { change: Change::Update { .. }, helm_apply, .. }, Some(manager)) =
-        (&mut request.subject, manager)
-    {
-        *helm_apply = applied_by(&manager, body)?;
+    let manager = wire.options.and_then(|options| options.field_manager).unwrap_or_default();
+    let applied_labels = match &change {
+        Change::Update { new, .. }
+            if kind == Kind::CustomResourceDefinition && manager.starts_with("helm") =>
+        {
+            new.labels_applied_by(&manager)?
+        }
+        _ => None,
+    };
+    let mut request = write::request(kind, wire.user_info, change)?;
+    request.through_subresource = wire.sub_resource.is_some_and(|name| !name.is_empty());
+    if let Subject::Crd { helm_apply, .. } = &mut request.subject {
+        *helm_apply = applied_labels.map(|label_keys| HelmApply { label_keys });
     }
     Ok(Review { request: Some(request), ..review })
-}
-
-/// Reads `managedFields` in a second pass, as only Helm's writes to a CRD need them.
-fn applied_by(manager: &str, body: &str) -> Result<Option<HelmApply>, BadReview> {
-    #[derive(Deserialize)]
-    struct Managed {
-        metadata: ManagedMeta,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct ManagedMeta {
-        managed_fields: Option<Vec<Value>>,
-    }
-
-    let entries =
-        open::<Managed>(body)?.object.and_then(|object| object.metadata.managed_fields).unwrap_or_default();
-    let entry = entries.iter().find(|entry| entry["manager"] == manager && entry["operation"] == "Apply");
-    Ok(entry.map(|entry| {
-        let fields = entry["fieldsV1"]["f:metadata"]["f:labels"].as_object().into_iter().flatten();
-        HelmApply {
-            label_keys: fields.filter_map(|(field, _)| field.strip_prefix("f:")).map(str::to_owned).collect(),
-        }
-    }))
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, sample::Index};
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::policy::testing::{Scene, crd, deployment, seeded};
@@ -175,12 +156,9 @@ mod tests {
     }
 
     #[test]
-    fn other_kinds_and_subresources_are_not_judged_whatever_they_hold() {
-        let mut status = review("apps", "Deployment", &deployment("a", ""));
-        status["request"]["subResource"] = json!("status");
-        for other in [review("example.com", "Deployment", &json!({"metadata": 5})), status] {
-            assert!(parse_value(&other).unwrap().request.is_none());
-        }
+    fn other_kinds_are_not_judged_whatever_they_hold() {
+        let other = review("example.com", "Deployment", &json!({"metadata": 5}));
+        assert!(parse_value(&other).unwrap().request.is_none());
     }
 
     #[test]

@@ -7,9 +7,10 @@ use tokio_rustls::TlsAcceptor;
 
 use super::options;
 use crate::{
-    client::Api,
+    engine::Host,
     object::{Kind, ObjectRef},
     registration::DEFAULT_NAME,
+    tasks::Tasks,
     tls::{self, Serving, files::Files, managed::Managed, pem},
 };
 
@@ -40,7 +41,7 @@ pub struct Certificate {
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
-    tls::is_host(text).then(|| text.to_owned()).ok_or("give a DNS name or an IP address, without a port")
+    tls::host(text).ok_or("give a DNS name or an IP address, without a port")
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
@@ -65,22 +66,26 @@ impl Certificate {
         Some(Files { certificate: self.tls_cert.clone()?, key: self.tls_key.clone()? })
     }
 
-    pub fn keep_fresh(self, api: &Api, namespace: &str, serving: Arc<Serving>) {
+    pub fn keep_fresh(
+        self,
+        Host { api, namespace, clock, .. }: &Host,
+        serving: Arc<Serving>,
+        tasks: &mut Tasks,
+    ) {
         if let Some(files) = self.files() {
-            tokio::spawn(files.poll(serving));
-            return;
+            return tasks.spawn("certificate files", files.poll(serving));
         }
         // The chart gives its Service the registration's name, and may create the registration last.
-        let service =
-            Some(format!("{}.{namespace}.svc", self.registration)).filter(|name| tls::is_host(name));
+        let service = tls::host(&format!("{}.{namespace}.svc", self.registration));
         let managed = Managed {
             api: api.clone(),
-            secret: ObjectRef { kind: Kind::Secret, namespace: namespace.to_owned(), name: self.tls_secret },
+            secret: ObjectRef { kind: Kind::Secret, namespace: namespace.clone(), name: self.tls_secret },
             names: self.tls_name.into_iter().chain(service).collect(),
             registration: self.registration,
             lifetime: self.tls_lifetime,
+            clock: *clock,
             serving,
         };
-        tokio::spawn(managed.run());
+        managed.start(tasks);
     }
 }

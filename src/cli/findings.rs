@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::{Outcome, output};
 use crate::{
+    diagnose::{Finding, finding::Severity},
     manifest::Place,
-    policy::{Finding, finding::Severity},
     text::printable,
 };
 
@@ -66,5 +66,5 @@ fn line(Located { finding, place }: &Located) -> String {
         Severity::Advice => (output::NOTABLE, "advice"),
     };
     let place = place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
-    format!("{style}{label}{style:#}: {}{}: {}\n", printable(&place), finding.code, finding.message)
+    format!("{style}{label}{style:#}: {}{finding}\n", printable(&place))
 }

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::{Outcome, options, output};
 use crate::{
-    client::{Api, ApiError, record_patch},
+    client::{Api, ApiError, Cause, record_patch},
     diagnose::Survey,
     object::Meta,
     policy::{
-        Controller, Owner, Profile, Record, Writer,
+        Controller, Owner, Profile, Reason, Record, Writer,
         handover::{Handover, Terms},
     },
     text::printable,
@@ -162,14 +162,17 @@ impl Target {
         };
 
         for _ in 0..ATTEMPTS {
-            let error = match record_patch::write(api, profile, &crd, &wanted, self.dry_run).await {
+            let error = match record_patch::write(&api.rehearsing(self.dry_run), profile, &crd, &wanted).await
+            {
                 Ok(()) => return self.report(profile, &stored, &wanted),
-                Err(ApiError::Refused { message, .. }) if message.contains("denied the request") => {
+                Err(ApiError { cause: Cause::Refused { message, .. }, .. })
+                    if Reason::quoted_in(&message).is_some() =>
+                {
                     output::complain("refused", &message);
                     return Ok(Outcome::Refused);
                 }
                 // A failed `test` is a 422.
-                Err(error @ ApiError::Refused { code: 409 | 422, .. }) => error,
+                Err(error) if matches!(error.status(), Some(409 | 422)) => error,
                 Err(error) => return Err(error).context("cannot write the record"),
             };
             let (latest, record) = read(api, profile).await?;
@@ -212,8 +215,7 @@ impl Target {
 
 /// The CRD, null if it is missing, and its record.
 async fn read(api: &Api, profile: &Profile) -> Result<(Value, Record)> {
-    let crd: Option<Value> =
-        api.get(&profile.crd_ref()).await.with_context(|| api.reading(&profile.crd_ref()))?;
+    let crd: Option<Value> = api.get(&profile.crd_ref()).await?;
     let metadata = crd.as_ref().map(|crd| Meta::deserialize(&crd["metadata"])).transpose()?;
     Ok((crd.unwrap_or_default(), Record::read(profile, metadata.as_ref())))
 }
@@ -225,10 +227,10 @@ async fn installations(
 ) -> Result<Vec<Controller>> {
     let Some(terms) = handover.terms() else { return Ok(Vec::new()) };
     let workloads = survey.workloads().await?;
-    if !terms.force && !survey.unseen.is_empty() {
+    if !terms.force && !survey.unseen().is_empty() {
         bail!(
             "forbidden to list {}, so an installation might turn foreign unnoticed; --force goes ahead",
-            survey.unseen.join(", ")
+            survey.unseen().join(", ")
         );
     }
     Ok(survey.controllers(profile, &workloads).await?)

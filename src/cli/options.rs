@@ -3,13 +3,17 @@
 use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, builder::NonEmptyStringValueParser};
+use clap::{
+    Args,
+    builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser},
+};
+use strum::VariantNames;
 
 use crate::{
-    client::Api,
+    client::{Api, credentials::Credentials},
     manifest::{self, Document},
     object::syntax,
-    policy::{Exemptions, Owner, Profile, config},
+    policy::{Exemptions, Mode, Owner, Profile, config},
 };
 
 #[derive(Args)]
@@ -24,7 +28,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(&self) -> Result<Api> {
-        Api::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+        self.credentials().connect().await
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        Credentials::new(self.kubeconfig.clone(), self.context.clone())
     }
 }
 
@@ -117,6 +125,10 @@ fn flags_or_env(flags: &[String], variable: &str) -> Vec<String> {
     }
     let list = env::var(variable).unwrap_or_default();
     list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+}
+
+pub fn mode() -> impl TypedValueParser<Value = Mode> {
+    PossibleValuesParser::new(Mode::VARIANTS).try_map(|name| name.parse::<Mode>())
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {

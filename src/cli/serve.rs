@@ -7,9 +7,15 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Outcome, certificate::Certificate, options};
 use crate::{
+    clock::Clock,
+    engine::{Engine, Host, Settings},
     policy::Mode,
-    server::{self, Listener, Ports, Settings},
-    telemetry::logging,
+    server::{Listener, Server, Service},
+    tasks::Tasks,
+    telemetry::{
+        counters::Counters,
+        logging::{self, Log},
+    },
     tls::Serving,
 };
 
@@ -28,8 +34,8 @@ pub struct Serve {
     /// The guard's own namespace, the same for all replicas [default: the Pod's or the context's]
     #[arg(long, value_name = "NS", env = "NRG_NAMESPACE", value_parser = options::namespace)]
     namespace: Option<String>,
-    /// What becomes of a denial
-    #[arg(long, env = "NRG_MODE", default_value = "deny")]
+    /// What becomes of a denial: deny refuses, warn admits with a warning, audit admits silently
+    #[arg(long, env = "NRG_MODE", default_value = "deny", value_parser = options::mode())]
     mode: Mode,
     #[command(flatten)]
     profiles: options::Profiles,
@@ -53,26 +59,45 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let _flush_on_exit = logging::start(self.log_format, self.log_level);
-        let profiles = self.profiles.load()?;
-        let certificate = Arc::new(Serving::default());
+        let log = Log::start(self.log_format, self.log_level);
+        let served = self.serve(cluster, &log).await;
+        if !log.finish() {
+            std::process::exit(if served.is_ok() { 0 } else { 2 });
+        }
+        served.map(|()| Outcome::Fine)
+    }
 
-        let ports = Ports {
+    async fn serve(self, cluster: &options::Cluster, log: &Log) -> Result<()> {
+        let profiles = self.profiles.load()?.into_iter().map(Arc::new).collect();
+        let settings = Settings { profiles, exemptions: self.exempt.load(), mode: self.mode };
+        let certificate = Arc::new(Serving::default());
+        let server = Server {
             tls: self.certificate.acceptor(&certificate)?,
             webhook: Listener::bind("--listen", &self.listen).await?,
             ops: Listener::bind("--ops-listen", &self.ops_listen).await?,
-        };
-        let api = cluster.connect().await?;
-        let settings = Settings {
-            profiles,
-            namespace: self.namespace.unwrap_or_else(|| api.default_namespace().to_owned()),
-            exemptions: self.exempt.load(),
-            mode: self.mode,
             max_connections: self.max_connections.get(),
             shutdown_delay: self.shutdown_delay,
         };
-        self.certificate.keep_fresh(&api, &settings.namespace, Arc::clone(&certificate));
-        server::serve(settings, api, ports, certificate).await?;
-        Ok(Outcome::Fine)
+        let mut credentials = cluster.credentials();
+        let api = credentials.connect().await?;
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            listen = %server.webhook.address()?,
+            ops_listen = %server.ops.address()?,
+            api_server = api.server(),
+            mode = self.mode.name(),
+            "started"
+        );
+
+        let namespace = self.namespace.unwrap_or_else(|| api.default_namespace());
+        let counters = Counters::default();
+        let host = Host { api: api.clone(), namespace, clock: Clock::system(), counters: counters.clone() };
+        let mut tasks = Tasks::default();
+        tasks.spawn("credentials", credentials.keep_current(api.clone()));
+        self.certificate.keep_fresh(&host, Arc::clone(&certificate), &mut tasks);
+        let engine = Engine::start(api, host, settings);
+        server
+            .serve(Service { engine, tasks, certificate, counters, dropped_lines: log.dropped.clone() })
+            .await
     }
 }

@@ -30,8 +30,8 @@ pub struct WebhookConfig {
     /// The name of the ValidatingWebhookConfiguration
     #[arg(long, value_name = "NAME", env = "NRG_REGISTRATION", default_value = DEFAULT_NAME, value_parser = options::object_name)]
     registration: String,
-    /// Only in deny mode does any request wait for the guard
-    #[arg(long, env = "NRG_MODE", default_value = "deny")]
+    /// Only in deny mode is anything refused while the guard is down
+    #[arg(long, env = "NRG_MODE", default_value = "deny", value_parser = options::mode())]
     mode: Mode,
     #[command(flatten)]
     profiles: options::Profiles,
@@ -63,7 +63,7 @@ impl WebhookConfig {
         let registration = Registration {
             name: &self.registration,
             endpoint: self.url.or(self.service).context("give --url or --service")?,
-            ca_bundle: authorities.map(|authorities| pem::encode_base64(&authorities)),
+            ca_bundle: authorities.map(|authorities| pem::encode(&authorities)),
             mode: self.mode,
             profiles: &self.profiles.load()?,
             exemptions: &self.exempt.load(),

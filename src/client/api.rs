@@ -1,179 +1,253 @@
-//! Calls to the API server, each with a deadline, into any type that serde can read.
+//! Calls to the API server, each with a deadline and a limit, into any type that serde can read.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use anyhow::Context;
-use futures_util::AsyncBufRead;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::{Response, body::Bytes, header};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::{
-    Client, Config,
-    api::{GetParams, ListParams, Patch, PatchParams},
-    config::{KubeConfigOptions, Kubeconfig},
-    core::Request,
+    Client,
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
+    client::Body,
+    core::{GroupVersion, Request, Status, request},
+    discovery::{self, ApiGroup},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::ApiError;
-use crate::object::{Kind, Meta, Object, ObjectRef, null_as_default};
+use super::{ApiError, Cause, Collection};
+use crate::{
+    object::{Meta, Object, ObjectRef},
+    text::clipped,
+};
 
 /// Short of the 10 s that a fail-closed webhook gets, so one hung call does not use up the next request's time.
-const CALL_DEADLINE: Duration = Duration::from_secs(5);
-
-/// A page is held in memory whole, unrelated objects included.
-const PAGE_SIZE: u32 = 100;
-const PAGE_DEADLINE: Duration = Duration::from_secs(15);
+pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(5);
+/// For a call that waits out a webhook which hangs.
+const ADMISSION_DEADLINE: Duration = Duration::from_secs(15);
+/// etcd takes 1.5 MiB, which JSON's escapes can make six times as long.
+pub(super) const LARGEST_OBJECT: usize = 10 * 1024 * 1024;
 pub const FIELD_MANAGER: &str = "node-readiness-guard";
 
-pub type Call = hyper::Request<Vec<u8>>;
+type Call = Result<hyper::Request<Vec<u8>>, request::Error>;
 
+/// Clones share one client, and all take up its replacement.
 #[derive(Clone)]
 pub struct Api {
+    pub(super) connection: watch::Sender<Connection>,
+    dry_run: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Connection {
     client: Client,
     server: String,
 }
 
-/// The objects of one kind, in one namespace or (given `""`) in all.
-pub fn collection(kind: Kind, namespace: &str) -> Request {
-    let root = if kind.group().is_empty() { "api".to_owned() } else { format!("apis/{}", kind.group()) };
-    let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
-    Request::new(format!("/{root}/v1/{scope}{}", kind.plural()))
+fn home_of(object: &ObjectRef) -> Request {
+    Collection::of(object.kind, &object.namespace).requests()
 }
 
 impl Api {
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
-        let options =
-            KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-        let config = match (kubeconfig, context) {
-            (Some(path), _) => {
-                let file = Kubeconfig::read_from(path)
-                    .with_context(|| format!("--kubeconfig {}", path.display()))?;
-                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|error| error.to_string()),
-            (None, None) => Config::infer().await.map_err(|error| error.to_string()),
-        };
-        let mut config = config
-            .map_err(anyhow::Error::msg)
-            .context("no cluster; set KUBECONFIG, --kubeconfig or --context")?;
-        // kube would retry for minutes. The callers know how long they can wait.
-        config.default_retry = false;
-        let server = config.cluster_url.to_string();
-        let client =
-            Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
-        Ok(Self { client, server })
+    /// `server` is for messages.
+    pub fn new(client: Client, server: String) -> Self {
+        Self { connection: watch::Sender::new(Connection { client, server }), dry_run: false }
     }
 
-    pub fn server(&self) -> &str {
-        &self.server
+    pub fn switch_to(&self, other: &Self) {
+        let connection = other.connection.borrow().clone();
+        self.connection.send_replace(connection);
     }
 
-    /// The context for an error, naming the cluster in case it is the wrong one.
-    pub fn reading(&self, object: &ObjectRef) -> String {
-        format!("cannot read {object} from {}", self.server)
+    /// With `dry_run`, the API server judges each write and stores none.
+    pub fn rehearsing(&self, dry_run: bool) -> Self {
+        Self { dry_run, ..self.clone() }
     }
 
-    pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+    pub fn server(&self) -> String {
+        self.connection.borrow().server.clone()
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
-        // Not `Client::request`, which logs the whole body when it does not parse.
-        Ok(serde_json::from_str(&within(CALL_DEADLINE, self.client.request_text(call)).await?)?)
+    pub fn default_namespace(&self) -> String {
+        self.client().default_namespace().to_owned()
     }
 
-    /// Like [`Self::send`], with `None` for an object that does not exist.
-    pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>, ApiError> {
-        match self.send(call).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            outcome => outcome.map(Some),
-        }
-    }
-
-    /// The `Warning` headers and the body, whatever the status. Waits out a webhook that hangs.
-    pub async fn warnings_and_body(&self, call: Call) -> Result<(String, Value), ApiError> {
-        let exchange = async {
-            let (parts, body) = self.client.send(call.map(Into::into)).await?.into_parts();
-            let warnings =
-                parts.headers.get_all("warning").iter().map(|each| String::from_utf8_lossy(each.as_bytes()));
-            Ok((warnings.collect(), body.collect_bytes().await?))
-        };
-        let (warnings, body) = within(PAGE_DEADLINE, exchange).await?;
-        Ok((warnings, serde_json::from_slice(&body)?))
-    }
-
-    pub async fn stream(&self, call: Call) -> Result<impl AsyncBufRead + use<>, ApiError> {
-        within(CALL_DEADLINE, self.client.request_stream(call)).await
-    }
-
-    /// The objects that `select` keeps, and the list's `resourceVersion`.
-    pub async fn list<T: DeserializeOwned, U>(
-        &self,
-        collection: &Request,
-        field_selector: Option<String>,
-        select: impl Fn(T) -> Option<U>,
-    ) -> Result<(Vec<U>, String), ApiError> {
-        #[derive(Deserialize)]
-        #[serde(bound = "T: DeserializeOwned")]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            #[serde(deserialize_with = "null_as_default")]
-            items: Vec<T>,
-        }
-
-        let mut params = ListParams { field_selector, limit: Some(PAGE_SIZE), ..ListParams::default() };
-        let mut kept = Vec::new();
-        loop {
-            let text = within(PAGE_DEADLINE, self.client.request_text(collection.list(&params)?)).await?;
-            let Page { metadata, items } = serde_json::from_str::<Page<T>>(&text)?;
-            kept.extend(items.into_iter().filter_map(&select));
-            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok((kept, metadata.resource_version.unwrap_or_default()));
-            }
-        }
+    pub(super) fn client(&self) -> Client {
+        self.connection.borrow().client.clone()
     }
 
     pub async fn get<T: DeserializeOwned>(&self, object: &ObjectRef) -> Result<Option<T>, ApiError> {
-        self.find(collection(object.kind, &object.namespace).get(&object.name, &GetParams::default())?).await
+        let call = home_of(object).get(&object.name, &GetParams::default());
+        optional(self.send(call).await.map_err(|cause| cause.during("get", object)))
     }
 
-    /// Creates the object empty, or leaves it as it is. RBAC can limit an apply to one name, but not a POST.
-    pub async fn ensure_exists(&self, object: &ObjectRef) -> Result<(), ApiError> {
-        let empty = json!({
-            "apiVersion": object.kind.api_version(),
-            "kind": object.kind,
-            "metadata": {"name": object.name, "labels": {"app.kubernetes.io/name": FIELD_MANAGER}},
+    pub async fn metadata(&self, object: &ObjectRef) -> Result<Option<Meta>, ApiError> {
+        let call = home_of(object).get_metadata(&object.name, &GetParams::default());
+        let read = self.send(call).await.and_then(|Object::<IgnoredAny> { metadata, .. }| {
+            let is_it = metadata.name == object.name;
+            is_it.then_some(metadata).ok_or_else(|| Cause::Malformed("another object".to_owned()))
         });
-        let params = PatchParams::apply(FIELD_MANAGER).force();
-        let call =
-            collection(object.kind, &object.namespace).patch(&object.name, &params, &Patch::Apply(empty))?;
-        self.send::<Object>(call).await.map(drop)
+        optional(read.map_err(|cause| cause.during("get", object)))
+    }
+
+    /// The metadata of an object of any kind, as it came.
+    pub async fn metadata_in(&self, collection: &Collection, name: &str) -> Result<Option<Value>, ApiError> {
+        let read = self.send(collection.requests().get_metadata(name, &GetParams::default())).await;
+        optional(read.map_err(|cause| cause.during("get", format_args!("{name} of {collection}"))))
+    }
+
+    /// What a group and version serve. `None` if the cluster does not have them.
+    pub async fn discover(&self, version: &GroupVersion) -> Result<Option<ApiGroup>, ApiError> {
+        let found =
+            within(CALL_DEADLINE, async { Ok(discovery::pinned_group(&self.client(), version).await?) });
+        match found.await {
+            Err(Cause::Refused { code: 404, .. }) => Ok(None),
+            found => found.map(Some).map_err(|cause| cause.during("discover", version.api_version())),
+        }
+    }
+
+    /// The time by the API server's clock, to the second. `None` if it does not say.
+    pub async fn time(&self) -> Result<Option<Timestamp>, ApiError> {
+        let call = hyper::Request::get("/version").body(Vec::new()).map_err(request::Error::BuildRequest);
+        let response = within(CALL_DEADLINE, self.exchange(call)).await;
+        let response = response.map_err(|cause| cause.during("get", "/version"))?;
+        let date = response.headers().get(header::DATE);
+        Ok(date.and_then(|date| DateTimeParser::new().parse_timestamp(date.as_bytes()).ok()))
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        body: &Value,
+    ) -> Result<T, ApiError> {
+        self.send(self.creation(collection, body)).await.map_err(|cause| cause.during("create", collection))
+    }
+
+    /// A create's warnings, which a refusal has too, and its outcome.
+    pub async fn attempt_create(
+        &self,
+        collection: &Collection,
+        body: &Value,
+    ) -> (Vec<String>, Result<(), ApiError>) {
+        let mut warnings = Vec::new();
+        let outcome = within(ADMISSION_DEADLINE, async {
+            let response = self.exchange(self.creation(collection, body)).await?;
+            // `299 - "text"`, whose two escapes are JSON's too.
+            let headers = response.headers().get_all(header::WARNING).into_iter();
+            warnings.extend(headers.filter_map(|header| {
+                serde_json::from_slice::<String>(header.as_bytes().splitn(3, |byte| *byte == b' ').nth(2)?)
+                    .ok()
+            }));
+            successful(response).await.map(drop)
+        });
+        let outcome = outcome.await.map_err(|cause| cause.during("create", collection));
+        (warnings, outcome)
+    }
+
+    fn creation(&self, collection: &Collection, body: &Value) -> Call {
+        let params = PostParams { dry_run: self.dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) };
+        collection.requests().create(&params, body.to_string().into_bytes())
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        object: &ObjectRef,
+        patch: &Patch<Value>,
+    ) -> Result<T, ApiError> {
+        let params = PatchParams {
+            dry_run: self.dry_run,
+            force: matches!(patch, Patch::Apply(_)),
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            ..PatchParams::default()
+        };
+        let call = home_of(object).patch(&object.name, &params, patch);
+        self.send(call).await.map_err(|cause| cause.during("patch", object))
+    }
+
+    /// Creates the object, or sets these fields on it. RBAC can limit an apply to one name, but not a POST.
+    pub async fn apply(&self, object: &ObjectRef, mut fields: Value) -> Result<(), ApiError> {
+        fields["apiVersion"] = json!(object.kind.api_version());
+        fields["kind"] = json!(object.kind);
+        fields["metadata"]["name"] = json!(object.name);
+        fields["metadata"]["labels"]["app.kubernetes.io/name"] = json!(FIELD_MANAGER);
+        self.patch::<IgnoredAny>(object, &Patch::Apply(fields)).await.map(drop)
+    }
+
+    /// Creates the object empty, or leaves it as it is.
+    pub async fn ensure_exists(&self, object: &ObjectRef) -> Result<(), ApiError> {
+        self.apply(object, json!({})).await
     }
 
     /// Merges `change` in if the object is still at `version`. False if someone else got there first.
     pub async fn swap(&self, object: &ObjectRef, version: &str, mut change: Value) -> Result<bool, ApiError> {
         change["metadata"]["resourceVersion"] = json!(version);
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        let call =
-            collection(object.kind, &object.namespace).patch(&object.name, &params, &Patch::Merge(change))?;
-        match self.find::<Object>(call).await {
+        match optional(self.patch::<IgnoredAny>(object, &Patch::Merge(change)).await) {
             Err(error) if error.is_conflict() => Ok(false),
             written => Ok(written?.is_some()),
         }
     }
 
-    pub async fn metadata(&self, object: &ObjectRef) -> Result<Option<Meta>, ApiError> {
-        let call =
-            collection(object.kind, &object.namespace).get_metadata(&object.name, &GetParams::default())?;
-        match self.find::<Object>(call).await? {
-            Some(found) if found.metadata.name != object.name => {
-                Err(ApiError::Malformed(format!("asked for {object} and got something else")))
-            }
-            found => Ok(found.map(|object| object.metadata)),
-        }
+    /// False if there was no such object.
+    pub async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
+        let params = DeleteParams { dry_run: self.dry_run, ..DeleteParams::default() };
+        let deleted = self.send::<IgnoredAny>(home_of(object).delete(&object.name, &params)).await;
+        Ok(optional(deleted.map_err(|cause| cause.during("delete", object)))?.is_some())
+    }
+
+    /// Not `Client::request`, which reads without limit and logs a body that does not parse.
+    async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Cause> {
+        let body = within(CALL_DEADLINE, async { read(self.open(call).await?).await }).await?;
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    pub(super) async fn open(&self, call: Call) -> Result<Body, Cause> {
+        successful(self.exchange(call).await?).await
+    }
+
+    async fn exchange(&self, call: Call) -> Result<Response<Body>, Cause> {
+        self.client().send(call?.map(Body::from)).await.map_err(|error| match error.into() {
+            Cause::Transport(why) => Cause::Transport(format!("{}: {why}", self.server())),
+            cause => cause,
+        })
     }
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    Ok(tokio::time::timeout(deadline, call).await.map_err(|_| ApiError::Timeout(deadline))??)
+async fn successful(response: Response<Body>) -> Result<Body, Cause> {
+    let (code, body) = (response.status(), response.into_body());
+    if code.is_success() {
+        return Ok(body);
+    }
+    let body = read(body).await?;
+    let (reason, message) = match serde_json::from_slice(&body) {
+        Ok(Status { reason, message, .. }) => (reason, message),
+        Err(_) => (String::new(), clipped(String::from_utf8_lossy(&body).trim()).into_owned()),
+    };
+    Err(Cause::Refused { code: code.as_u16(), reason, message })
+}
+
+async fn read(body: Body) -> Result<Bytes, Cause> {
+    match Limited::new(body, LARGEST_OBJECT).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) => Err(Cause::transport(&*error)),
+    }
+}
+
+pub(super) fn too_large() -> Cause {
+    Cause::Malformed(format!("an object of more than {} MiB", LARGEST_OBJECT >> 20))
+}
+
+fn optional<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match outcome {
+        Err(error) if error.is_not_found() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+pub(super) async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, Cause>>,
+) -> Result<T, Cause> {
+    tokio::time::timeout(deadline, call).await.map_err(|_| Cause::Timeout(deadline))?
 }

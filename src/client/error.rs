@@ -1,12 +1,20 @@
 //! Why a call to the API server failed.
 
-use std::{error::Error, iter, time::Duration};
+use std::{error::Error, fmt::Display, iter, time::Duration};
 
 use kube::core::Status;
 
 /// Cloneable, as one failed read may be the answer for many requests.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum ApiError {
+#[error("cannot {action}: {cause}")]
+pub struct ApiError {
+    /// The verb and the object.
+    action: String,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Cause {
     #[error("{message} (HTTP {code} {reason})")]
     Refused { code: u16, reason: String, message: String },
     #[error("the API server did not answer within {0:?}")]
@@ -18,46 +26,68 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    pub fn status(&self) -> Option<u16> {
+        match self.cause {
+            Cause::Refused { code, .. } => Some(code),
+            _ => None,
+        }
+    }
+
     /// Goes by the reason: a 404 page from a proxy says nothing about the object.
     pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::Refused { reason, .. } if reason == "NotFound")
+        matches!(&self.cause, Cause::Refused { reason, .. } if reason == "NotFound")
     }
 
     pub fn is_forbidden(&self) -> bool {
-        matches!(self, Self::Refused { code: 403, .. })
+        self.status() == Some(403)
     }
 
     /// Someone else wrote first.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Refused { code: 409, .. })
+        self.status() == Some(409)
+    }
+
+    /// Trying again in a moment will not help.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.status(), Some(401 | 403 | 404))
     }
 }
 
-impl From<Status> for ApiError {
+impl Cause {
+    pub fn during(self, verb: &str, object: impl Display) -> ApiError {
+        ApiError { action: format!("{verb} {object}"), cause: self }
+    }
+
+    /// The outer layers say only "client error (Connect)".
+    pub(super) fn transport(error: &(dyn Error + 'static)) -> Self {
+        let root = iter::successors(Some(error), |cause| (*cause).source()).last();
+        Self::Transport(root.map(ToString::to_string).unwrap_or_default())
+    }
+}
+
+impl From<Status> for Cause {
     fn from(Status { code, reason, message, .. }: Status) -> Self {
         Self::Refused { code, reason, message }
     }
 }
 
-impl From<kube::Error> for ApiError {
+impl From<kube::Error> for Cause {
     fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return (*status).into();
+        match error {
+            kube::Error::Api(status) => (*status).into(),
+            error => Self::transport(&error),
         }
-        // The outer layers say only "ServiceError: client error (Connect)".
-        let root = iter::successors(Some(&error as &dyn Error), |cause| (*cause).source()).last();
-        Self::Transport(root.map(ToString::to_string).unwrap_or_default())
     }
 }
 
-impl From<kube::core::request::Error> for ApiError {
+impl From<kube::core::request::Error> for Cause {
     fn from(error: kube::core::request::Error) -> Self {
         Self::Malformed(error.to_string())
     }
 }
 
-impl From<serde_json::Error> for ApiError {
+impl From<serde_json::Error> for Cause {
     fn from(error: serde_json::Error) -> Self {
-        Self::Malformed(error.to_string())
+        Self::Malformed(crate::text::clipped(&error.to_string()).into_owned())
     }
 }

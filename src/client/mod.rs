@@ -1,9 +1,15 @@
 //! Calls to one API server.
 
 mod api;
+mod collection;
+pub mod credentials;
 mod error;
+mod list;
+#[cfg(test)]
+pub mod memory;
 pub mod record_patch;
 pub mod watch;
 
-pub use api::{Api, FIELD_MANAGER, collection};
-pub use error::ApiError;
+pub use api::Api;
+pub use collection::Collection;
+pub use error::{ApiError, Cause};

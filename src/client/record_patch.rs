@@ -1,27 +1,16 @@
 //! Writing the owner record, as one JSON Patch that applies only to the CRD as it was read.
 
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf};
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, api::FIELD_MANAGER, collection};
-use crate::{
-    object::{Kind, Object},
-    policy::{Profile, Record, record::CONFIRM},
-};
+use super::{Api, ApiError};
+use crate::policy::{Profile, Record, record::CONFIRM};
 
-pub async fn write(
-    api: &Api,
-    profile: &Profile,
-    read: &Value,
-    wanted: &Record,
-    dry_run: bool,
-) -> Result<(), ApiError> {
-    let params =
-        PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let patch = Patch::<()>::Json(patch(profile, &read["metadata"], wanted));
-    let call = collection(Kind::CustomResourceDefinition, "").patch(&profile.crd, &params, &patch)?;
-    api.send::<Object>(call).await.map(drop)
+pub async fn write(api: &Api, profile: &Profile, read: &Value, wanted: &Record) -> Result<(), ApiError> {
+    let patch = Patch::Json(patch(profile, &read["metadata"], wanted));
+    api.patch::<IgnoredAny>(&profile.crd_ref(), &patch).await.map(drop)
 }
 
 fn patch(profile: &Profile, metadata: &Value, wanted: &Record) -> json_patch::Patch {

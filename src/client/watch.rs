@@ -1,29 +1,34 @@
-//! List, then watch, for as long as the process lives.
+//! List, then watch, resuming from the last version seen.
 //!
 //! kube's watcher hides bookmarks and reconnections, which are the only signs that a quiet watch is
-//! alive, and it needs a full `ObjectMeta` for every object.
+//! alive, and it holds each page of a list in memory.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use futures_util::{AsyncBufReadExt, TryStreamExt};
-use kube::{
-    api::WatchParams,
-    core::{Request, Status},
-};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{api::WatchParams, core::Status};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Api, ApiError};
+use super::{
+    Api, ApiError, Cause, Collection,
+    api::{CALL_DEADLINE, LARGEST_OBJECT, too_large, within},
+};
 use crate::object::Object;
 
 /// The API server ends each watch after this long, which is its sign of life.
-const WATCH_SECONDS: u32 = 25;
-/// So a watch that lasts longer is dead.
-const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-/// Installations wait for the watches, so the guard must notice soon that the API server is back.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+pub const USUAL_SECONDS: u32 = 25;
+/// A proxy that ends every watch at once must not set off a storm of them.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// Jitter adds up to as much again. Installations wait for the watches, so the pauses stay short.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_millis(2500))
+    .with_jitter()
+    .without_max_times();
 
 pub enum Event<T> {
     /// Everything there is. Whatever was known before no longer counts.
@@ -31,96 +36,161 @@ pub enum Event<T> {
     Written(T),
     Deleted(T),
     Alive,
-    /// Changes are being missed until the next `Listed`.
-    Lost,
+    /// Changes are held up until the next event.
+    Interrupted(ApiError),
+}
+
+pub trait Versioned: DeserializeOwned {
+    fn version(&self) -> &str;
+}
+
+impl<Spec: DeserializeOwned> Versioned for Object<Spec> {
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+/// One of k8s-openapi's types.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Typed<T>(pub T);
+
+impl<T: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned> Versioned for Typed<T> {
+    fn version(&self) -> &str {
+        self.0.metadata().resource_version.as_deref().unwrap_or_default()
+    }
 }
 
 pub struct Watch {
-    pub api: Api,
-    pub collection: Request,
-    /// Only the objects of this name.
-    pub name: Option<String>,
+    api: Api,
+    collection: Collection,
+    seconds: u32,
+}
+
+impl Api {
+    pub fn watch(&self, collection: Collection) -> Watch {
+        Watch { api: self.clone(), collection, seconds: USUAL_SECONDS }
+    }
 }
 
 impl Watch {
-    /// `keep` thins out lists page by page, so that memory does not grow with unrelated objects.
-    pub async fn run<Spec: DeserializeOwned, T>(
+    /// `keep` thins out lists, so that memory does not grow with unrelated objects.
+    pub async fn run<Wire: Versioned, T>(
         self,
-        convert: impl Fn(Object<Spec>) -> T,
+        convert: impl Fn(Wire) -> T,
         keep: impl Fn(&T) -> bool,
         mut report: impl FnMut(Event<T>),
-    ) {
-        let mut pause = SHORTEST_PAUSE;
+    ) -> Infallible {
+        let (mut version, mut pauses, mut last_fault) = (None, BACKOFF.build(), String::new());
+        let (mut connections, mut server) = (self.api.connection.subscribe(), self.api.server());
         loop {
             let began = Instant::now();
-            let Err(error) = self.list_and_watch(&convert, &keep, &mut report).await;
-            report(Event::Lost);
-            tracing::warn!(
-                resource = self.collection.url_path,
-                cause = error.to_string(),
-                "watch failed; listing again"
-            );
-            pause =
-                if began.elapsed() > WATCH_DEADLINE { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-            sleep(pause).await;
+            let outcome = tokio::select! {
+                outcome = self.turn(&mut version, &convert, &keep, &mut report) => outcome,
+                _ = connections.changed() => {
+                    // Another server's versions mean nothing to this one.
+                    version.take_if(|_| server != self.api.server());
+                    server = self.api.server();
+                    continue;
+                }
+            };
+            if outcome.is_ok() || began.elapsed() > 2 * CALL_DEADLINE {
+                (pauses, last_fault) = (BACKOFF.build(), String::new());
+            }
+            let Err(error) = outcome else {
+                sleep_until(began + SHORTEST_WATCH).await;
+                continue;
+            };
+            // Resuming would meet an event that cannot be read again and again.
+            version
+                .take_if(|_| matches!(error.cause, Cause::Refused { code: 410, .. } | Cause::Malformed(_)));
+            if last_fault != error.to_string() {
+                last_fault = error.to_string();
+                tracing::warn!(cause = last_fault, "watch interrupted");
+            }
+            report(Event::Interrupted(error));
+            sleep(pauses.next().unwrap_or(CALL_DEADLINE)).await;
         }
     }
 
-    async fn list_and_watch<Spec: DeserializeOwned, T>(
+    async fn turn<Wire: Versioned, T>(
         &self,
-        convert: &impl Fn(Object<Spec>) -> T,
+        version: &mut Option<String>,
+        convert: &impl Fn(Wire) -> T,
         keep: &impl Fn(&T) -> bool,
         report: &mut impl FnMut(Event<T>),
-    ) -> Result<std::convert::Infallible, ApiError> {
-        let select = |object| Some(convert(object)).filter(keep);
-        let (listed, mut version) = self.api.list(&self.collection, self.selector(), select).await?;
-        report(Event::Listed(listed));
-        loop {
-            let began = Instant::now();
-            let watch = self.watch_once(&mut version, convert, report);
-            timeout(WATCH_DEADLINE, watch).await.map_err(|_| ApiError::Timeout(WATCH_DEADLINE))??;
-            // A proxy that ends every watch at once must not set off a storm of them.
-            sleep_until(began + 4 * SHORTEST_PAUSE).await;
-        }
+    ) -> Result<(), ApiError> {
+        let version = if let Some(version) = version {
+            version
+        } else {
+            let mut kept = Vec::new();
+            let select = |object| {
+                kept.extend(Some(convert(object)).filter(keep));
+                Ok(())
+            };
+            let listed = self.api.visit(&self.collection, select).await?;
+            report(Event::Listed(kept));
+            version.insert(listed)
+        };
+        let deadline = Duration::from_secs(self.seconds.into()) + CALL_DEADLINE;
+        let followed = within(deadline, self.follow(version, convert, report)).await;
+        followed.map_err(|cause| cause.during("watch", &self.collection))
     }
 
-    fn selector(&self) -> Option<String> {
-        self.name.as_ref().map(|name| format!("metadata.name={name}"))
-    }
-
-    async fn watch_once<Spec: DeserializeOwned, T>(
+    async fn follow<Wire: Versioned, T>(
         &self,
         version: &mut String,
-        convert: &impl Fn(Object<Spec>) -> T,
+        convert: &impl Fn(Wire) -> T,
         report: &mut impl FnMut(Event<T>),
-    ) -> Result<(), ApiError> {
-        #[derive(Deserialize)]
-        struct Line<'a> {
-            r#type: &'a str,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-
-        let params =
-            WatchParams { field_selector: self.selector(), ..WatchParams::default().timeout(WATCH_SECONDS) };
-        let mut lines =
-            std::pin::pin!(self.api.stream(self.collection.watch(&params, version)?).await?.lines());
+    ) -> Result<(), Cause> {
+        let params = WatchParams {
+            field_selector: self.collection.field_selector.clone(),
+            label_selector: self.collection.label_selector.clone(),
+            // So that watches which began together do not stay in step.
+            ..WatchParams::default().timeout(fastrand::u32(self.seconds * 9 / 10..=self.seconds))
+        };
+        let call = self.collection.requests().watch(&params, version);
+        let mut body = within(CALL_DEADLINE, self.api.open(call)).await?;
         report(Event::Alive);
-        while let Some(line) =
-            lines.try_next().await.map_err(|error| ApiError::Transport(error.to_string()))?
-        {
-            let Line { r#type, object } = serde_json::from_str(&line)?;
-            if r#type == "ERROR" {
-                return Err(serde_json::from_str::<Status>(object.get())?.into());
+        let mut line = Vec::new();
+        while let Some(frame) = body.frame().await {
+            for piece in frame?.into_data().unwrap_or_default().split_inclusive(|byte| *byte == b'\n') {
+                if line.len() + piece.len() > LARGEST_OBJECT {
+                    return Err(too_large());
+                }
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    report(decode(&std::mem::take(&mut line), version, convert)?);
+                }
             }
-            let object: Object<Spec> = serde_json::from_str(object.get())?;
-            version.clone_from(&object.metadata.resource_version);
-            report(match r#type {
-                "ADDED" | "MODIFIED" => Event::Written(convert(object)),
-                "DELETED" => Event::Deleted(convert(object)),
-                _ => Event::Alive,
-            });
         }
         Ok(())
     }
+}
+
+fn decode<Wire: Versioned, T>(
+    line: &[u8],
+    version: &mut String,
+    convert: &impl Fn(Wire) -> T,
+) -> Result<Event<T>, Cause> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+
+    let Line { r#type, object } = serde_json::from_slice(line)?;
+    let event = match r#type {
+        "ADDED" | "MODIFIED" => Event::Written,
+        "DELETED" => Event::Deleted,
+        "ERROR" => return Err(serde_json::from_str::<Status>(object.get())?.into()),
+        _ => {
+            *version = serde_json::from_str::<Object>(object.get())?.metadata.resource_version;
+            return Ok(Event::Alive);
+        }
+    };
+    let object: Wire = serde_json::from_str(object.get())?;
+    object.version().clone_into(version);
+    Ok(event(convert(object)))
 }

@@ -27,6 +27,7 @@ pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
         merged.retain(|_, value| !value.is_null());
         new["metadata"][map] = merged.into();
     }
+    new["metadata"]["annotations"][LAST_APPLIED] = manifest.to_string().into();
     let compared = if stored.pointer("/spec/template").is_some() { "/spec/template" } else { "/spec" };
     if !is_unchanged(compared) {
         new["spec"] = manifest["spec"].clone();

@@ -65,7 +65,7 @@ pub async fn of(
 
     for object in named.into_iter().filter(|each| !SHARED.contains(&each.name.as_str())) {
         let metadata = survey.api.metadata(&object).await;
-        if let Some(metadata) = survey.permitted(&object.to_string(), metadata)?.flatten() {
+        if let Some(metadata) = survey.permitted(object.to_string(), metadata)?.flatten() {
             found.insert(object, metadata);
         }
     }

@@ -2,48 +2,57 @@
 //!
 //! A half-applied install leaves one, and then no one can write the operator's objects.
 
-use kube::{api::GetParams, core::Request};
+use k8s_openapi::api::{
+    admissionregistration::v1::{RuleWithOperations, ServiceReference, ValidatingWebhookConfiguration},
+    core::v1::{Endpoints, Service},
+    discovery::v1::EndpointSlice,
+};
 use serde_json::Value;
 
-use super::Survey;
-use crate::client::ApiError;
-use crate::policy::{Finding, Profile};
-
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
+use super::{Code, Finding, Survey};
+use crate::{
+    client::{Api, ApiError, Collection},
+    object::{Kind, ObjectRef},
+    policy::Profile,
+};
 
 pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Finding>, ApiError> {
     let (plural, group) = profile.crd.split_once('.').unwrap_or_default();
-    let covers = |rule: &Value| {
-        each(&rule["apiGroups"]).any(|name| name == group)
-            || (each(&rule["apiGroups"]).any(|name| name == "*")
-                && each(&rule["resources"]).any(|name| name == "*" || name == "*/*" || name == plural))
+    let covers = |rule: &RuleWithOperations| {
+        let has = |list: &Option<Vec<String>>, names: &[&str]| {
+            list.iter().flatten().any(|name| names.contains(&&**name))
+        };
+        has(&rule.api_groups, &[group])
+            || (has(&rule.api_groups, &["*"]) && has(&rule.resources, &["*", "*/*", plural]))
+    };
+    // A mutating configuration has every field that matters here.
+    let read = |mut value: Value| {
+        value["kind"] = Kind::ValidatingWebhookConfiguration.name().into();
+        serde_json::from_value::<ValidatingWebhookConfiguration>(value).ok()
     };
     let mut findings = Vec::new();
-    for resource in ["validatingwebhookconfigurations", "mutatingwebhookconfigurations"] {
-        let collection = Request::new(format!("/apis/admissionregistration.k8s.io/v1/{resource}"));
-        let listed = survey.api.list(&collection, None, Some::<Value>).await;
-        for configuration in survey.permitted(resource, listed)?.unwrap_or_default().0 {
-            for webhook in each(&configuration["webhooks"]) {
-                let service = &webhook["clientConfig"]["service"];
-                let (Some(namespace), Some(name)) = (service["namespace"].as_str(), service["name"].as_str())
+    for kind in [Kind::ValidatingWebhookConfiguration, Kind::MutatingWebhookConfiguration] {
+        let listed = survey.api.list(&Collection::of(kind, ""), read).await;
+        for configuration in survey.permitted(kind.plural(), listed)?.unwrap_or_default() {
+            for webhook in configuration.webhooks.into_iter().flatten() {
+                let blocks = webhook.failure_policy.as_deref() != Some("Ignore")
+                    && webhook.rules.iter().flatten().any(covers);
+                let Some(ServiceReference { namespace, name, .. }) =
+                    webhook.client_config.service.filter(|_| blocks)
                 else {
                     continue;
                 };
-                if webhook["failurePolicy"] == "Ignore" || !each(&webhook["rules"]).any(covers) {
-                    continue;
-                }
-                let backed = has_backend(survey, namespace, name).await;
-                if survey.permitted(&format!("the endpoints of Service {namespace}/{name}"), backed)?
+                let backed = has_backend(survey.api, &namespace, &name).await;
+                if survey.permitted(format!("the endpoints of Service {namespace}/{name}"), backed)?
                     == Some(false)
                 {
-                    let configuration = configuration["metadata"]["name"].as_str().unwrap_or_default();
                     let message = format!(
-                        "{resource}/{configuration} blocks writes to {group}: its Service {namespace}/{name} has no \
-                         endpoints. If a refused install left it behind, delete that one object."
+                        "{}/{} blocks writes to {group}: its Service {namespace}/{name} has no \
+                         endpoints. If a refused install left it behind, delete that one object.",
+                        kind.plural(),
+                        configuration.metadata.name.as_deref().unwrap_or_default(),
                     );
-                    findings.push(Finding::error("DeadWebhook", &message));
+                    findings.push(Finding::new(Code::DeadWebhook, &message));
                 }
             }
         }
@@ -52,24 +61,22 @@ pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Find
     Ok(findings)
 }
 
-async fn has_backend(survey: &Survey<'_>, namespace: &str, name: &str) -> Result<bool, ApiError> {
-    let get = async |resource| {
-        let call = Request::new(format!("/api/v1/namespaces/{namespace}/{resource}"))
-            .get(name, &GetParams::default())?;
-        survey.api.find::<Value>(call).await
+async fn has_backend(api: &Api, namespace: &str, name: &str) -> Result<bool, ApiError> {
+    let named = |kind| ObjectRef { kind, namespace: namespace.to_owned(), name: name.to_owned() };
+    let Some(service) = api.get::<Service>(&named(Kind::Service)).await? else { return Ok(false) };
+    let slices = Collection::of(Kind::EndpointSlice, namespace)
+        .labelled(&format!("kubernetes.io/service-name={name}"));
+    let ready = |slice: EndpointSlice| {
+        slice
+            .endpoints
+            .into_iter()
+            .find(|each| each.conditions.as_ref().and_then(|it| it.ready) != Some(false))
     };
-    let Some(service) = get("services").await? else { return Ok(false) };
-    let is_ready = |slice: Value| {
-        let is_ours = slice["metadata"]["labels"]["kubernetes.io/service-name"] == name;
-        (is_ours && each(&slice["endpoints"]).any(|endpoint| endpoint["conditions"]["ready"] != false))
-            .then_some(())
-    };
-    let slices = Request::new(format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"));
-    if service["spec"]["type"] == "ExternalName"
-        || !survey.api.list(&slices, None, is_ready).await?.0.is_empty()
+    if service.spec.and_then(|spec| spec.type_).as_deref() == Some("ExternalName")
+        || !api.list(&slices, ready).await?.is_empty()
     {
         return Ok(true);
     }
-    let endpoints = get("endpoints").await?.unwrap_or_default();
-    Ok(each(&endpoints["subsets"]).any(|subset| each(&subset["addresses"]).next().is_some()))
+    let subsets = api.get::<Endpoints>(&named(Kind::Endpoints)).await?.and_then(|each| each.subsets);
+    Ok(subsets.into_iter().flatten().any(|subset| subset.addresses.is_some_and(|list| !list.is_empty())))
 }

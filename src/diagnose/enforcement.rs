@@ -1,13 +1,17 @@
 //! Finding out whether the guard enforces, by asking for something that it always refuses.
 
-use kube::api::PostParams;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::client::{Api, ApiError, collection};
+use super::Finding;
 use crate::{
+    client::{Api, ApiError, Cause, Collection},
     object::Kind,
-    policy::{Profile, Reason, record::WRITERS},
+    policy::{
+        Profile, Reason,
+        record::{PROBE, WRITERS},
+    },
+    registration::WEBHOOK_SUFFIX,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -31,7 +35,7 @@ impl Enforcement {
                 "not enforcing for you: it is not registered, it is in audit mode, or you are exempt"
             }
             Self::Unreachable => {
-                "registered but not answering: new installations and changes of ownership wait"
+                "registered but not answering: new installations and changes of ownership are refused"
             }
             Self::Unknown => "unknown: finding out takes the right to create CRDs",
         }
@@ -39,10 +43,10 @@ impl Enforcement {
 }
 
 /// A dry run of creating the CRD with a malformed record. Admission sees it even if the CRD exists.
-pub async fn probe(api: &Api, profile: &Profile) -> Result<Enforcement, ApiError> {
+/// The guard answers it with its own findings too.
+pub async fn probe(api: &Api, profile: &Profile) -> Result<(Enforcement, Vec<Finding>), ApiError> {
     let (plural, group) = profile.crd.split_once('.').unwrap_or_default();
-    let annotations =
-        json!({WRITERS: "status-probe", "api-approved.kubernetes.io": "unapproved, never stored"});
+    let annotations = json!({WRITERS: PROBE, "api-approved.kubernetes.io": "unapproved, never stored"});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let crd = json!({
         "apiVersion": Kind::CustomResourceDefinition.api_version(),
@@ -50,23 +54,19 @@ pub async fn probe(api: &Api, profile: &Profile) -> Result<Enforcement, ApiError
         "metadata": {"name": profile.crd, "annotations": annotations},
         "spec": {"group": group, "scope": "Cluster", "names": {"plural": plural, "kind": "Probe"}, "versions": [version]},
     });
-    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let call = collection(Kind::CustomResourceDefinition, "").create(&dry_run, serde_json::to_vec(&crd)?)?;
-    let (warnings, body) = api.warnings_and_body(call).await?;
+    let crds = Collection::of(Kind::CustomResourceDefinition, "");
+    let (warnings, outcome) = api.rehearsing(true).attempt_create(&crds, &crd).await;
 
-    let is_ours = |text: &str| {
-        [Reason::InvalidRecord, Reason::NotAWriter].iter().any(|reason| text.contains(reason.code()))
+    let is_ours = |text: &str| Reason::quoted_in(text).is_some();
+    let enforcement = match outcome.as_ref().map_err(|error| &error.cause) {
+        Err(Cause::Refused { message, .. }) if is_ours(message) => Enforcement::Deny,
+        _ if warnings.iter().any(|each| is_ours(each)) => Enforcement::Warn,
+        Err(Cause::Refused { code: 500, message, .. }) if message.contains(WEBHOOK_SUFFIX) => {
+            Enforcement::Unreachable
+        }
+        Ok(()) | Err(Cause::Refused { code: 409, .. }) => Enforcement::Off,
+        Err(Cause::Refused { .. }) => Enforcement::Unknown,
+        Err(_) => outcome.map(|()| Enforcement::Unknown)?,
     };
-    let message = body["message"].as_str().unwrap_or_default();
-    Ok(if is_ours(message) {
-        Enforcement::Deny
-    } else if is_ours(&warnings) {
-        Enforcement::Warn
-    } else if message.contains("failed calling webhook") && message.contains("node-readiness-guard") {
-        Enforcement::Unreachable
-    } else if body["kind"] != "Status" || body["reason"] == "AlreadyExists" {
-        Enforcement::Off
-    } else {
-        Enforcement::Unknown
-    })
+    Ok((enforcement, warnings.iter().filter_map(|each| Finding::parse(each)).collect()))
 }

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
+use super::{Code, Finding};
 use crate::{
     manifest::Manifest,
-    policy::{Finding, Owner, Profile},
+    policy::{Owner, Profile},
 };
 
 const RECOMMENDED: [&str; 5] = ["name", "instance", "version", "component", "part-of"];
@@ -45,8 +46,8 @@ pub fn common_owner(profile: &Profile, manifests: &[Manifest], recorded: Option<
 pub fn owner_advice(profile: &Profile, manifest: &Manifest, common: Option<&Owner>) -> Option<Finding> {
     match (owner_of(profile, manifest), common) {
         (None, _) => Some(missing_owner_label(profile, &manifest.to_string())),
-        (Some(own), Some(common)) if own != *common => Some(Finding::advice(
-            "OwnerLabelMismatch",
+        (Some(own), Some(common)) if own != *common => Some(Finding::new(
+            Code::OwnerLabelMismatch,
             &format!("{manifest} is managed by \"{own}\", but other objects here by \"{common}\""),
         )),
         _ => None,
@@ -54,8 +55,8 @@ pub fn owner_advice(profile: &Profile, manifest: &Manifest, common: Option<&Owne
 }
 
 pub fn missing_owner_label(profile: &Profile, object: &str) -> Finding {
-    Finding::advice(
-        "MissingOwnerLabel",
+    Finding::new(
+        Code::MissingOwnerLabel,
         &format!("{object} does not name its owner in {}; `stamp` adds it", profile.owner_label),
     )
 }
@@ -69,18 +70,18 @@ pub fn general_advice(manifest: &Manifest) -> Vec<Finding> {
         let message = format!(
             "{manifest} selects by control-plane=controller-manager alone, as many other operators do"
         );
-        findings.push(Finding::advice("GenericSelector", &message));
+        findings.push(Finding::new(Code::GenericSelector, &message));
     }
     for (name, values) in SCAFFOLD_VALUES {
         if let Some(value) = label(name).filter(|value| values.contains(value)) {
             let message = format!("{manifest} keeps the scaffold's app.kubernetes.io/{name}: {value}");
-            findings.push(Finding::advice("ScaffoldLabel", &message));
+            findings.push(Finding::new(Code::ScaffoldLabel, &message));
         }
     }
     let missing: Vec<_> = RECOMMENDED.into_iter().filter(|name| label(name).is_none()).collect();
     if !missing.is_empty() {
         let message = format!("{manifest} lacks app.kubernetes.io/{{{}}}", missing.join(","));
-        findings.push(Finding::advice("MissingRecommendedLabels", &message));
+        findings.push(Finding::new(Code::MissingRecommendedLabels, &message));
     }
     findings
 }

@@ -4,11 +4,13 @@ mod apply;
 pub mod belongings;
 pub mod dead_webhooks;
 pub mod enforcement;
+pub mod finding;
 pub mod labels;
 mod prediction;
 mod selectors;
 mod survey;
 
+pub use finding::{Code, Finding};
 pub use prediction::Prediction;
 pub use selectors::{SelectingWorkload, crowded_service, overlaps, service_selector};
 pub use survey::Survey;

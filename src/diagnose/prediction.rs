@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::apply::applied;
 use crate::{
+    admission::write::request_from_values,
     manifest::Manifest,
     object::{Kind, Meta, Object, ObjectRef, Workload},
     policy::{
-        Change, Controller, Owner, Profile, Record, Request, User, Verdict, Writer,
+        Change, Controller, NamespaceState, Owner, Profile, Record, User, Verdict, Writer,
         rules::{self, Facts},
     },
 };
@@ -76,13 +77,12 @@ impl<'a> Prediction<'a> {
                 None => return Ok(None),
             },
         };
-        let request = Request::from_values(kind, self.caller.clone(), &change)?;
+        let request = request_from_values(kind, self.caller.clone(), &change)?;
         if !rules::concerns(self.profile, &request) {
             return Ok(None);
         }
-        let facts =
-            Facts { profile: self.profile, record: &self.record, existing: &self.existing, leaders: &[] };
-        let verdict = rules::decide(facts, &request);
+        let facts = Facts::new(self.profile, &self.record, &self.existing, &[]);
+        let verdict = rules::decide_at_once(facts, &request);
         if verdict.denial().is_none() {
             self.store(object, change.latest().clone())?;
         }
@@ -94,10 +94,11 @@ impl<'a> Prediction<'a> {
             self.record = Record::read(self.profile, Some(&Meta::deserialize(&value["metadata"])?));
         } else if Kind::APPS.contains(&object.kind) {
             self.existing.retain(|each| each.workload != object);
-            self.existing.extend(Controller::existing(
-                self.profile,
-                &Workload::new(object.kind, Object::deserialize(&value)?),
-            ));
+            let workload = Workload::new(object.kind, Object::deserialize(&value)?);
+            self.existing.extend(
+                Controller::run_by(self.profile, &workload)
+                    .filter(|each| each.exists(NamespaceState::Active)),
+            );
         }
         self.stored.insert(object, value);
         Ok(())

@@ -7,12 +7,8 @@ use kube::core::{Expression, Selector, SelectorExt};
 use serde::{Deserialize, de::Error};
 use serde_json::Value;
 
-use crate::{
-    object::{Kind, Labels, Object, Workload},
-    policy::Finding,
-};
-
-const OVERLAP: &str = "SelectorOverlap";
+use super::{Code, Finding};
+use crate::object::{Kind, Labels, Object, Workload};
 
 /// A workload with the details that only the commands need.
 #[derive(Debug, Clone)]
@@ -75,7 +71,7 @@ pub fn overlaps(workloads: &[SelectingWorkload]) -> Vec<(usize, Finding)> {
                 let message = format!(
                     "{ours} selects the pods of {theirs} ({selector}); give each a selector of its own"
                 );
-                found.push((position.min(at), Finding::error(OVERLAP, &message)));
+                found.push((position.min(at), Finding::new(Code::SelectorOverlap, &message)));
             }
         }
     }
@@ -90,8 +86,8 @@ pub fn crowded_service(service: &Value, workloads: &[SelectingWorkload]) -> Opti
         .filter(|each| each.workload.meta.namespace == namespace && each.is_selected_by(&selector));
     let names: Vec<_> = selected.map(|each| each.workload.to_ref().to_string()).collect();
     (names.len() > 1).then(|| {
-        Finding::error(
-            OVERLAP,
+        Finding::new(
+            Code::SelectorOverlap,
             &format!("Service {namespace}/{name} selects the pods of {}", names.join(" and ")),
         )
     })

@@ -1,21 +1,24 @@
 //! One look at a cluster with the caller's rights, keeping account of what those did not cover.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
-    api::{GetParams, PostParams},
-    core::Request,
+    core::GroupVersion,
+    discovery::{ApiGroup, Scope},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::client::{Api, ApiError, collection};
+use super::{Code, Finding, SelectingWorkload};
 use crate::{
-    diagnose::SelectingWorkload,
+    client::{Api, ApiError, Collection},
     manifest::Manifest,
-    object::{Kind, Meta, ObjectRef},
-    policy::{Controller, Finding, Profile, User},
+    object::{Kind, ObjectRef, User},
+    policy::{Controller, NamespaceState, Profile},
 };
 
 pub struct Survey<'a> {
@@ -23,28 +26,58 @@ pub struct Survey<'a> {
     /// Where to look if the whole cluster is forbidden.
     pub namespaces: BTreeSet<String>,
     /// What was forbidden, which is never the same as "none".
-    pub unseen: Vec<String>,
-    discovered: HashMap<String, Option<APIResourceList>>,
+    unseen: Vec<Unseen>,
+    discovered: HashMap<String, Option<ApiGroup>>,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Unseen {
+    All(Kind),
+    Some(String),
+}
+
+impl<T: Into<String>> From<T> for Unseen {
+    fn from(what: T) -> Self {
+        Self::Some(what.into())
+    }
+}
+
+impl fmt::Display for Unseen {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All(kind) => write!(formatter, "all {}", kind.plural()),
+            Self::Some(what) => formatter.write_str(what),
+        }
+    }
 }
 
 impl<'a> Survey<'a> {
     pub fn new(api: &'a Api) -> Self {
-        let namespaces = BTreeSet::from([api.default_namespace().to_owned()]);
+        let namespaces = BTreeSet::from([api.default_namespace()]);
         Self { api, namespaces, unseen: Vec::new(), discovered: HashMap::new() }
+    }
+
+    pub fn unseen(&self) -> Vec<String> {
+        self.unseen.iter().map(Unseen::to_string).collect()
     }
 
     pub fn gaps(&self) -> impl Iterator<Item = Finding> {
         self.unseen
             .iter()
-            .map(|what| Finding::advice("Forbidden", &format!("could not see {what}: forbidden")))
+            .map(|what| Finding::new(Code::Forbidden, &format!("could not see {what}: forbidden")))
     }
 
     /// `None`, and a note in `unseen`, if the call was forbidden.
-    pub fn permitted<T>(&mut self, what: &str, outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    pub fn permitted<T>(
+        &mut self,
+        what: impl Into<Unseen>,
+        outcome: Result<T, ApiError>,
+    ) -> Result<Option<T>, ApiError> {
         match outcome {
             Err(error) if error.is_forbidden() => {
-                if self.unseen.iter().all(|noted| noted != what) {
-                    self.unseen.push(what.to_owned());
+                let what = what.into();
+                if !self.unseen.contains(&what) {
+                    self.unseen.push(what);
                 }
                 Ok(None)
             }
@@ -53,13 +86,11 @@ impl<'a> Survey<'a> {
     }
 
     pub async fn caller(&self) -> Result<User, ApiError> {
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let reviews = Request::new("/apis/authentication.k8s.io/v1/selfsubjectreviews");
-        let mut answer: Value =
-            self.api.send(reviews.create(&PostParams::default(), serde_json::to_vec(&review)?)?).await?;
-        Ok(serde_json::from_value(
-            answer.pointer_mut("/status/userInfo").map(Value::take).unwrap_or_default(),
-        )?)
+        let reviews = Collection::of(Kind::SelfSubjectReview, "");
+        let answer: SelfSubjectReview =
+            self.api.create(&reviews, &json!(SelfSubjectReview::default())).await?;
+        let user = answer.status.and_then(|status| status.user_info).unwrap_or_default();
+        Ok(User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() })
     }
 
     pub async fn list<T: DeserializeOwned, U>(
@@ -68,58 +99,57 @@ impl<'a> Survey<'a> {
         name: Option<&str>,
         select: impl Fn(T) -> Option<U>,
     ) -> Result<Vec<U>, ApiError> {
-        let selector = name.map(|name| format!("metadata.name={name}"));
-        let everywhere = self.api.list(&collection(kind, ""), selector.clone(), &select).await;
-        if let Some((found, _)) = self.permitted(&format!("all {}", kind.plural()), everywhere)? {
+        let all = name.into_iter().fold(Collection::of(kind, ""), Collection::named);
+        let everywhere = self.api.list(&all, &select).await;
+        if let Some(found) = self.permitted(Unseen::All(kind), everywhere)? {
             return Ok(found);
         }
         let mut found = Vec::new();
         for namespace in self.namespaces.iter().filter(|_| kind.is_namespaced()) {
-            match self.api.list(&collection(kind, namespace), selector.clone(), &select).await {
+            match self.api.list(&all.clone().within(namespace), &select).await {
                 Err(error) if error.is_forbidden() => {}
-                listed => found.extend(listed?.0),
+                listed => found.extend(listed?),
             }
         }
         Ok(found)
     }
 
     pub fn saw_all(&self, kinds: &[Kind]) -> bool {
-        kinds.iter().all(|kind| !self.unseen.contains(&format!("all {}", kind.plural())))
+        kinds.iter().all(|kind| !self.unseen.contains(&Unseen::All(*kind)))
     }
 
     /// Every Deployment, DaemonSet and StatefulSet that is not terminating.
-    pub async fn workloads(&mut self) -> Result<Vec<SelectingWorkload>, ApiError> {
+    pub async fn workloads(&mut self) -> anyhow::Result<Vec<SelectingWorkload>> {
         let mut all = Vec::new();
         for kind in Kind::APPS {
-            for described in
+            for each in
                 self.list(kind, None, |value: Value| Some(SelectingWorkload::new(kind, &value))).await?
             {
-                all.push(described?);
+                all.push(each?);
             }
         }
         all.retain(|each| !each.workload.meta.is_terminating());
         Ok(all)
     }
 
-    /// The controllers among `workloads` whose namespace is not known to be terminating.
+    /// The controllers among `workloads` that exist. A namespace that may not be read counts as active.
     pub async fn controllers(
         &self,
         profile: &Profile,
         workloads: &[SelectingWorkload],
     ) -> Result<Vec<Controller>, ApiError> {
-        let mut existing = Vec::new();
-        for controller in workloads.iter().filter_map(|each| Controller::existing(profile, &each.workload)) {
-            match self
-                .api
-                .metadata(&ObjectRef::cluster_scoped(Kind::Namespace, &controller.workload.namespace))
-                .await
-            {
-                Ok(namespace) if namespace.as_ref().is_none_or(Meta::is_terminating) => {}
-                Err(error) if !error.is_forbidden() => return Err(error),
-                _ => existing.push(controller),
-            }
+        let mut controllers: Vec<_> =
+            workloads.iter().filter_map(|each| Controller::run_by(profile, &each.workload)).collect();
+        let mut states = HashMap::new();
+        for name in controllers.iter().map(|each| each.workload.namespace.clone()).collect::<BTreeSet<_>>() {
+            let state = match self.api.metadata(&ObjectRef::cluster_scoped(Kind::Namespace, &name)).await {
+                Err(error) if error.is_forbidden() => NamespaceState::Active,
+                namespace => NamespaceState::of(namespace?.as_ref()),
+            };
+            states.insert(name, state);
         }
-        Ok(existing)
+        controllers.retain(|each| each.exists(states[&each.workload.namespace]));
+        Ok(controllers)
     }
 
     /// The stored object that the manifest would overwrite. Settles the manifest's namespace on the way.
@@ -127,38 +157,27 @@ impl<'a> Survey<'a> {
         &mut self,
         manifest: &mut Manifest,
         namespace: &str,
-    ) -> Result<Option<Value>, ApiError> {
-        let root = format!(
-            "/{}/{}",
-            if manifest.group().is_empty() { "api" } else { "apis" },
-            manifest.api_version()
-        );
-        if !self.discovered.contains_key(&root) {
-            let call = hyper::Request::get(&root)
-                .body(Vec::new())
-                .map_err(|error| ApiError::Malformed(error.to_string()))?;
-            let served = match self.api.send(call).await {
-                Err(ApiError::Refused { code: 404, .. }) => None,
-                served => Some(served?),
-            };
-            self.discovered.insert(root.clone(), served);
+    ) -> anyhow::Result<Option<Value>> {
+        let version: GroupVersion = manifest.api_version().parse()?;
+        if !self.discovered.contains_key(manifest.api_version()) {
+            self.discovered.insert(manifest.api_version().to_owned(), self.api.discover(&version).await?);
         }
-        let mut resources = self.discovered.get(&root).into_iter().flatten().flat_map(|list| &list.resources);
-        let Some(resource) =
-            resources.find(|each| each.kind == manifest.kind_name() && !each.name.contains('/'))
+        let group = self.discovered[manifest.api_version()].as_ref();
+        let Some((resource, served)) = group.and_then(|group| group.recommended_kind(manifest.kind_name()))
         else {
             return Ok(None);
         };
-        manifest.settle_namespace(resource.namespaced, namespace);
-        let scope =
-            if resource.namespaced { format!("namespaces/{}/", manifest.namespace()) } else { String::new() };
-        let objects = Request::new(format!("{root}/{scope}{}", resource.name));
-        // Of other kinds, Secrets among them, the metadata is enough.
-        let call = match manifest.kind() {
-            Some(_) => objects.get(manifest.name(), &GetParams::default())?,
-            None => objects.get_metadata(manifest.name(), &GetParams::default())?,
+        manifest.settle_namespace(served.scope == Scope::Namespaced, namespace);
+        let (namespace, name) = (manifest.namespace().to_owned(), manifest.name().to_owned());
+        let stored = match manifest.kind() {
+            Some(kind) => self.api.get(&ObjectRef { kind, namespace, name }).await,
+            // Of other kinds, Secrets among them, the metadata is enough.
+            None => {
+                self.api
+                    .metadata_in(&Collection::new(&resource.api_version, &resource.plural, &namespace), &name)
+                    .await
+            }
         };
-        let stored = self.api.find(call).await;
-        Ok(self.permitted(&manifest.to_string(), stored)?.flatten())
+        Ok(self.permitted(manifest.to_string(), stored)?.flatten())
     }
 }

@@ -2,141 +2,169 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    mem,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
-use tokio::sync::{broadcast, watch};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 use super::index::{Index, Snapshot};
-use crate::client::{
-    Api, collection,
-    watch::{Event, Watch},
-};
 use crate::{
+    client::{Api, ApiError, Collection, watch::Event},
+    clock::Clock,
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Profile},
     sync::lock,
+    tasks::Tasks,
 };
 
-/// A receiver that falls this far behind misses a sighting, and a reservation then runs its full time.
-const SIGHTINGS_BUFFERED: usize = 64;
+/// A sighting beyond these is missed if its controller goes at once, and its reservation then runs its full time.
+const SIGHTINGS_KEPT: usize = 64;
 
 pub struct ProfileCache {
-    pub profile: Profile,
-    started: Instant,
+    pub profile: Arc<Profile>,
+    clock: Clock,
     index: Mutex<Index>,
     health: watch::Sender<BTreeMap<Kind, Health>>,
-    sightings: broadcast::Sender<Controller>,
+    sightings: Mutex<Vec<Controller>>,
+    controllers_changed: watch::Sender<()>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Health {
     has_listed: bool,
-    is_current: bool,
+    interruption: Option<ApiError>,
     last_heard: Duration,
 }
 
 /// Starts the watches. Those of workloads are the costly ones, so all profiles share them.
-pub fn start(api: &Api, profiles: Vec<Profile>) -> Vec<Arc<ProfileCache>> {
-    let watch = |kind, name| Watch { api: api.clone(), collection: collection(kind, ""), name };
-    let all: Vec<_> = profiles.into_iter().map(ProfileCache::new).map(Arc::new).collect();
+pub fn start(
+    api: &Api,
+    profiles: &[Arc<Profile>],
+    clock: Clock,
+    tasks: &mut Tasks,
+) -> Vec<Arc<ProfileCache>> {
+    let all: Vec<_> = profiles.iter().map(|profile| Arc::new(ProfileCache::new(profile, clock))).collect();
     for kind in Kind::APPS {
-        let (selecting, receiving) = (all.clone(), all.clone());
-        tokio::spawn(watch(kind, None).run(
+        let (selecting, receiving) = (profiles.to_vec(), all.clone());
+        let watch = api.watch(Collection::of(kind, "")).run(
             move |object| Workload::new(kind, object),
-            move |workload| selecting.iter().any(|each| each.profile.runs_controller(workload)),
-            move |event| receiving.iter().for_each(|each| each.on_workload(kind, &event)),
-        ));
+            move |workload| selecting.iter().any(|profile| profile.runs_controller(workload)),
+            move |event| receiving.iter().for_each(|cache| cache.on_workload(kind, &event)),
+        );
+        tasks.spawn("workloads", watch);
     }
     for each in &all {
         let (kind, cache) = (Kind::CustomResourceDefinition, Arc::clone(each));
-        let on_crd = move |event| cache.apply(kind, event, Index::on_crd);
-        tokio::spawn(watch(kind, Some(each.profile.crd.clone())).run(
-            |crd: Object| crd.metadata,
-            |_| true,
-            on_crd,
-        ));
+        let on_crd = move |event| cache.apply(kind, &event, Index::on_crd);
+        let watch = api.watch(Collection::of(kind, "").named(&each.profile.crd));
+        tasks.spawn("crd", watch.run(|crd: Object| crd.metadata, |_| true, on_crd));
         if let Some(name) = &each.profile.lease {
             let cache = Arc::clone(each);
-            let on_lease = move |event| {
-                cache.apply(Kind::Lease, event, |index, event| index.on_lease(event, cache.now()));
-            };
-            tokio::spawn(watch(Kind::Lease, Some(name.clone())).run(Lease::from, |_| true, on_lease));
+            let on_lease = move |event| cache.apply(Kind::Lease, &event, Index::on_lease);
+            let watch = api.watch(Collection::of(Kind::Lease, "").named(name));
+            tasks.spawn("leases", watch.run(|lease: Object<_>| Lease::from(lease), |_| true, on_lease));
         }
     }
     all
 }
 
 impl ProfileCache {
-    fn new(profile: Profile) -> Self {
+    fn new(profile: &Arc<Profile>, clock: Clock) -> Self {
         let kinds = Kind::APPS.into_iter().chain([Kind::CustomResourceDefinition]);
         let kinds = kinds.chain(profile.lease.as_ref().map(|_| Kind::Lease));
         Self {
-            started: Instant::now(),
-            index: Mutex::new(Index::new(profile.clone())),
+            profile: Arc::clone(profile),
+            clock,
+            index: Mutex::new(Index::new(Arc::clone(profile), clock)),
             health: watch::Sender::new(kinds.map(|kind| (kind, Health::default())).collect()),
-            sightings: broadcast::Sender::new(SIGHTINGS_BUFFERED),
-            profile,
+            sightings: Mutex::default(),
+            controllers_changed: watch::Sender::new(()),
         }
     }
 
-    fn now(&self) -> Duration {
-        self.started.elapsed()
-    }
-
-    fn apply<T>(&self, kind: Kind, event: Event<T>, update: impl FnOnce(&mut Index, Event<T>)) {
-        // Locked first, so that whoever is told "current" also finds the list in the index.
-        let mut index = lock(&self.index);
-        self.note(kind, &event);
-        update(&mut index, event);
+    fn apply<T, U>(
+        &self,
+        kind: Kind,
+        event: &Event<T>,
+        update: impl FnOnce(&mut Index, &Event<T>) -> U,
+    ) -> U {
+        // The index first, so that whoever is told "current" also finds the list in it.
+        let outcome = update(&mut self.index(), event);
+        self.health.send_modify(|all| {
+            let health = all.entry(kind).or_default();
+            match event {
+                Event::Interrupted(error) => health.interruption = Some(error.clone()),
+                _ => {
+                    *health = Health { has_listed: true, interruption: None, last_heard: self.clock.uptime() }
+                }
+            }
+        });
+        outcome
     }
 
     fn on_workload(&self, kind: Kind, event: &Event<Workload>) {
-        for controller in lock(&self.index).on_workload(kind, event) {
-            drop(self.sightings.send(controller));
+        if let Some(new) = self.apply(kind, event, |index, event| index.on_workload(kind, event)) {
+            let mut sightings = lock(&self.sightings);
+            sightings.extend(new);
+            sightings.truncate(SIGHTINGS_KEPT);
+            self.controllers_changed.send_replace(());
         }
-        self.note(kind, event);
     }
 
-    fn note<T>(&self, kind: Kind, event: &Event<T>) {
-        self.health.send_modify(|all| {
-            let health = all.entry(kind).or_default();
-            *health = match event {
-                Event::Lost => Health { is_current: false, ..*health },
-                _ => Health { has_listed: true, is_current: true, last_heard: self.now() },
-            };
-        });
+    pub(super) fn index(&self) -> MutexGuard<'_, Index> {
+        lock(&self.index)
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        lock(&self.index).snapshot(self.now())
+        self.index().snapshot()
     }
 
-    pub fn crd_uid(&self) -> Option<String> {
-        lock(&self.index).crd_uid()
+    /// Fires at once, and then whenever a controller comes, goes or changes.
+    pub(super) fn controller_changes(&self) -> watch::Receiver<()> {
+        let mut changes = self.controllers_changed.subscribe();
+        changes.mark_changed();
+        changes
     }
 
-    /// Every controller that the watches show from now on, however briefly it exists.
-    pub fn sightings(&self) -> broadcast::Receiver<Controller> {
-        self.sightings.subscribe()
+    /// The controllers that have appeared since the last call, however briefly.
+    pub(super) fn take_sightings(&self) -> Vec<Controller> {
+        mem::take(&mut lock(&self.sightings))
     }
 
     pub fn has_listed(&self) -> bool {
         self.health.borrow().values().all(|health| health.has_listed)
     }
 
-    /// Returns once no watch of workloads is known to be missing changes.
-    pub async fn workloads_current(&self) {
-        let is_current = |all: &BTreeMap<Kind, Health>| {
-            all.iter().all(|(kind, health)| health.is_current || !kind.is_workload())
+    pub fn interruption(&self) -> Option<ApiError> {
+        self.health.borrow().values().find_map(|health| health.interruption.clone())
+    }
+
+    /// Waits until no watch of workloads is known to be missing changes, or says why one is.
+    pub(super) async fn workloads_current(&self, patience: Instant) -> Result<(), String> {
+        let laggard = |all: &BTreeMap<Kind, Health>| {
+            let mut workloads = all.iter().filter(|(kind, _)| kind.is_workload());
+            let (kind, health) =
+                workloads.find(|(_, each)| !each.has_listed || each.interruption.is_some())?;
+            Some((*kind, health.interruption.clone()))
         };
-        drop(self.health.subscribe().wait_for(is_current).await);
+        let is_settled =
+            |all: &_| laggard(all).is_none_or(|(_, error)| error.is_some_and(|error| error.is_lasting()));
+        drop(timeout_at(patience, self.health.subscribe().wait_for(is_settled)).await);
+        match laggard(&self.health.borrow()) {
+            None => Ok(()),
+            Some((_, Some(error))) => Err(error.to_string()),
+            Some((kind, None)) => Err(format!("the first list of {} has not finished", kind.plural())),
+        }
     }
 
     /// How long ago each watch last gave a sign of life.
     pub fn ages(&self) -> Vec<(Kind, Duration)> {
-        let health = self.health.borrow();
-        health.iter().map(|(kind, health)| (*kind, self.now().saturating_sub(health.last_heard))).collect()
+        let (health, now) = (self.health.borrow(), self.clock.uptime());
+        health.iter().map(|(kind, health)| (*kind, now.saturating_sub(health.last_heard))).collect()
     }
 }

@@ -1,38 +1,51 @@
-//! The running audit: duplicates are reported even if no request ever mentions them.
+//! Reporting duplicates even if no request ever mentions them.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use crate::{
-    engine::{Events, ProfileCache},
-    policy::finding,
-};
+use tokio::time::{Instant, sleep};
 
-/// It reads only the index, so it can afford to look often.
+use super::{Cluster, ProfileCache};
+use crate::diagnose::finding;
+
+/// It reads only the index, and thinks only when that has changed, so it can afford to look often.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Events expire after an hour, so a lasting finding is repeated sooner than that.
-const REPEAT_EVERY: u32 = 30 * 60;
+const REPEAT: Duration = Duration::from_mins(30);
+/// The gauges and `status` have them all.
+const MOST_REPORTED: usize = 20;
 
-pub async fn run(cache: Arc<ProfileCache>, events: Arc<Events>) {
+pub async fn report(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
     let profile = &cache.profile;
-    let mut reported = Vec::new();
-    for turn in (0..REPEAT_EVERY).cycle() {
-        tokio::time::sleep(INTERVAL).await;
-        if !cache.has_listed() {
+    let (mut reported, mut last_seen, mut repeat_at) = (Vec::new(), None, Instant::now());
+    loop {
+        sleep(INTERVAL).await;
+        let (snapshot, is_due) = (cache.snapshot(), Instant::now() >= repeat_at);
+        let leaders: Vec<_> = snapshot.leaders.iter().map(|lease| lease.namespace.clone()).collect();
+        let is_as_before = last_seen.as_ref().is_some_and(|(record, existing, led)| {
+            Arc::ptr_eq(record, &snapshot.record)
+                && Arc::ptr_eq(existing, &snapshot.existing)
+                && *led == leaders
+        });
+        if !cache.has_listed() || (is_as_before && !is_due) {
             continue;
         }
-        let findings = finding::duplicates(cache.snapshot().facts(profile));
-        for new in findings.iter().filter(|each| turn == 0 || !reported.contains(*each)) {
+        let mut findings = finding::duplicates(snapshot.facts(profile));
+        findings.truncate(MOST_REPORTED);
+        for new in findings.iter().filter(|each| is_due || !reported.contains(*each)) {
             tracing::warn!(
                 profile = profile.name,
-                finding = new.code,
+                finding = new.code.name(),
                 detail = new.message,
                 "duplicate running"
             );
-            events.warn(&cache, new.code, &new.message);
+            cluster.events.warn(&cache, new.code.name(), &new.message);
         }
         if findings.is_empty() && !reported.is_empty() {
             tracing::info!(profile = profile.name, "no duplicate is left");
         }
-        reported = findings;
+        if is_due {
+            repeat_at = Instant::now() + REPEAT;
+        }
+        (reported, last_seen) = (findings, Some((snapshot.record, snapshot.existing, leaders)));
     }
 }

@@ -1,23 +1,22 @@
 //! Events on the guarded CRD, rate-limited and written off the request path.
 
-use std::{
-    collections::HashMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, future::pending, sync::Mutex, time::Duration};
 
-use jiff::Timestamp;
-use kube::{api::PostParams, core::Request};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 use super::ProfileCache;
-use crate::client::{Api, ApiError};
-use crate::sync::lock;
+use crate::{
+    client::{Api, Collection},
+    clock::Clock,
+    object::Kind,
+    sync::lock,
+    tasks::Tasks,
+};
 
 /// Where Kubernetes keeps the Events of cluster-scoped objects.
-const EVENTS: &str = "/api/v1/namespaces/default/events";
+const NAMESPACE: &str = "default";
 const QUEUE: usize = 64;
 /// For each CRD and reason: this many Events in a window, and none of them twice.
 const PER_WINDOW: usize = 10;
@@ -26,31 +25,33 @@ const WINDOW: Duration = Duration::from_mins(1);
 pub struct Events {
     queue: mpsc::Sender<Value>,
     limiter: Mutex<Limiter>,
+    clock: Clock,
 }
 
 impl Events {
-    pub fn start(api: Api) -> Self {
+    pub fn start(api: Api, clock: Clock, tasks: &mut Tasks) -> Self {
         let (queue, mut queued) = mpsc::channel(QUEUE);
-        tokio::spawn(async move {
+        tasks.spawn("events", async move {
             while let Some(event) = queued.recv().await {
-                if let Err(error) = write(&api, &event).await {
+                if let Err(error) =
+                    api.create::<IgnoredAny>(&Collection::of(Kind::Event, NAMESPACE), &event).await
+                {
                     tracing::warn!(cause = error.to_string(), "cannot write an Event");
                 }
             }
+            // The engine has gone, and is about to stop this task.
+            pending().await
         });
-        Self { queue, limiter: Mutex::default() }
+        Self { queue, limiter: Mutex::default(), clock }
     }
 
     pub fn warn(&self, cache: &ProfileCache, reason: &'static str, message: &str) {
-        let (crd, uid) = (&cache.profile.crd, cache.crd_uid());
-        if !lock(&self.limiter).admits(
-            (uid.clone().unwrap_or_else(|| crd.clone()), reason),
-            message,
-            Instant::now(),
-        ) {
+        let (crd, uid) = (&cache.profile.crd, cache.index().crd().map(|crd| crd.uid.clone()));
+        let topic = (uid.clone().unwrap_or_else(|| crd.clone()), reason);
+        if !lock(&self.limiter).admits(topic, message, Instant::now()) {
             return;
         }
-        let now = Timestamp::now();
+        let now = self.clock.now();
         drop(self.queue.try_send(json!({
             "metadata": {"generateName": "node-readiness-guard-"},
             // `kubectl describe` finds Events by the uid.
@@ -64,10 +65,6 @@ impl Events {
             "lastTimestamp": now,
         })));
     }
-}
-
-async fn write(api: &Api, event: &Value) -> Result<IgnoredAny, ApiError> {
-    api.send(Request::new(EVENTS).create(&PostParams::default(), serde_json::to_vec(event)?)?).await
 }
 
 #[derive(Default)]

@@ -2,55 +2,66 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use super::shared_reads::SharedReads;
-use crate::client::{Api, ApiError};
 use crate::{
+    client::{Api, ApiError},
     object::{Kind, Meta, ObjectRef, Workload},
-    policy::{Controller, Profile, Record},
+    policy::{Controller, NamespaceState, Profile, Record},
 };
 
+/// However many requests or controllers there are.
+pub const MOST_AT_ONCE: usize = 16;
+
+type Read<T> = Result<Option<Arc<T>>, ApiError>;
+
 pub struct FreshReads {
-    metadata: SharedReads<ObjectRef, Option<Meta>>,
-    workloads: SharedReads<ObjectRef, Option<Workload>>,
+    api: Api,
+    metadata: SharedReads<ObjectRef, Read<Meta>>,
+    workloads: SharedReads<ObjectRef, Read<Workload>>,
+    slots: Semaphore,
 }
 
 impl FreshReads {
-    pub fn new(api: &Api) -> Self {
-        let (for_metadata, for_workloads) = (api.clone(), api.clone());
-        Self {
-            metadata: SharedReads::new(move |object| {
-                let api = for_metadata.clone();
-                async move { api.metadata(&object).await }
-            }),
-            workloads: SharedReads::new(move |object: ObjectRef| {
-                let api = for_workloads.clone();
-                async move { Ok(api.get(&object).await?.map(|found| Workload::new(object.kind, found))) }
-            }),
-        }
+    pub fn new(api: Api) -> Self {
+        let (metadata, workloads) = (SharedReads::default(), SharedReads::default());
+        Self { api, metadata, workloads, slots: Semaphore::new(MOST_AT_ONCE) }
     }
 
-    pub async fn metadata(&self, object: ObjectRef) -> Result<Arc<Option<Meta>>, ApiError> {
-        self.metadata.get(object).await
+    pub async fn metadata(&self, object: &ObjectRef) -> Read<Meta> {
+        let read = async {
+            let _slot = self.slots.acquire().await;
+            Ok(self.api.metadata(object).await?.map(Arc::new))
+        };
+        self.metadata.get(object, read).await
+    }
+
+    pub async fn workload(&self, object: &ObjectRef) -> Read<Workload> {
+        let read = async {
+            let _slot = self.slots.acquire().await;
+            Ok(self.api.get(object).await?.map(|found| Arc::new(Workload::new(object.kind, found))))
+        };
+        self.workloads.get(object, read).await
     }
 
     pub async fn record(&self, profile: &Profile) -> Result<Record, ApiError> {
-        Ok(Record::read(profile, Option::as_ref(&*self.metadata(profile.crd_ref()).await?)))
+        Ok(Record::read(profile, self.metadata(&profile.crd_ref()).await?.as_deref()))
     }
 
-    /// The controller of that name, unless it or its namespace is gone or going.
+    pub async fn namespace(&self, name: &str) -> Result<NamespaceState, ApiError> {
+        let namespace = self.metadata(&ObjectRef::cluster_scoped(Kind::Namespace, name)).await?;
+        Ok(NamespaceState::of(namespace.as_deref()))
+    }
+
+    /// The controller of that name, if it exists.
     pub async fn controller(
         &self,
         profile: &Profile,
         workload: &ObjectRef,
     ) -> Result<Option<Controller>, ApiError> {
-        let namespace = ObjectRef::cluster_scoped(Kind::Namespace, &workload.namespace);
-        let (workload, namespace) =
-            tokio::try_join!(self.workloads.get(workload.clone()), self.metadata(namespace))?;
-        Ok(match (&*workload, &*namespace) {
-            (Some(workload), Some(namespace)) if !namespace.is_terminating() => {
-                Controller::existing(profile, workload)
-            }
-            _ => None,
-        })
+        let (found, namespace) =
+            tokio::try_join!(self.workload(workload), self.namespace(&workload.namespace))?;
+        Ok(found.and_then(|found| Controller::run_by(profile, &found)).filter(|each| each.exists(namespace)))
     }
 }

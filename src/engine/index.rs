@@ -1,89 +1,141 @@
 //! What the watches have shown of one profile. Synchronous, so it is tested without a cluster.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use crate::client::watch::Event;
 use crate::{
+    client::watch::Event,
+    clock::Clock,
     object::{Kind, Lease, Meta, ObjectRef, Workload},
-    policy::{Controller, Leaders, Profile, Record, rules::Facts},
+    policy::{Controller, Leaders, NamespaceState, Profile, Record, rules::Facts},
 };
 
 pub struct Index {
-    profile: Profile,
+    profile: Arc<Profile>,
+    clock: Clock,
     crd: Option<Meta>,
+    record: Arc<Record>,
     controllers: BTreeMap<ObjectRef, Controller>,
+    /// The controllers' namespaces, as last read. One that has not been read counts as active.
+    namespaces: BTreeMap<String, NamespaceState>,
+    /// Worked out once for each change, and not for each request.
+    existing: OnceCell<Arc<[Controller]>>,
     leaders: Leaders,
 }
 
 /// The index at one moment.
 pub struct Snapshot {
-    pub record: Record,
-    pub existing: Vec<Controller>,
+    pub record: Arc<Record>,
+    pub existing: Arc<[Controller]>,
     pub leaders: Vec<Lease>,
 }
 
 impl Snapshot {
     pub fn facts<'a>(&'a self, profile: &'a Profile) -> Facts<'a> {
-        Facts { profile, record: &self.record, existing: &self.existing, leaders: &self.leaders }
+        Facts::new(profile, &self.record, &self.existing, &self.leaders)
     }
 }
 
 impl Index {
-    pub fn new(profile: Profile) -> Self {
-        Self { profile, crd: None, controllers: BTreeMap::new(), leaders: Leaders::default() }
-    }
-
-    pub fn snapshot(&self, now: Duration) -> Snapshot {
-        Snapshot {
-            record: Record::read(&self.profile, self.crd.as_ref()),
-            existing: self.controllers.values().cloned().collect(),
-            leaders: self.leaders.live(now),
+    pub fn new(profile: Arc<Profile>, clock: Clock) -> Self {
+        Self {
+            profile,
+            clock,
+            crd: None,
+            record: Arc::default(),
+            controllers: BTreeMap::new(),
+            namespaces: BTreeMap::new(),
+            existing: OnceCell::new(),
+            leaders: Leaders::default(),
         }
     }
 
-    pub fn crd_uid(&self) -> Option<String> {
-        self.crd.as_ref().map(|crd| crd.uid.clone())
-    }
-
-    pub fn on_crd(&mut self, event: Event<Meta>) {
-        match event {
-            Event::Listed(mut crds) => self.crd = crds.pop(),
-            Event::Written(crd) => self.crd = Some(crd),
-            Event::Deleted(_) => self.crd = None,
-            Event::Alive | Event::Lost => {}
-        }
-    }
-
-    pub fn on_lease(&mut self, event: Event<Lease>, now: Duration) {
-        match event {
-            Event::Listed(leases) => self.leaders.listed(leases),
-            Event::Written(lease) => self.leaders.written(lease, now),
-            Event::Deleted(lease) => self.leaders.deleted(&lease.namespace),
-            Event::Alive | Event::Lost => {}
-        }
-    }
-
-    /// Returns the controllers that the event showed.
-    pub fn on_workload(&mut self, kind: Kind, event: &Event<Workload>) -> Vec<Controller> {
-        let shown = match event {
-            Event::Listed(workloads) => {
-                self.controllers.retain(|known, _| known.kind != kind);
-                workloads.as_slice()
-            }
-            Event::Written(workload) => {
-                self.controllers.remove(&workload.to_ref());
-                std::slice::from_ref(workload)
-            }
-            Event::Deleted(workload) => {
-                self.controllers.remove(&workload.to_ref());
-                &[]
-            }
-            Event::Alive | Event::Lost => &[],
+    pub fn snapshot(&self) -> Snapshot {
+        let exists = |each: &&Controller| {
+            each.exists(self.namespaces.get(&each.workload.namespace).copied().unwrap_or_default())
         };
-        let controllers: Vec<_> =
-            shown.iter().filter_map(|each| Controller::existing(&self.profile, each)).collect();
-        self.controllers.extend(controllers.iter().map(|each| (each.workload.clone(), each.clone())));
-        controllers
+        let existing =
+            self.existing.get_or_init(|| self.controllers.values().filter(exists).cloned().collect());
+        Snapshot {
+            record: Arc::clone(&self.record),
+            existing: Arc::clone(existing),
+            leaders: self.leaders.live(self.clock.uptime()),
+        }
+    }
+
+    pub fn crd(&self) -> Option<&Meta> {
+        self.crd.as_ref()
+    }
+
+    /// Each namespace that holds a controller, and whether it has been read.
+    pub fn namespaces(&self) -> BTreeMap<String, bool> {
+        let names = self.controllers.keys().map(|workload| &workload.namespace);
+        names.map(|name| (name.clone(), self.namespaces.contains_key(name))).collect()
+    }
+
+    pub fn on_namespace(&mut self, name: String, state: NamespaceState) {
+        if self.namespaces.insert(name, state).unwrap_or_default() != state {
+            self.existing.take();
+        }
+    }
+
+    pub fn on_crd(&mut self, event: &Event<Meta>) {
+        self.crd = match event {
+            Event::Listed(crds) => crds.last().cloned(),
+            Event::Written(crd) => Some(crd.clone()),
+            Event::Deleted(_) => None,
+            Event::Alive | Event::Interrupted(_) => return,
+        };
+        self.record = Arc::new(Record::read(&self.profile, self.crd.as_ref()));
+    }
+
+    pub fn on_lease(&mut self, event: &Event<Lease>) {
+        match event {
+            Event::Listed(leases) => self.leaders.listed(leases.clone()),
+            Event::Written(lease) => {
+                self.leaders.written(lease.clone(), self.clock.uptime(), self.clock.now());
+            }
+            Event::Deleted(lease) => self.leaders.deleted(&lease.namespace),
+            Event::Alive | Event::Interrupted(_) => {}
+        }
+    }
+
+    /// Returns the controllers that are new to it, or `None` if nothing changed.
+    pub fn on_workload(&mut self, kind: Kind, event: &Event<Workload>) -> Option<Vec<Controller>> {
+        let (replaced, shown): (BTreeMap<_, _>, _) = match event {
+            Event::Listed(all) => {
+                (self.controllers.extract_if(.., |known, _| known.kind == kind).collect(), &all[..])
+            }
+            Event::Written(workload) => (
+                self.controllers.remove_entry(&workload.to_ref()).into_iter().collect(),
+                std::slice::from_ref(workload),
+            ),
+            Event::Deleted(workload) => {
+                (self.controllers.remove_entry(&workload.to_ref()).into_iter().collect(), &[])
+            }
+            Event::Alive | Event::Interrupted(_) => return None,
+        };
+        let shown: Vec<_> = shown.iter().filter_map(|each| Controller::run_by(&self.profile, each)).collect();
+        let new: Vec<_> =
+            shown.iter().filter(|each| replaced.get(&each.workload) != Some(each)).cloned().collect();
+        let is_unchanged = new.is_empty() && shown.len() == replaced.len();
+        self.controllers.extend(shown.into_iter().map(|each| (each.workload.clone(), each)));
+        if is_unchanged {
+            return None;
+        }
+        if !replaced.is_empty() {
+            let in_use: BTreeSet<_> = self.controllers.keys().map(|workload| &workload.namespace).collect();
+            self.namespaces.retain(|name, _| in_use.contains(name));
+        }
+        // Nothing new comes into a namespace that is going, so it may be another of the same name.
+        for controller in &new {
+            self.namespaces.remove(&controller.workload.namespace);
+        }
+        self.existing.take();
+        Some(new)
     }
 }
 
@@ -95,17 +147,17 @@ mod tests {
     use crate::policy::testing::{deployment, profile, workload};
 
     fn namespaces(index: &Index) -> Vec<String> {
-        index.snapshot(Duration::ZERO).existing.into_iter().map(|each| each.workload.namespace).collect()
+        index.snapshot().existing.iter().map(|each| each.workload.namespace.clone()).collect()
     }
 
     #[test]
     fn a_list_replaces_its_own_kind_only() {
-        let mut index = Index::new(profile());
+        let mut index = Index::new(profile().into(), Clock::system());
         let mut daemon_set = deployment("b", "");
         daemon_set["kind"] = json!("DaemonSet");
         index.on_workload(Kind::Deployment, &Event::Written(workload(&deployment("a", ""))));
         index.on_workload(Kind::DaemonSet, &Event::Written(workload(&daemon_set)));
-        index.on_workload(Kind::Deployment, &Event::Lost);
+        index.on_workload(Kind::Deployment, &Event::Alive);
         assert_eq!(namespaces(&index), ["a", "b"]);
         index.on_workload(Kind::Deployment, &Event::Listed(vec![workload(&deployment("c", ""))]));
         assert_eq!(namespaces(&index), ["c", "b"]);
@@ -122,8 +174,12 @@ mod tests {
             Event::Written(workload(&terminating)),
             Event::Written(workload(&repurposed)),
         ] {
-            let mut index = Index::new(profile());
-            assert_eq!(index.on_workload(Kind::Deployment, &Event::Written(workload(&running))).len(), 1);
+            let mut index = Index::new(profile().into(), Clock::system());
+            assert_eq!(
+                index.on_workload(Kind::Deployment, &Event::Written(workload(&running))).unwrap().len(),
+                1
+            );
+            assert_eq!(index.on_workload(Kind::Deployment, &Event::Written(workload(&running))), None);
             index.on_workload(Kind::Deployment, &end);
             assert!(namespaces(&index).is_empty());
         }

@@ -1,39 +1,39 @@
-//! Gathers the facts that a request needs, as fresh as it needs them, and asks the rules.
+//! Asks the rules, fetches whatever fact they say that they need, and asks again.
 
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
+use super::{Cluster, Duty, ProfileCache, Snapshot};
 use crate::{
     admission::review::Review,
     client::ApiError,
-    engine::{FreshReads, ProfileCache, Reservations, Snapshot},
+    diagnose::{Code, Finding},
     policy::{
-        Exemptions, Mode, Record, Request, Subject, Verdict,
+        Controller, Mode, Request, Verdict,
         reservation::Hold,
-        rules::{self, Facts},
+        rules::{self, Confirmed, Need},
     },
 };
-
-pub struct Judge {
-    pub mode: Mode,
-    pub exemptions: Exemptions,
-    pub cache: Vec<Arc<ProfileCache>>,
-    pub live: Arc<FreshReads>,
-    pub reservations: Reservations,
-}
 
 pub struct Judgement<'a> {
     /// The profile that decided. `None` if the request is exempt or concerns no profile.
     pub cache: Option<&'a ProfileCache>,
     pub verdict: Verdict,
+    /// What the guard knows and the cluster does not show, if `status` is asking.
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Undecided {
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("the API server or the watches did not answer within the webhook's timeout")]
+    #[error("{0}")]
+    Unobtainable(String),
+    #[error("the guard has stopped: {0}")]
+    Stopped(String),
+    #[error("the API server did not answer within the webhook's timeout")]
     Deadline,
 }
 
@@ -43,85 +43,114 @@ impl Judgement<'_> {
     }
 }
 
-impl Judge {
-    pub async fn judge(&self, review: &Review) -> Result<Judgement<'_>, Undecided> {
-        let Some(request) = review.request.as_ref().filter(|request| !self.exemptions.cover(&request.user))
+/// One request before one profile's rules.
+struct Hearing<'a, 'r> {
+    cluster: &'a Cluster,
+    cache: &'a ProfileCache,
+    request: &'r Request,
+    known: Snapshot,
+    confirmed: Confirmed,
+    /// How long to wait for a watch, leaving time to go on without it.
+    patience: Instant,
+}
+
+enum Progress {
+    Decided(Verdict),
+    /// Nothing but the reservation is left to ask for.
+    WouldReserve(Controller),
+}
+
+impl Cluster {
+    pub(super) async fn judge(&self, review: &Review, deadline: Instant) -> Result<Judgement<'_>, Undecided> {
+        let Some(request) =
+            review.request.as_ref().filter(|each| !self.settings.exemptions.cover(&each.user))
         else {
-            return Ok(Judgement { cache: None, verdict: Verdict::ALLOW });
+            return Ok(Judgement { cache: None, verdict: Verdict::ALLOW, findings: Vec::new() });
         };
-        let (mut allowed, mut all_warnings) = (Vec::new(), Vec::new());
-        for cache in self.cache.iter().filter(|each| rules::concerns(&each.profile, request)) {
-            match self.decide(cache, request).await? {
-                (Verdict::Allow { warnings }, known) => {
-                    all_warnings.extend(warnings);
-                    allowed.push((&**cache, known));
+        let findings = if review.dry_run && request.is_probe() { self.own_findings() } else { Vec::new() };
+        let patience = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
+        let mut hearings = Vec::new();
+        for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, request)) {
+            let (known, confirmed) = (cache.snapshot(), Confirmed::default());
+            let mut hearing = Hearing { cluster: self, cache, request, known, confirmed, patience };
+            match hearing.advance().await? {
+                Progress::Decided(verdict @ Verdict::Deny(_)) => {
+                    return Ok(Judgement { cache: Some(cache), verdict, findings });
                 }
-                (verdict, _) => return Ok(Judgement { cache: Some(cache), verdict }),
+                progress => hearings.push((hearing, progress)),
             }
         }
-        // Last, so that a request which any profile refuses reserves nothing.
-        for (cache, known) in &allowed {
-            if let Some(verdict) =
-                self.race(cache, known.facts(&cache.profile), request, review.dry_run).await?
-            {
-                return Ok(Judgement { cache: Some(cache), verdict });
+        // Reservations come last, so that a request which any profile refuses reserves nothing.
+        let (first, mut warnings) = (hearings.first().map(|(hearing, _)| hearing.cache), Vec::new());
+        for (mut hearing, progress) in hearings {
+            match hearing.conclude(progress, review.dry_run).await? {
+                Verdict::Allow { warnings: more } => warnings.extend(more),
+                verdict @ Verdict::Deny(_) => {
+                    return Ok(Judgement { cache: Some(hearing.cache), verdict, findings });
+                }
             }
         }
-        let cache = allowed.first().map(|(cache, _)| *cache);
-        Ok(Judgement { cache, verdict: Verdict::Allow { warnings: all_warnings } })
+        Ok(Judgement { cache: first, verdict: Verdict::Allow { warnings }, findings })
     }
 
-    async fn decide(&self, cache: &ProfileCache, request: &Request) -> Result<(Verdict, Snapshot), ApiError> {
-        let profile = &cache.profile;
-        let mut known = cache.snapshot();
-        // Leaders renew every two seconds, so only a refusal is worth reads.
-        if matches!(request.subject, Subject::Lease(_))
-            && let verdict @ Verdict::Allow { .. } = rules::decide(known.facts(profile), request)
-        {
-            return Ok((verdict, known));
+    fn own_findings(&self) -> Vec<Finding> {
+        let failing = self.troubles.by_duty().into_iter().filter_map(|(duty, cause)| {
+            Some(Finding::new(
+                Code::GuardTrouble,
+                &format!("the guard cannot keep its {}: {}", duty.name(), cause?),
+            ))
+        });
+        failing.collect()
+    }
+}
+
+impl Hearing<'_, '_> {
+    async fn advance(&mut self) -> Result<Progress, Undecided> {
+        let (profile, fresh) = (&*self.cache.profile, &self.cluster.fresh);
+        loop {
+            match rules::decide(self.known.facts(profile).confirmed_by(&self.confirmed), self.request) {
+                Ok(verdict) => return Ok(Progress::Decided(verdict)),
+                Err(Need::Reservation(arriving)) => return Ok(Progress::WouldReserve(*arriving)),
+                Err(Need::Unobtainable(cause)) => return Err(Undecided::Unobtainable(cause)),
+                Err(Need::Record) => {
+                    self.known.record = Arc::new(Box::pin(fresh.record(profile)).await?);
+                    self.confirmed.record = true;
+                }
+                Err(Need::Controllers(workloads)) => {
+                    let found =
+                        try_join_all(workloads.iter().map(|each| fresh.controller(profile, each))).await?;
+                    self.confirmed.controllers.extend(workloads.into_iter().zip(found));
+                }
+                Err(Need::Watches) => {
+                    self.confirmed.watches = Some(self.cache.workloads_current(self.patience).await);
+                    self.known.existing = self.cache.snapshot().existing;
+                }
+            }
         }
-        known.record = match request.stored_crd() {
-            Some(crd) => Record::read(profile, Some(crd)),
-            None => self.live.record(profile).await?,
-        };
-        if rules::hinges_on_installations(known.facts(profile), request) {
-            known = self.confirmed(cache, known.record).await?;
+    }
+
+    async fn conclude(&mut self, mut progress: Progress, dry_run: bool) -> Result<Verdict, Undecided> {
+        loop {
+            match progress {
+                Progress::Decided(verdict) => return Ok(verdict),
+                Progress::WouldReserve(arriving) => {
+                    self.confirmed.reservation = Some(Box::pin(self.reserve(&arriving, dry_run)).await);
+                    progress = self.advance().await?;
+                }
+            }
         }
-        Ok((rules::decide(known.facts(profile), request), known))
     }
 
-    /// The index lags, so every installation that can sway the verdict is read again. Foreign ones cannot.
-    async fn confirmed(&self, cache: &ProfileCache, record: Record) -> Result<Snapshot, ApiError> {
-        cache.workloads_current().await;
-        let Snapshot { existing, leaders, .. } = cache.snapshot();
-        let (mut existing, doubtful): (Vec<_>, Vec<_>) =
-            existing.into_iter().partition(|each| record.is_foreign(&each.installation));
-        let reads = doubtful.iter().map(|each| self.live.controller(&cache.profile, &each.workload));
-        existing.extend(try_join_all(reads).await?.into_iter().flatten());
-        Ok(Snapshot { record, existing, leaders })
-    }
-
-    /// The denial, if another new installation got there first.
-    async fn race(
-        &self,
-        cache: &ProfileCache,
-        facts: Facts<'_>,
-        request: &Request,
-        dry_run: bool,
-    ) -> Result<Option<Verdict>, ApiError> {
-        let Some(arriving) = rules::new_installation(facts, request).filter(|_| self.mode == Mode::Deny)
-        else {
-            return Ok(None);
-        };
-        let hold = if dry_run || !arriving.makes_installation_exist() {
-            self.reservations.peek(cache, facts.record, &arriving).await?
-        } else {
-            self.reservations.take(cache, facts.record, &arriving).await?
-        };
-        Ok(match hold {
-            Hold::Free => None,
-            Hold::Installed(first) => Some(rules::already_installed(facts, &first, &arriving)),
-            Hold::Pending(first) => Some(rules::being_installed(facts, &first, &arriving)),
-        })
+    async fn reserve(&self, arriving: &Controller, dry_run: bool) -> Result<Hold, String> {
+        let Cluster { settings, reservations, fresh, troubles, .. } = self.cluster;
+        if settings.mode != Mode::Deny {
+            return Ok(Hold::Free);
+        }
+        // A bare Pod respects the reservation but does not take it.
+        let dry_run = dry_run || !arriving.can_make_installation_exist();
+        let hold =
+            reservations.take(fresh, (&self.cache.profile, &self.known.record), arriving, dry_run).await;
+        troubles.note(Duty::Reservation, &self.cache.profile.name, &hold);
+        hold.map_err(|error| error.to_string())
     }
 }

@@ -6,93 +6,51 @@
 use std::{
     collections::HashMap,
     hash::Hash,
-    mem,
-    sync::{Arc, Mutex},
-    time::Duration,
+    sync::{Arc, Mutex, Weak},
 };
 
-use futures_util::future::BoxFuture;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::sync::OnceCell;
 
-use crate::client::ApiError;
 use crate::sync::lock;
 
-/// A read costs the API server as much as forty reviews cost the guard. So once callers overlap, the
-/// next read waits this long for as many to gather again. A caller on its own never waits.
-const GATHER: Duration = Duration::from_millis(5);
+pub struct SharedReads<K, V>(Mutex<HashMap<K, Weak<Queue<V>>>>);
 
-type Outcome<V> = Result<Arc<V>, ApiError>;
-type Read<K, V> = dyn Fn(K) -> BoxFuture<'static, Result<V, ApiError>> + Send + Sync;
-
-pub struct SharedReads<K, V>(Arc<Inner<K, V>>);
-
-struct Inner<K, V> {
-    read: Box<Read<K, V>>,
-    /// A key is present while its reader task runs.
-    queues: Mutex<HashMap<K, Queue<V>>>,
-}
-
+/// Lives while anyone waits for the key.
 struct Queue<V> {
-    callers: Vec<oneshot::Sender<Outcome<V>>>,
-    /// Dropped, which wakes the reader, when this many callers wait.
-    quorum: Option<(usize, oneshot::Sender<()>)>,
+    /// The outcome of the read that has yet to begin.
+    next: Mutex<Arc<OnceCell<V>>>,
+    reading: tokio::sync::Mutex<()>,
 }
 
-impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> SharedReads<K, V> {
-    pub fn new<F>(read: impl Fn(K) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Result<V, ApiError>> + Send + 'static,
-    {
-        Self(Arc::new(Inner { read: Box::new(move |key| Box::pin(read(key))), queues: Mutex::default() }))
-    }
-
-    pub async fn get(&self, key: K) -> Outcome<V> {
-        self.enqueue(key).await.map_err(|_| ApiError::Transport("shutting down".to_owned()))?
-    }
-
-    fn enqueue(&self, key: K) -> oneshot::Receiver<Outcome<V>> {
-        let (sender, receiver) = oneshot::channel();
-        let mut queues = lock(&self.0.queues);
-        let queue = queues.entry(key).or_insert_with_key(|key| {
-            // In a task of its own, so that a caller who gives up does not cancel the others' read.
-            tokio::spawn(Arc::clone(&self.0).serve(key.clone()));
-            Queue { callers: Vec::new(), quorum: None }
-        });
-        queue.callers.push(sender);
-        queue.quorum.take_if(|(count, _)| queue.callers.len() >= *count);
-        receiver
+impl<K, V> Default for SharedReads<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
 }
 
-impl<K: Clone + Eq + Hash, V> Inner<K, V> {
-    async fn serve(self: Arc<Self>, key: K) {
-        while let Some(batch) = self.next_batch(&key) {
-            let outcome = (self.read)(key.clone()).await.map(Arc::new);
-            let gathered = self.quorum(&key, batch.len());
-            for caller in batch {
-                drop(caller.send(outcome.clone()));
-            }
-            drop(timeout(GATHER, gathered).await);
-        }
+impl<K: Clone + Eq + Hash, V: Clone> SharedReads<K, V> {
+    /// One caller's `read` is run for all. If that caller gives up, another's is.
+    pub async fn get(&self, key: &K, read: impl Future<Output = V>) -> V {
+        let queue = self.queue(key);
+        let outcome = Arc::clone(&lock(&queue.next));
+        let lead = async || {
+            let _reading = queue.reading.lock().await;
+            // Whoever the last read has just served gets the chance to ask again.
+            tokio::task::yield_now().await;
+            *lock(&queue.next) = Arc::default();
+            Box::pin(read).await
+        };
+        outcome.get_or_init(lead).await.clone()
     }
 
-    /// Ends when as many wait as were just served and are waiting now.
-    fn quorum(&self, key: &K, served: usize) -> oneshot::Receiver<()> {
-        let (sender, receiver) = oneshot::channel();
-        if let Some(queue) = lock(&self.queues).get_mut(key) {
-            queue.quorum = Some((served + queue.callers.len(), sender));
-        }
-        receiver
-    }
-
-    fn next_batch(&self, key: &K) -> Option<Vec<oneshot::Sender<Outcome<V>>>> {
-        let mut queues = lock(&self.queues);
-        let batch = mem::take(&mut queues.get_mut(key)?.callers);
-        if batch.is_empty() {
-            queues.remove(key);
-            return None;
-        }
-        Some(batch)
+    fn queue(&self, key: &K) -> Arc<Queue<V>> {
+        let mut queues = lock(&self.0);
+        queues.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::new(Queue { next: Mutex::default(), reading: tokio::sync::Mutex::new(()) });
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            queues.insert(key.clone(), Arc::downgrade(&queue));
+            queue
+        })
     }
 }
 
@@ -104,26 +62,34 @@ mod tests {
     };
 
     use futures_util::future::join_all;
-    use tokio::time::sleep;
+    use tokio::time::{sleep, timeout};
 
     use super::*;
 
+    const SECOND: Duration = Duration::from_secs(1);
+
+    async fn numbered(started: &AtomicUsize) -> usize {
+        let number = started.fetch_add(1, SeqCst) + 1;
+        sleep(2 * SECOND).await;
+        number
+    }
+
     #[tokio::test(start_paused = true)]
     async fn latecomers_share_the_next_read_and_never_the_running_one() {
-        let started = AtomicUsize::new(0);
-        let reads = SharedReads::new(move |(): ()| {
-            let number = started.fetch_add(1, SeqCst) + 1;
-            async move {
-                sleep(Duration::from_secs(2)).await;
-                Ok(number)
-            }
-        });
+        let (reads, started) = (SharedReads::default(), AtomicUsize::new(0));
+        let get = || reads.get(&(), numbered(&started));
         let latecomers = async {
-            sleep(Duration::from_secs(1)).await;
-            join_all((0..50).map(|_| reads.get(()))).await
+            sleep(SECOND).await;
+            join_all((0..50).map(|_| get())).await
         };
-        let (first, late) = tokio::join!(reads.get(()), latecomers);
-        assert_eq!(*first.unwrap(), 1);
-        assert!(late.into_iter().all(|outcome| *outcome.unwrap() == 2));
+        assert_eq!(tokio::join!(get(), latecomers), (1, vec![2; 50]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_that_gives_up_does_not_fail_the_others() {
+        let (reads, started) = (SharedReads::default(), AtomicUsize::new(0));
+        let get = || reads.get(&(), numbered(&started));
+        let (impatient, patient) = tokio::join!(biased; timeout(SECOND, get()), get());
+        assert!(impatient.is_err() && patient == 2);
     }
 }

@@ -20,6 +20,12 @@ pub enum Kind {
     ClusterRole,
     RoleBinding,
     ClusterRoleBinding,
+    Event,
+    Endpoints,
+    EndpointSlice,
+    SelfSubjectReview,
+    ValidatingWebhookConfiguration,
+    MutatingWebhookConfiguration,
 }
 
 impl Kind {
@@ -50,6 +56,7 @@ impl Kind {
     /// Name, API group and plural. All are served as `v1`.
     fn facts(self) -> (&'static str, &'static str, &'static str) {
         const RBAC: &str = "rbac.authorization.k8s.io";
+        const ADMISSION: &str = "admissionregistration.k8s.io";
         match self {
             Self::CustomResourceDefinition => {
                 ("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions")
@@ -67,6 +74,16 @@ impl Kind {
             Self::ClusterRole => ("ClusterRole", RBAC, "clusterroles"),
             Self::RoleBinding => ("RoleBinding", RBAC, "rolebindings"),
             Self::ClusterRoleBinding => ("ClusterRoleBinding", RBAC, "clusterrolebindings"),
+            Self::Event => ("Event", "", "events"),
+            Self::Endpoints => ("Endpoints", "", "endpoints"),
+            Self::EndpointSlice => ("EndpointSlice", "discovery.k8s.io", "endpointslices"),
+            Self::SelfSubjectReview => ("SelfSubjectReview", "authentication.k8s.io", "selfsubjectreviews"),
+            Self::ValidatingWebhookConfiguration => {
+                ("ValidatingWebhookConfiguration", ADMISSION, "validatingwebhookconfigurations")
+            }
+            Self::MutatingWebhookConfiguration => {
+                ("MutatingWebhookConfiguration", ADMISSION, "mutatingwebhookconfigurations")
+            }
         }
     }
 
@@ -93,7 +110,13 @@ impl Kind {
     pub fn is_namespaced(self) -> bool {
         !matches!(
             self,
-            Self::CustomResourceDefinition | Self::Namespace | Self::ClusterRole | Self::ClusterRoleBinding
+            Self::CustomResourceDefinition
+                | Self::Namespace
+                | Self::ClusterRole
+                | Self::ClusterRoleBinding
+                | Self::SelfSubjectReview
+                | Self::ValidatingWebhookConfiguration
+                | Self::MutatingWebhookConfiguration
         )
     }
 }

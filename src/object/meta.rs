@@ -11,6 +11,7 @@ use super::{Kind, null_as_default};
 
 const ANNOTATION_PREFIX: &str = "node-readiness-guard/";
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+pub const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 
@@ -88,7 +89,8 @@ pub(super) fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Label
 
 fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
     deserializer.deserialize_any(Keep(|key| {
-        key.starts_with(ANNOTATION_PREFIX) || key == HELM_RELEASE || key == MIRROR_POD
+        key.starts_with(ANNOTATION_PREFIX)
+            || [HELM_RELEASE, HELM_RELEASE_NAMESPACE, MIRROR_POD].contains(&key)
     }))
 }
 

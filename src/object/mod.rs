@@ -4,13 +4,15 @@ mod kind;
 mod lease;
 mod meta;
 pub mod syntax;
+mod user;
 mod workload;
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 pub use kind::Kind;
 pub use lease::Lease;
-pub use meta::{HELM_RELEASE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef};
+pub use meta::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef};
+pub use user::User;
 pub use workload::{REVISION_LABELS, Workload};
 
 /// Any object, with as much of its `spec` as the reader asks for.

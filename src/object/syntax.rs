@@ -22,6 +22,17 @@ pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
+/// As Kubernetes checks a workload's name: a part between dots may be longer than a DNS label.
+pub fn is_object_name(text: &str) -> bool {
+    let is_part = |part: &str| {
+        let is_plain = |character: char| character.is_ascii_lowercase() || character.is_ascii_digit();
+        part.starts_with(is_plain)
+            && part.ends_with(is_plain)
+            && part.chars().all(|each| is_plain(each) || each == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
+}
+
 /// A label value that is not empty.
 pub fn is_label_value(text: &str) -> bool {
     is_word(text, |character| character.is_ascii_alphanumeric(), "-_.")

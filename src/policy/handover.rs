@@ -1,6 +1,6 @@
 //! What `claim`, `transfer` and `release` make of the record, and when they refuse.
 
-use super::{Controller, Owner, Record, User, finding::installations};
+use super::{Controller, Owner, Record, User, installations};
 
 #[derive(Debug)]
 pub enum Handover {

@@ -1,6 +1,6 @@
 //! What tells one installation from another.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::{
     text::clipped,
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Installation {
     pub managed_by: Option<Owner>,
@@ -36,17 +36,42 @@ pub struct Controller {
     /// Empty for an object that the API server has not seen.
     pub uid: String,
     pub installation: Installation,
+    #[serde(skip)]
+    is_terminating: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum NamespaceState {
+    #[default]
+    Active,
+    GoneOrGoing,
+}
+
+impl NamespaceState {
+    pub fn of(namespace: Option<&Meta>) -> Self {
+        if namespace.is_none_or(Meta::is_terminating) { Self::GoneOrGoing } else { Self::Active }
+    }
+}
+
+/// One controller of each installation.
+pub fn installations(controllers: &[Controller]) -> Vec<&Controller> {
+    let mut seen = HashSet::new();
+    controllers.iter().filter(|each| seen.insert(&each.installation)).collect()
 }
 
 impl Controller {
-    /// `None` for a workload that is no controller, or is on its way out.
-    pub fn existing(profile: &Profile, workload: &Workload) -> Option<Self> {
-        (profile.runs_controller(workload) && !workload.meta.is_terminating())
-            .then(|| Self::of(profile, workload))
+    /// `None` for a workload that is no controller.
+    pub fn run_by(profile: &Profile, workload: &Workload) -> Option<Self> {
+        profile.runs_controller(workload).then(|| Self::of(profile, workload))
     }
 
-    /// A bare Pod does not: nothing brings it back, and watching all Pods would cost too much.
-    pub fn makes_installation_exist(&self) -> bool {
+    /// Whether it makes its installation exist. Verdicts, gauges and commands all ask here.
+    pub fn exists(&self, namespace: NamespaceState) -> bool {
+        self.can_make_installation_exist() && !self.is_terminating && namespace == NamespaceState::Active
+    }
+
+    /// A bare Pod cannot: nothing brings it back, and watching all Pods would cost too much.
+    pub fn can_make_installation_exist(&self) -> bool {
         Kind::APPS.contains(&self.workload.kind)
     }
 
@@ -55,6 +80,7 @@ impl Controller {
             workload: workload.to_ref(),
             uid: workload.meta.uid.clone(),
             installation: Installation::of(profile, &workload.meta),
+            is_terminating: workload.meta.is_terminating(),
         }
     }
 }

@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::{SignedDuration, Timestamp};
+
 use crate::object::Lease;
+
+/// A controller creates its Lease within moments of stamping it, even with a clock that is a little off.
+const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 
 /// One profile's Leases, by namespace. Times count from any fixed moment.
 #[derive(Debug, Default)]
@@ -24,12 +29,14 @@ impl Leaders {
         }
     }
 
-    pub fn written(&mut self, lease: Lease, now: Duration) {
+    /// A renewal always counts. A creation may be a restore from a backup, with no process behind it.
+    pub fn written(&mut self, lease: Lease, now: Duration, time: Timestamp) {
         let known = self.0.get(&lease.namespace);
-        let seen_renewed = if lease.renews(known.map(|known| &known.lease)) {
-            Some(now)
-        } else {
-            known.and_then(|known| known.seen_renewed)
+        let is_recent = |stamp| time.duration_since(stamp).abs() < JUST_STAMPED;
+        let seen_renewed = match known {
+            Some(known) if !lease.renews(Some(&known.lease)) => known.seen_renewed,
+            Some(_) => Some(now),
+            None => (lease.looks_live(time) && lease.term.renew_time.is_some_and(is_recent)).then_some(now),
         };
         self.0.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
     }
@@ -57,16 +64,28 @@ mod tests {
         let at = Duration::from_secs;
         let mut leaders = Leaders::default();
         leaders.listed(vec![lease("a", 0, 9000)]);
-        leaders.written(lease("a", 0, 9000), at(0));
+        leaders.written(lease("a", 0, 9000), at(0), Timestamp::MIN);
         assert_eq!(leaders.live(at(0)), [], "listed, then edited");
 
-        leaders.written(lease("a", 0, 9002), at(2));
+        leaders.written(lease("a", 0, 9002), at(2), Timestamp::MIN);
         leaders.listed(vec![lease("a", 0, 9002)]);
         assert_eq!([leaders.live(at(16)).len(), leaders.live(at(17)).len()], [1, 0]);
 
         let mut given_up = lease("a", 0, 9002);
         given_up.term.holder_identity.clear();
-        leaders.written(given_up, at(3));
+        leaders.written(given_up, at(3), Timestamp::MIN);
         assert_eq!(leaders.live(at(3)), []);
+    }
+
+    #[test]
+    fn a_created_lease_is_live_only_if_it_was_stamped_just_now() {
+        let live_when_created = |age: i64, duration| {
+            let (mut leaders, mut created) = (Leaders::default(), lease("a", 0, 100_000 - age));
+            created.term.lease_duration_seconds = duration;
+            leaders.written(created, Duration::ZERO, Timestamp::from_second(100_000).unwrap());
+            !leaders.live(Duration::ZERO).is_empty()
+        };
+        assert!(live_when_created(2, 15) && live_when_created(-2, 15));
+        assert!(!live_when_created(20, 15) && !live_when_created(600, 3600) && !live_when_created(-3600, 15));
     }
 }

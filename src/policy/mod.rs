@@ -1,7 +1,6 @@
 //! What the guard decides. Everything here is pure: no async, no clock, no client.
 
 pub mod config;
-pub mod finding;
 pub mod handover;
 pub mod image;
 mod installation;
@@ -19,13 +18,13 @@ mod verdict;
 #[cfg(test)]
 pub mod testing;
 
-pub use finding::Finding;
-pub use installation::{Controller, Installation};
+pub use crate::object::User;
+pub use installation::{Controller, Installation, NamespaceState, installations};
 pub use leaders::Leaders;
 pub use mode::{Answer, Mode};
 pub use owner::Owner;
 pub use profile::Profile;
 pub use record::{Record, Standing};
-pub use request::{Change, HelmApply, RawObject, Request, Subject};
-pub use user::{Exemptions, User, Writer};
+pub use request::{Change, Edit, HelmApply, KeyChange, Request, Subject};
+pub use user::{Exemptions, Writer};
 pub use verdict::{Denial, Reason, Verdict};

@@ -2,7 +2,8 @@
 
 use super::Verdict;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
     /// Refuse what the rules deny
     Deny,
@@ -21,11 +22,7 @@ pub struct Answer {
 
 impl Mode {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Deny => "deny",
-            Self::Warn => "warn",
-            Self::Audit => "audit",
-        }
+        self.into()
     }
 
     pub fn apply(self, verdict: &Verdict) -> Answer {

@@ -1,6 +1,9 @@
 //! The value of an owner label.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +48,12 @@ impl PartialEq for Owner {
 }
 
 impl Eq for Owner {}
+
+impl Hash for Owner {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.without_tool_version().to_ascii_lowercase().hash(state);
+    }
+}
 
 impl fmt::Display for Owner {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -16,6 +16,8 @@ pub const WRITERS: &str = "node-readiness-guard/writers";
 pub const CONTACT: &str = "node-readiness-guard/contact";
 /// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
+/// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
+pub const PROBE: &str = "status-probe";
 /// The annotations that are part of the record.
 pub const ANNOTATIONS: [&str; 4] = [NAMESPACE, INSTANCE, WRITERS, CONTACT];
 

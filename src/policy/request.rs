@@ -1,19 +1,47 @@
 //! A write to the API server, reduced to what the rules look at.
 
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
-
-use super::User;
-use crate::object::{Kind, Lease, Meta, Object, ObjectRef, Workload};
-
-/// An object whose spec is still text: comparing two of those needs no parsing.
-pub type RawObject<'a> = Object<&'a RawValue>;
+use super::{User, record};
+use crate::object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Lease, Meta, ObjectRef, Workload};
 
 #[derive(Debug)]
 pub struct Request {
     pub object: ObjectRef,
     pub user: User,
     pub subject: Subject,
+    /// What an update changes. `None` for a create or a delete.
+    pub edit: Option<Edit>,
+    /// Through `/status` or the like, which can change labels and annotations too.
+    pub through_subresource: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Edit {
+    pub labels: Vec<KeyChange>,
+    pub annotations: Vec<KeyChange>,
+    pub managed_fields: bool,
+    /// Anything else.
+    pub content: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct KeyChange {
+    pub key: String,
+    pub is_new: bool,
+}
+
+impl Edit {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether it changes a label or the Helm release, which is what says whose an object is.
+    pub fn relabels(&self) -> bool {
+        !self.labels.is_empty() || self.changes_release()
+    }
+
+    pub fn changes_release(&self) -> bool {
+        self.annotations.iter().any(|each| [HELM_RELEASE, HELM_RELEASE_NAMESPACE].contains(&&*each.key))
+    }
 }
 
 #[derive(Debug)]
@@ -74,13 +102,13 @@ impl<T> Change<T> {
         }
     }
 
-    fn differs<'a, U: PartialEq>(&'a self, part: impl Fn(&'a T) -> U) -> bool {
+    pub fn differs<'a, U: PartialEq>(&'a self, part: impl Fn(&'a T) -> U) -> bool {
         matches!(self, Self::Update { old, new } if part(old) != part(new))
     }
 }
 
 impl<T, E> Change<Result<T, E>> {
-    fn transpose(self) -> Result<Change<T>, E> {
+    pub fn transpose(self) -> Result<Change<T>, E> {
         Ok(match self {
             Self::Create(new) => Change::Create(new?),
             Self::Update { old, new } => Change::Update { old: old?, new: new? },
@@ -90,31 +118,9 @@ impl<T, E> Change<Result<T, E>> {
 }
 
 impl Request {
-    pub fn new(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_json::Result<Self> {
-        let object = change.latest().metadata.to_ref(kind);
-        let subject = match kind {
-            Kind::CustomResourceDefinition => Subject::Crd {
-                // `generation` cannot tell: on Kubernetes 1.30 an identical apply raises it.
-                schema_changed: change.differs(|crd| crd.spec.map(RawValue::get)),
-                change: change.map(|crd| crd.metadata),
-                helm_apply: None,
-            },
-            Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
-            _ if kind.is_workload() => {
-                let template_changed = change.differs(|workload| template(workload.spec));
-                let change =
-                    change.map(|raw| typed(raw).map(|object| Workload::new(kind, object))).transpose()?;
-                let images_changed = change.differs(|pod| (&pod.images, &pod.init_images));
-                Subject::Workload { change, pods_changed: template_changed || images_changed }
-            }
-            _ => Subject::Other(change.map(|other| other.metadata)),
-        };
-        Ok(Self { object, user, subject })
-    }
-
-    pub fn from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Self> {
-        let text = change.as_ref().map(Value::to_string);
-        Self::new(kind, user, text.as_ref().map(|text| serde_json::from_str(text)).transpose()?)
+    pub fn is_probe(&self) -> bool {
+        matches!(&self.subject, Subject::Crd { change: Change::Create(crd), .. }
+            if crd.annotation(record::WRITERS) == Some(record::PROBE))
     }
 
     /// The stored CRD, if the request carries it. It is as fresh as any read could be.
@@ -124,18 +130,4 @@ impl Request {
             _ => None,
         }
     }
-}
-
-fn typed<Spec: DeserializeOwned>(raw: RawObject<'_>) -> serde_json::Result<Object<Spec>> {
-    let spec = raw.spec.map(|spec| serde_json::from_str(spec.get())).transpose()?;
-    Ok(Object { metadata: raw.metadata, spec })
-}
-
-fn template(spec: Option<&RawValue>) -> Option<&str> {
-    #[derive(Deserialize)]
-    struct Spec<'a> {
-        #[serde(borrow)]
-        template: &'a RawValue,
-    }
-    serde_json::from_str::<Spec<'_>>(spec?.get()).ok().map(|spec| spec.template.get())
 }

@@ -4,59 +4,106 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Controller, Record};
+use crate::object::{ObjectRef, syntax};
 
 /// The longest that the API server takes from admitting a workload to storing it, or to giving up.
 pub const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(30);
+/// Of one installation's workloads. Any beyond these have long been shown by the watches.
+const MOST_HOLDERS: usize = 16;
 
 /// Stored as JSON, and read by later releases: add fields only, each with a default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     #[serde(flatten)]
-    pub holder: Controller,
-    pub admitted: Timestamp,
-    /// The workload has existed, so its absence now means that it is gone.
-    pub seen: bool,
+    pub latest: Admitted,
+    /// Those admitted before it that exist or may yet appear, newest first. No watch need have shown them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Admitted>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Admitted {
+    #[serde(flatten)]
+    pub controller: Controller,
+    #[serde(rename = "admitted")]
+    at: Timestamp,
+    /// The workload has existed, so its absence now means that it is gone.
+    seen: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hold {
     Free,
-    /// The holder exists.
-    Installed(Controller),
-    /// The holder was admitted and may yet appear.
-    Pending(Controller),
+    /// A holder exists.
+    Installed(Box<Controller>),
+    /// A holder was admitted and may yet appear.
+    Pending(Box<Controller>),
 }
 
 impl Reservation {
-    /// Whether this is the admitted workload, and not an earlier or later one of the same name.
-    pub fn names(&self, controller: &Controller) -> bool {
-        let holder = &self.holder;
-        holder.workload == controller.workload
-            && holder.installation == controller.installation
-            && (holder.uid.is_empty() || holder.uid == controller.uid)
+    /// Leaves out what someone has mangled, which could not even be looked up.
+    pub fn into_holders(self) -> Vec<Admitted> {
+        let could_exist = |holder: &Controller| {
+            let ObjectRef { namespace, name, .. } = &holder.workload;
+            holder.can_make_installation_exist()
+                && syntax::is_dns_label(namespace)
+                && syntax::is_object_name(name)
+        };
+        let all = [self.latest].into_iter().chain(self.earlier);
+        all.filter(|each| could_exist(&each.controller)).take(MOST_HOLDERS).collect()
     }
 
-    /// `live` is the controller that a read after this reservation's found under the holder's name.
-    pub fn against(
-        &self,
+    /// The reservation that admits the arrival, or what stands in its way. Beside each holder is the
+    /// controller that a later read than the reservation's found under its name.
+    pub fn succeed(
+        holders: Vec<(Option<Controller>, Admitted)>,
         arriving: &Controller,
-        live: Option<&Controller>,
         record: &Record,
         now: Timestamp,
-    ) -> Hold {
-        let is_rival = |other: &Controller| {
+    ) -> Result<Self, Hold> {
+        let is_rival = |other: &&Controller| {
             other.installation != arriving.installation && !record.is_foreign(&other.installation)
         };
-        if let Some(live) = live.filter(|live| is_rival(live)) {
-            return Hold::Installed(live.clone());
+        if let Some(live) = holders.iter().filter_map(|(live, _)| live.as_ref()).find(is_rival) {
+            return Err(Hold::Installed(Box::new(live.clone())));
         }
-        // A time far ahead comes from a wrong clock, and must not hold anyone up either.
-        let is_recent = now.duration_since(self.admitted).abs() < TIME_TO_APPEAR;
-        if is_recent && !self.seen && is_rival(&self.holder) {
-            Hold::Pending(self.holder.clone())
-        } else {
-            Hold::Free
+        let pending = holders.iter().map(|(_, holder)| holder).filter(|holder| holder.may_yet_appear(now));
+        if let Some(holder) = pending.map(|holder| &holder.controller).find(is_rival) {
+            return Err(Hold::Pending(Box::new(holder.clone())));
         }
+        let earlier = holders.into_iter().filter(|(live, holder)| {
+            holder.controller.workload != arriving.workload && (live.is_some() || holder.may_yet_appear(now))
+        });
+        Ok(Self {
+            latest: Admitted { controller: arriving.clone(), at: now, seen: false },
+            earlier: earlier.map(|(_, holder)| holder).take(MOST_HOLDERS - 1).collect(),
+        })
+    }
+
+    /// `None` if none of them is news.
+    pub fn having_seen(mut self, sighted: &[Controller]) -> Option<Self> {
+        let mut is_news = false;
+        for holder in [&mut self.latest].into_iter().chain(&mut self.earlier) {
+            if !holder.seen && sighted.iter().any(|each| holder.names(each)) {
+                (holder.seen, is_news) = (true, true);
+            }
+        }
+        is_news.then_some(self)
+    }
+}
+
+impl Admitted {
+    /// Whether this is the admitted workload, and not an earlier or later one of the same name.
+    fn names(&self, other: &Controller) -> bool {
+        let Controller { workload, installation, uid, .. } = &self.controller;
+        *workload == other.workload
+            && *installation == other.installation
+            && (uid.is_empty() || *uid == other.uid)
+    }
+
+    /// A time far ahead comes from a wrong clock, and must not hold anyone up either.
+    fn may_yet_appear(&self, now: Timestamp) -> bool {
+        !self.seen && now.duration_since(self.at).abs() < TIME_TO_APPEAR
     }
 }
 
@@ -74,20 +121,33 @@ mod tests {
     fn a_rival_waits_only_for_a_holder_that_exists_or_may_yet_appear() {
         let (holder, rival) = (controller(&deployment("a", "first")), controller(&deployment("b", "second")));
         let pending: Reservation = serde_json::from_str(STORED).unwrap();
-        let seen = Reservation { seen: true, ..pending.clone() };
-        let at = |second| Timestamp::from_second(second).unwrap();
+        let seen = pending.clone().having_seen(std::slice::from_ref(&holder)).unwrap();
         let (unclaimed, rivals) = (Record::default(), record(&crd("second", &[])));
+        let hold = |stored: &Reservation, arriving, live: Option<&Controller>, record, second| {
+            let holders =
+                stored.clone().into_holders().into_iter().map(|each| (live.cloned(), each)).collect();
+            Reservation::succeed(holders, arriving, record, Timestamp::from_second(second).unwrap()).err()
+        };
 
-        assert_eq!(pending.against(&rival, None, &unclaimed, at(129)), Hold::Pending(holder.clone()));
-        assert_eq!(seen.against(&rival, Some(&holder), &unclaimed, at(999)), Hold::Installed(holder.clone()));
+        assert_eq!(hold(&pending, &rival, None, &unclaimed, 129), Some(Hold::Pending(holder.clone().into())));
+        assert_eq!(
+            hold(&seen, &rival, Some(&holder), &unclaimed, 999),
+            Some(Hold::Installed(holder.clone().into()))
+        );
         for (why, hold) in [
-            ("never appeared", pending.against(&rival, None, &unclaimed, at(130))),
-            ("wrong clock", pending.against(&rival, None, &unclaimed, at(0))),
-            ("gone", seen.against(&rival, None, &unclaimed, at(101))),
-            ("foreign", pending.against(&rival, Some(&holder), &rivals, at(101))),
-            ("its own", pending.against(&holder, None, &unclaimed, at(101))),
+            ("never appeared", hold(&pending, &rival, None, &unclaimed, 130)),
+            ("wrong clock", hold(&pending, &rival, None, &unclaimed, 0)),
+            ("gone", hold(&seen, &rival, None, &unclaimed, 101)),
+            ("foreign", hold(&pending, &rival, Some(&holder), &rivals, 101)),
+            ("its own", hold(&pending, &holder, None, &unclaimed, 101)),
         ] {
-            assert_eq!(hold, Hold::Free, "{why}");
+            assert_eq!(hold, None, "{why}");
         }
+    }
+
+    #[test]
+    fn one_holder_is_stored_as_in_the_first_format() {
+        let read: Reservation = serde_json::from_str(STORED).unwrap();
+        assert_eq!(serde_json::json!(read), STORED.parse::<serde_json::Value>().unwrap());
     }
 }

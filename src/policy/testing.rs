@@ -11,8 +11,11 @@ use crate::object::{Kind, Lease, Meta, Workload};
 
 pub const IMAGE: &str = "example.com/node-readiness-controller:v1";
 
+/// A test that fails shows the seed. `PROPTEST_RNG_SEED` gives another.
 pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    let seed = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
+    println!("PROPTEST_RNG_SEED={seed}");
+    Config { rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() }
 }
 
 pub fn profile() -> Profile {
@@ -93,7 +96,7 @@ pub fn user(name: &str) -> User {
 
 #[expect(clippy::needless_pass_by_value, reason = "tests build the change in place")]
 pub fn request(by: &str, change: Change<Value>) -> Request {
-    Request::from_values(kind(change.latest()), user(by), &change).unwrap()
+    crate::admission::write::request_from_values(kind(change.latest()), user(by), &change).unwrap()
 }
 
 /// A cluster as the rules see it.
@@ -115,16 +118,11 @@ impl Scene {
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts {
-            profile: &self.profile,
-            record: &self.record,
-            existing: &self.existing,
-            leaders: &self.leaders,
-        }
+        Facts::new(&self.profile, &self.record, &self.existing, &self.leaders)
     }
 
     pub fn decide(&self, request: &Request) -> Verdict {
-        rules::decide(self.facts(), request)
+        rules::decide_at_once(self.facts(), request)
     }
 
     pub fn judge(&self, user: &str, change: Change<Value>) -> Verdict {

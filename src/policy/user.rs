@@ -1,19 +1,8 @@
-//! Who is asking.
+//! Lists of people and programs: those who act for the owner, and those who are exempt.
 
 use std::{fmt, str::FromStr};
 
-use serde::Deserialize;
-
-use crate::{object::null_as_default, text::clipped};
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct User {
-    #[serde(rename = "username", deserialize_with = "null_as_default")]
-    pub name: String,
-    #[serde(deserialize_with = "null_as_default")]
-    pub groups: Vec<String>,
-}
+use crate::{object::User, text::clipped};
 
 /// Someone who may act for the owner.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

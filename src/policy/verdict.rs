@@ -47,7 +47,7 @@ impl fmt::Display for Denial {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString)]
 pub enum Reason {
     OwnerConflict,
     OwnerChange,
@@ -60,14 +60,11 @@ pub enum Reason {
 
 impl Reason {
     pub fn code(self) -> &'static str {
-        match self {
-            Self::OwnerConflict => "OwnerConflict",
-            Self::OwnerChange => "OwnerChange",
-            Self::OwnedCrdDeletion => "OwnedCrdDeletion",
-            Self::NotAWriter => "NotAWriter",
-            Self::InvalidRecord => "InvalidRecord",
-            Self::SecondInstallation => "SecondInstallation",
-            Self::LeaderElsewhere => "LeaderElsewhere",
-        }
+        self.into()
+    }
+
+    /// The code of a denial that the API server has wrapped in words of its own.
+    pub fn quoted_in(text: &str) -> Option<Self> {
+        text.split_whitespace().find_map(|word| word.strip_suffix(':')?.parse().ok())
     }
 }

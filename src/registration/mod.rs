@@ -3,4 +3,4 @@
 mod conditions;
 mod webhooks;
 
-pub use webhooks::{DEFAULT_NAME, Endpoint, PATH, Registration};
+pub use webhooks::{DEFAULT_NAME, Endpoint, PATH, Registration, WEBHOOK_SUFFIX};

@@ -9,6 +9,8 @@ use crate::{
 };
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
+/// Ends the name of each webhook, which the API server quotes when it cannot call one.
+pub const WEBHOOK_SUFFIX: &str = ".node-readiness-guard.internal";
 pub const PATH: &str = "/validate";
 
 #[derive(Clone)]
@@ -20,8 +22,8 @@ pub enum Endpoint {
 pub struct Registration<'a> {
     pub name: &'a str,
     pub endpoint: Endpoint,
-    /// Base64 PEM. Without it, the guard or cert-manager fills the field in.
-    pub ca_bundle: Option<String>,
+    /// PEM. Without it, the guard or cert-manager fills the field in.
+    pub ca_bundle: Option<k8s_openapi::ByteString>,
     pub mode: Mode,
     pub profiles: &'a [Profile],
     pub exemptions: &'a Exemptions,
@@ -114,7 +116,7 @@ impl Registration<'_> {
             match_conditions.push(json!({"name": "not-exempt", "expression": expression}));
         }
         json!({
-            "name": format!("{name}.node-readiness-guard.internal"),
+            "name": format!("{name}{WEBHOOK_SUFFIX}"),
             "admissionReviewVersions": ["v1"],
             "clientConfig": self.client_config(),
             "failurePolicy": if waits { "Fail" } else { "Ignore" },

@@ -1,112 +1,89 @@
-//! The running guard: its listeners, and the path of a review through them.
+//! HTTP: the listeners, their limits and their routes.
 
 mod body;
 mod connection;
 mod listener;
+mod metrics;
 mod ops;
-mod outcomes;
 mod validate;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
 use tokio_rustls::TlsAcceptor;
+use tracing_appender::non_blocking::ErrorCounter;
 
+use self::connection::Phase;
 pub use self::listener::Listener;
-use self::{body::Budget, connection::Phase};
-use crate::{
-    client::Api,
-    engine::{Events, FreshReads, Reservations, cache},
-    policy::{Exemptions, Mode, Profile},
-    tls::Serving,
-};
-use crate::{
-    engine::{duplicates, judge::Judge},
-    telemetry::metrics::Metrics,
-};
+use crate::{engine::Engine, tasks::Tasks, telemetry::counters::Counters, tls::Serving};
 
 /// Probes and scrapes only.
 const MAX_OPS_CONNECTIONS: usize = 64;
 
-pub struct Settings {
-    pub profiles: Vec<Profile>,
-    pub namespace: String,
-    pub exemptions: Exemptions,
-    pub mode: Mode,
+pub struct Server {
+    pub webhook: Listener,
+    pub tls: TlsAcceptor,
+    pub ops: Listener,
     pub max_connections: usize,
     pub shutdown_delay: Duration,
 }
 
-pub struct Ports {
-    pub webhook: Listener,
-    pub tls: TlsAcceptor,
-    pub ops: Listener,
+/// What the routes serve.
+pub struct Service {
+    pub engine: Engine,
+    /// The process's own, such as keeping the certificate.
+    pub tasks: Tasks,
+    pub certificate: Arc<Serving>,
+    pub counters: Counters,
+    pub dropped_lines: ErrorCounter,
 }
 
-/// What the routes share.
-struct Guard {
-    judge: Judge,
-    metrics: Metrics,
-    events: Arc<Events>,
-    budget: Budget,
-    certificate: Arc<Serving>,
-    phase: watch::Receiver<Phase>,
-}
+impl Service {
+    fn failure(&self) -> Option<String> {
+        self.tasks.failure().or_else(|| self.engine.tasks().failure())
+    }
 
-/// Serves until SIGTERM or SIGINT, and returns once the requests under way are answered.
-pub async fn serve(settings: Settings, api: Api, ports: Ports, certificate: Arc<Serving>) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate()).context("cannot catch SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
-    let (set_phase, phase) = watch::channel(Phase::Serving);
-
-    let cache = cache::start(&api, settings.profiles);
-    let events = Arc::new(Events::start(api.clone()));
-
-    let live = Arc::new(FreshReads::new(&api));
-    let reservations =
-        Reservations { api: api.clone(), live: Arc::clone(&live), namespace: settings.namespace };
-    for each in &cache {
-        tokio::spawn(duplicates::run(Arc::clone(each), Arc::clone(&events)));
-        if settings.mode == Mode::Deny {
-            tokio::spawn(reservations.clone().mark_sightings(Arc::clone(each)));
+    async fn failed(&self) -> String {
+        tokio::select! {
+            cause = self.tasks.failed() => cause,
+            cause = self.engine.tasks().failed() => cause,
         }
     }
-    let guard = Arc::new(Guard {
-        metrics: Metrics::new(cache.clone(), Arc::clone(&certificate)),
-        judge: Judge { mode: settings.mode, exemptions: settings.exemptions, cache, live, reservations },
-        events,
-        budget: Budget::default(),
-        certificate,
-        phase: phase.clone(),
-    });
+}
 
-    tracing::info!(
-        version = env!("CARGO_PKG_VERSION"),
-        listen = %ports.webhook.address()?,
-        ops_listen = %ports.ops.address()?,
-        api_server = api.server(),
-        mode = settings.mode.name(),
-        "started"
-    );
-    let webhook_routes = validate::routes(Arc::clone(&guard));
-    let webhook =
-        tokio::spawn(ports.webhook.serve(webhook_routes, Some(ports.tls), settings.max_connections, phase));
-    // Probes are answered to the very end.
-    let (_never_changed, always_serving) = watch::channel(Phase::Serving);
-    tokio::spawn(ports.ops.serve(ops::routes(guard), None, MAX_OPS_CONNECTIONS, always_serving));
+impl Server {
+    /// Serves until a signal or the end of a task, and returns once the requests under way are answered.
+    pub async fn serve(self, service: Service) -> Result<()> {
+        let mut terminate = signal(SignalKind::terminate()).context("cannot catch SIGTERM")?;
+        let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
+        let (service, (set_phase, phase)) = (Arc::new(service), watch::channel(Phase::Serving));
 
-    // Endpoints take a moment to drop this replica. Ctrl-C has none to wait for.
-    let delay = tokio::select! {
-        _ = terminate.recv() => settings.shutdown_delay,
-        _ = interrupt.recv() => Duration::ZERO,
-    };
-    tracing::info!(?delay, "shutting down");
-    set_phase.send_replace(Phase::Leaving);
-    tokio::time::sleep(delay).await;
-    set_phase.send_replace(Phase::Draining);
-    Ok(webhook.await?)
+        // Probes are answered to the very end.
+        let (_never_changed, always_serving) = watch::channel(Phase::Serving);
+        let probes = ops::routes(Arc::clone(&service), phase.clone());
+        let ops = pin!(self.ops.serve(probes, None, MAX_OPS_CONNECTIONS, always_serving));
+        let reviews = validate::routes(Arc::clone(&service));
+        let webhook = self.webhook.serve(reviews, Some(self.tls), self.max_connections, phase);
+        let shutdown = async {
+            // Endpoints take a moment to drop this replica. Ctrl-C has none to wait for.
+            let (delay, outcome) = tokio::select! {
+                _ = terminate.recv() => (self.shutdown_delay, Ok(())),
+                _ = interrupt.recv() => (Duration::ZERO, Ok(())),
+                cause = service.failed() => (self.shutdown_delay, Err(anyhow!(cause))),
+            };
+            tracing::info!(?delay, "shutting down");
+            set_phase.send_replace(Phase::Leaving);
+            tokio::time::sleep(delay).await;
+            set_phase.send_replace(Phase::Draining);
+            outcome
+        };
+        tokio::select! {
+            ((), outcome) = async { tokio::join!(webhook, shutdown) } => outcome,
+            () = ops => Err(anyhow!("the ops port closed")),
+        }
+    }
 }

@@ -9,34 +9,42 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+use tokio::sync::watch;
 
-use super::{Guard, connection::Phase};
-use crate::telemetry::metrics;
+use super::{Service, connection::Phase, metrics};
+use crate::text::printable;
 
-pub fn routes(guard: Arc<Guard>) -> Router {
+pub fn routes(service: Arc<Service>, phase: watch::Receiver<Phase>) -> Router {
+    let live = async |State(service): State<Arc<Service>>| probe(service.failure());
+    let ready = move |State(service): State<Arc<Service>>| {
+        std::future::ready(probe(obstacle(&service, *phase.borrow())))
+    };
     Router::new()
-        .route("/livez", get(async || "ok\n"))
+        .route("/livez", get(live))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
-        .with_state(guard)
+        .with_state(service)
 }
 
-async fn scrape(State(guard): State<Arc<Guard>>) -> Result<impl IntoResponse, StatusCode> {
-    let page = guard.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
+async fn scrape(State(service): State<Arc<Service>>) -> Result<impl IntoResponse, StatusCode> {
+    let page = metrics::page(service).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page))
 }
 
-/// An API server outage does not make the guard unready. It would hit every replica at once, so
-/// there would be nowhere better to send requests, and recovery would wait for the probes.
-async fn ready(State(guard): State<Arc<Guard>>) -> (StatusCode, &'static str) {
-    let obstacle = if *guard.phase.borrow() != Phase::Serving {
-        "shutting down\n"
-    } else if guard.certificate.current().is_none() {
-        "waiting for a certificate\n"
-    } else if !guard.judge.cache.iter().all(|cache| cache.has_listed()) {
-        "waiting for the first list of workloads, CRDs and Leases\n"
+fn obstacle(service: &Service, phase: Phase) -> Option<String> {
+    if phase != Phase::Serving {
+        Some("shutting down".to_owned())
+    } else if service.certificate.current().is_none() {
+        Some("waiting for a certificate".to_owned())
     } else {
-        return (StatusCode::OK, "ok\n");
-    };
-    (StatusCode::SERVICE_UNAVAILABLE, obstacle)
+        service.failure().or_else(|| service.engine.obstacle())
+    }
+}
+
+fn probe(fault: Option<String>) -> (StatusCode, String) {
+    match fault {
+        Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", printable(&fault))),
+        None => (StatusCode::OK, "ok\n".to_owned()),
+    }
 }

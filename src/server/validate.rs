@@ -9,59 +9,58 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::{Guard, connection::Activity, outcomes};
+use super::{Service, body::Budget, connection::Activity};
 use crate::{
     admission::{response, review},
-    engine::judge::{Judgement, Undecided},
     registration,
     text::printable,
 };
 
-pub fn routes(guard: Arc<Guard>) -> Router {
-    Router::new().route(registration::PATH, post(validate)).with_state(guard)
+struct Desk {
+    service: Arc<Service>,
+    budget: Budget,
 }
 
-async fn validate(State(guard): State<Arc<Guard>>, request: extract::Request) -> Response {
-    let began = Instant::now();
+pub fn routes(service: Arc<Service>) -> Router {
+    let desk = Desk { service, budget: Budget::default() };
+    Router::new().route(registration::PATH, post(validate)).with_state(Arc::new(desk))
+}
+
+async fn validate(State(desk): State<Arc<Desk>>, request: extract::Request) -> Response {
+    let (began, service, engine) = (Instant::now(), &*desk.service, &desk.service.engine);
     let (parts, body) = request.into_parts();
-    let deadline = began + time_to_decide(parts.uri.query());
-    let review = match guard.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
+    let review = match desk.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
         Ok(Ok(review)) => review,
-        Ok(Err(error)) => return reject(&guard, StatusCode::BAD_REQUEST, &error),
-        Err(error) => return reject(&guard, error.status(), &error),
+        Ok(Err(error)) => return reject(service, StatusCode::BAD_REQUEST, &error),
+        Err(error) => return reject(service, error.status(), &error),
     };
 
     let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
-    let judged = timeout_at(deadline, guard.judge.judge(&review)).await.unwrap_or(Err(Undecided::Deadline));
-    let answer = match judged {
+    let answer = match engine.review(&review, began + time_to_decide(parts.uri.query())).await {
         Ok(judgement) => {
-            outcomes::verdict(&guard, &review, &judgement);
-            answer(&guard, &review.uid, &judgement)
+            let (profile, mode) = (judgement.profile_name(), engine.mode());
+            match response::encode(&review.uid, profile, &judgement.verdict, &judgement.findings, mode) {
+                Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
+                Err(error) => reject(service, StatusCode::INTERNAL_SERVER_ERROR, &error),
+            }
         }
         // An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the
         // API server hides from the user.
         Err(cause) => {
-            outcomes::undecided(&guard, &review, &cause);
             (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(&cause.to_string())))
                 .into_response()
         }
     };
-    guard.metrics.duration.observe(began.elapsed().as_secs_f64());
+    service.counters.duration.observe(began.elapsed().as_secs_f64());
     answer
 }
 
-fn answer(guard: &Guard, uid: &str, judgement: &Judgement<'_>) -> Response {
-    match response::encode(uid, judgement.profile_name(), &judgement.verdict, guard.judge.mode) {
-        Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
-        Err(error) => reject(guard, StatusCode::INTERNAL_SERVER_ERROR, &error),
-    }
-}
-
-fn reject(guard: &Guard, status: StatusCode, error: &dyn std::error::Error) -> Response {
+fn reject(service: &Service, status: StatusCode, error: &dyn std::error::Error) -> Response {
     let cause = printable(&error.to_string()).into_owned();
-    outcomes::bad_request(guard, status, &cause);
+    service.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
+    tracing::warn!(status = status.as_u16(), cause, "rejected a request");
     (status, cause + "\n").into_response()
 }
 

@@ -1,4 +1,4 @@
-//! The log and the metrics.
+//! The log, and the counters that all engines of a process share.
 
+pub mod counters;
 pub mod logging;
-pub mod metrics;

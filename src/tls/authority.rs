@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
@@ -25,6 +25,9 @@ const BACKDATED_SECONDS: i64 = 300;
 /// How long earlier CAs stay in the bundle. Replicas move on within seconds; this is for one that is cut off.
 const OVERLAP_SECONDS: i64 = 3600;
 
+/// The new one, the one in use, and two for replicas that are behind.
+pub const MOST_AUTHORITIES: usize = 4;
+
 /// What the Secret holds. Times are seconds since the Unix epoch.
 pub struct Identity {
     /// The pair's own CA first, then earlier ones.
@@ -34,7 +37,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Keeps those of the `earlier` CAs that are still valid, so that the old pair works until it is replaced.
+    /// Keeps the first few of the `earlier` CAs that are still valid, so that the old pair works until it is replaced.
     pub fn issue(
         names: &BTreeSet<String>,
         lifetime: Duration,
@@ -62,7 +65,8 @@ impl Identity {
 
         let mut authorities = vec![authority.der().clone()];
         for old in earlier {
-            if !authorities.contains(&old)
+            if authorities.len() < MOST_AUTHORITIES
+                && !authorities.contains(&old)
                 && pem::validity(&old).is_ok_and(|validity| validity.not_after > now)
             {
                 authorities.push(old);
@@ -70,6 +74,17 @@ impl Identity {
         }
         let key_pem = key.serialize_pem().into_bytes();
         Ok(Self { authorities, pair: Pair::new(vec![certificate.der().clone()], &key_pem)?, key_pem })
+    }
+
+    /// Storing one that does not verify would only lead to the next, without end.
+    pub fn verified_for(self, names: &BTreeSet<String>, now: i64) -> Result<Self> {
+        for name in names {
+            ensure!(
+                is_trusted(&self.pair, &self.authorities, name, now),
+                "no certificate can be valid for {name:?}"
+            );
+        }
+        Ok(self)
     }
 
     fn issued(&self) -> i64 {
@@ -83,10 +98,9 @@ impl Identity {
     }
 
     pub fn is_good_for(&self, names: &BTreeSet<String>, now: i64) -> bool {
-        // One from a replica whose clock is far ahead must not start a contest of renewals.
-        let at = now.max(self.pair.validity.not_before);
-        now < self.renewal_due()
-            && names.iter().all(|name| is_trusted(&self.pair, &self.authorities, name, at))
+        self.pair.validity.covers(now)
+            && now < self.renewal_due()
+            && names.iter().all(|name| is_trusted(&self.pair, &self.authorities, name, now))
     }
 
     pub fn has_spare_authorities(&self, now: i64) -> bool {

@@ -1,6 +1,6 @@
 //! A certificate that someone else keeps in files.
 
-use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{convert::Infallible, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,16 +15,29 @@ pub struct Files {
 }
 
 impl Files {
-    pub async fn poll(self, serving: Arc<Serving>) {
+    pub async fn poll(self, serving: Arc<Serving>) -> Infallible {
         let mut last_fault = String::new();
         loop {
             tokio::time::sleep(POLL).await;
-            let fault = self.load().map(|pair| serving.replace(pair)).err().map(|error| format!("{error:#}"));
+            let fault = self.reload(&serving).err().map(|error| format!("{error:#}"));
             if let Some(cause) = fault.as_ref().filter(|fault| **fault != last_fault) {
                 tracing::warn!(cause, "keeping the last good certificate");
             }
             last_fault = fault.unwrap_or_default();
         }
+    }
+
+    fn reload(&self, serving: &Serving) -> Result<()> {
+        let (pair, now) = (self.load()?, jiff::Timestamp::now());
+        let start = jiff::Timestamp::from_second(pair.validity.not_before)?;
+        let works = serving.current().is_some_and(|present| present.validity.covers(now.as_second()));
+        ensure!(
+            start <= now || !works,
+            "--tls-cert {}: not valid before {start}",
+            self.certificate.display()
+        );
+        serving.replace(pair);
+        Ok(())
     }
 
     pub fn load(&self) -> Result<Pair> {

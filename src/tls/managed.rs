@@ -3,10 +3,9 @@
 //! A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
 //! a replica serve its certificate. Any replica may take any step, as each write is a compare-and-swap.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use jiff::Timestamp;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -16,14 +15,13 @@ use super::{
     Serving,
     authority::{Identity, is_trusted},
     pem::{self, Certificate},
-    store::{Registered, Secret, registrations},
+    store::{Registered, Secret},
 };
 use crate::{
-    client::{
-        Api, ApiError, collection,
-        watch::{Event, Watch},
-    },
-    object::{Object, ObjectRef},
+    client::{Api, ApiError, Collection, watch::Event},
+    clock::Clock,
+    object::{Kind, Object, ObjectRef},
+    tasks::Tasks,
 };
 
 /// For every API server to load a new `caBundle` from its watch.
@@ -41,6 +39,7 @@ pub struct Managed {
     /// Besides those that the registration uses.
     pub names: BTreeSet<String>,
     pub lifetime: Duration,
+    pub clock: Clock,
     pub serving: Arc<Serving>,
 }
 
@@ -48,19 +47,24 @@ pub struct Managed {
 type Published = Option<(Vec<Certificate>, Instant)>;
 
 impl Managed {
-    pub async fn run(self) {
+    pub fn start(self, tasks: &mut Tasks) {
         let changed = Arc::new(Notify::new());
-        let secrets = collection(self.secret.kind, &self.secret.namespace);
-        for (collection, name) in [(secrets, &self.secret.name), (registrations(), &self.registration)] {
+        for collection in [
+            Collection::of(Kind::Secret, &self.secret.namespace).named(&self.secret.name),
+            Collection::of(Kind::ValidatingWebhookConfiguration, "").named(&self.registration),
+        ] {
             let changed = Arc::clone(&changed);
             let wake = move |event| {
-                if !matches!(event, Event::Alive | Event::Lost) {
+                if !matches!(event, Event::Alive | Event::Interrupted(_)) {
                     changed.notify_one();
                 }
             };
-            let watch = Watch { api: self.api.clone(), collection, name: Some(name.clone()) };
-            tokio::spawn(watch.run(|_: Object| (), |()| true, wake));
+            tasks.spawn("certificate watch", self.api.watch(collection).run(|_: Object| (), |()| true, wake));
         }
+        tasks.spawn("certificate", self.run(changed));
+    }
+
+    async fn run(self, changed: Arc<Notify>) -> Infallible {
         let mut published = None;
         loop {
             let rest = self.reconcile(&mut published).await.unwrap_or_else(|error| {
@@ -80,19 +84,15 @@ impl Managed {
         // In this order, a replica with an outdated Secret also has an outdated registration, and cannot patch it.
         let registered = Registered::read(&self.api, &self.registration).await?;
         let secret = Secret::read(&self.api, &self.secret).await?;
-        let now = Timestamp::now().as_second();
-        let mut names = &self.names | &registered.hosts();
+        // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
+        let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();
+        let names = &self.names | &registered.hosts();
 
         let mut identity = match secret.identity() {
             Some(identity) if identity.is_good_for(&names, now) => identity,
             outdated => {
-                let mut earlier = registered.authorities();
-                if let Some(outdated) = outdated {
-                    // Replicas with different flags would otherwise undo each other's names.
-                    names.extend(outdated.pair.chain().iter().take(1).flat_map(pem::names));
-                    earlier.extend(outdated.authorities);
-                }
-                if secret.replace(&self.api, &Identity::issue(&names, self.lifetime, earlier, now)?).await? {
+                let successor = self.successor(outdated, registered.authorities(), &names, now)?;
+                if secret.replace(&self.api, &successor).await? {
                     tracing::info!(?names, "issued a new CA and certificate");
                 }
                 return Ok(Duration::ZERO);
@@ -121,4 +121,29 @@ impl Managed {
         }
         Ok(Duration::from_secs((identity.renewal_due() - now).unsigned_abs()))
     }
+
+    fn successor(
+        &self,
+        outdated: Option<Identity>,
+        published: Vec<Certificate>,
+        names: &BTreeSet<String>,
+        now: i64,
+    ) -> Result<Identity> {
+        let (mut all_names, mut earlier) = (names.clone(), Vec::new());
+        if let Some(outdated) = outdated {
+            // Replicas with different flags would otherwise undo each other's names.
+            let inherited = outdated.pair.chain().iter().take(1).flat_map(pem::names);
+            all_names.extend(inherited.filter_map(|name| super::host(&name)));
+            earlier = outdated.authorities;
+        }
+        earlier.extend(published);
+        // Only the first few are kept, and the CA of the pair in use must be among them.
+        if let (Some(present), Some(name)) = (self.serving.current(), names.first()) {
+            earlier.sort_by_cached_key(|each| !is_trusted(&present, std::slice::from_ref(each), name, now));
+        }
+        Identity::issue(&all_names, self.lifetime, earlier, now)?.verified_for(names, now)
+    }
 }
+
+#[cfg(test)]
+mod tests;

@@ -13,8 +13,11 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub use pair::Pair;
 pub use serving::Serving;
 
-pub fn is_host(text: &str) -> bool {
-    rustls::pki_types::ServerName::try_from(text).is_ok()
+/// A DNS name or an address, spelled as a certificate has to: clients drop a final dot before they compare.
+pub fn host(text: &str) -> Option<String> {
+    let name = text.strip_suffix('.').unwrap_or(text);
+    (!name.ends_with('.') && rustls::pki_types::ServerName::try_from(name).is_ok())
+        .then(|| name.to_ascii_lowercase())
 }
 
 pub fn provider() -> CryptoProvider {

@@ -23,8 +23,9 @@ impl Pair {
         let validity = pem::validity(chain.first().context("no certificate")?)?;
         let key = PrivateKeyDer::from_pem_slice(key_pem)
             .map_err(|_| anyhow!("holds no whole, unencrypted private key in PKCS#8, PKCS#1 or SEC1 PEM"))?;
-        let key = any_supported_type(&key)
-            .map_err(|_| anyhow!("unsupported key; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519"))?;
+        let key = any_supported_type(&key).map_err(|_| {
+            anyhow!("unsupported key; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
+        })?;
         let certified = CertifiedKey::new(chain, key);
         certified.keys_match().context("the key does not match the certificate")?;
         Ok(Self { certified: Arc::new(certified), validity })

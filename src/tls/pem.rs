@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::ByteString;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use x509_parser::extensions::GeneralName;
 
@@ -14,6 +14,12 @@ pub type Certificate = CertificateDer<'static>;
 pub struct Validity {
     pub not_before: i64,
     pub not_after: i64,
+}
+
+impl Validity {
+    pub fn covers(self, time: i64) -> bool {
+        (self.not_before..self.not_after).contains(&time)
+    }
 }
 
 pub fn validity(certificate: &Certificate) -> Result<Validity> {
@@ -57,11 +63,9 @@ pub fn names(certificate: &Certificate) -> BTreeSet<String> {
 }
 
 /// As a `caBundle` or a Secret's data has it.
-pub fn encode_base64(certificates: &[Certificate]) -> String {
+pub fn encode(certificates: &[Certificate]) -> ByteString {
     let blocks: Vec<_> =
         certificates.iter().map(|der| ::pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
-    BASE64_STANDARD.encode(::pem::encode_many_config(
-        &blocks,
-        ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF),
-    ))
+    let config = ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF);
+    ByteString(::pem::encode_many_config(&blocks, config).into_bytes())
 }

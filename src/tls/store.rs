@@ -2,13 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::{
-    api::{GetParams, Patch, PatchParams},
-    core::Request,
+use anyhow::Result;
+use k8s_openapi::{
+    ByteString,
+    api::{
+        admissionregistration::v1::{ValidatingWebhookConfiguration, WebhookClientConfig},
+        core::v1,
+    },
 };
-use serde_json::{Value, json};
+use kube::api::Patch;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::{
     Pair,
@@ -16,114 +20,92 @@ use super::{
     pem::{self, Certificate},
 };
 use crate::{
-    client::{Api, FIELD_MANAGER},
-    object::{Object, ObjectRef},
+    client::Api,
+    object::{Kind, ObjectRef},
 };
-
-fn decode(field: &Value) -> Vec<u8> {
-    BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).unwrap_or_default()
-}
 
 /// The stored format: `ca.crt`, `tls.crt` and `tls.key`, all PEM.
 pub struct Secret<'a> {
     name: &'a ObjectRef,
-    stored: Value,
+    stored: v1::Secret,
 }
 
 impl<'a> Secret<'a> {
     pub async fn read(api: &Api, name: &'a ObjectRef) -> Result<Self> {
         loop {
-            if let Some(stored) = api.get(name).await.with_context(|| api.reading(name))? {
+            if let Some(stored) = api.get(name).await? {
                 return Ok(Self { name, stored });
             }
-            api.ensure_exists(name).await.with_context(|| format!("cannot create {name}"))?;
+            api.ensure_exists(name).await?;
         }
     }
 
     /// `None` if it is empty or damaged.
     pub fn identity(&self) -> Option<Identity> {
-        let [authorities, chain, key_pem] =
-            ["ca.crt", "tls.crt", "tls.key"].map(|key| decode(&self.stored["data"][key]));
-        let pair = Pair::new(pem::certificates(&chain).ok()?, &key_pem).ok()?;
-        Some(Identity { authorities: pem::certificates(&authorities).ok()?, pair, key_pem })
+        let field = |key| Some(&self.stored.data.as_ref()?.get(key)?.0);
+        let key_pem = field("tls.key")?.clone();
+        let pair = Pair::new(pem::certificates(field("tls.crt")?).ok()?, &key_pem).ok()?;
+        Some(Identity { authorities: pem::certificates(field("ca.crt")?).ok()?, pair, key_pem })
     }
 
     /// Does nothing if another replica has written since the read. Returns whether it wrote.
     pub async fn replace(&self, api: &Api, identity: &Identity) -> Result<bool> {
         let data = json!({
-            "ca.crt": pem::encode_base64(&identity.authorities),
-            "tls.crt": pem::encode_base64(identity.pair.chain()),
-            "tls.key": BASE64_STANDARD.encode(&identity.key_pem),
+            "ca.crt": pem::encode(&identity.authorities),
+            "tls.crt": pem::encode(identity.pair.chain()),
+            "tls.key": ByteString(identity.key_pem.clone()),
         });
-        let version = self.stored["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let written = api.swap(self.name, version, json!({"data": data})).await;
-        written.with_context(|| format!("cannot write {}", self.name))
+        let version = self.stored.metadata.resource_version.as_deref().unwrap_or_default();
+        Ok(api.swap(self.name, version, json!({"data": data})).await?)
     }
 }
 
-pub fn registrations() -> Request {
-    Request::new("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations")
+/// Empty while there is none.
+pub struct Registered {
+    name: ObjectRef,
+    stored: ValidatingWebhookConfiguration,
 }
 
-/// Holds null while there is none.
-pub struct Registered<'a> {
-    name: &'a str,
-    stored: Value,
-}
-
-impl<'a> Registered<'a> {
-    pub async fn read(api: &Api, name: &'a str) -> Result<Self> {
-        let stored = api.find(registrations().get(name, &GetParams::default())?).await;
-        Ok(Self {
-            name,
-            stored: stored
-                .with_context(|| format!("cannot read the registration {name}"))?
-                .unwrap_or_default(),
-        })
+impl Registered {
+    pub async fn read(api: &Api, name: &str) -> Result<Self> {
+        let name = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name);
+        Ok(Self { stored: api.get(&name).await?.unwrap_or_default(), name })
     }
 
-    fn clients(&self) -> impl Iterator<Item = &Value> {
-        self.stored["webhooks"].as_array().into_iter().flatten().map(|webhook| &webhook["clientConfig"])
+    fn clients(&self) -> impl Iterator<Item = &WebhookClientConfig> {
+        self.stored.webhooks.iter().flatten().map(|webhook| &webhook.client_config)
     }
 
     /// The names that the API server will ask for.
     pub fn hosts(&self) -> BTreeSet<String> {
-        let host = |client: &Value| {
-            if let Some(url) = client["url"].as_str() {
-                return Some(url.parse::<hyper::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned());
+        let host = |client: &WebhookClientConfig| match (&client.url, &client.service) {
+            (Some(url), _) => super::host(url.parse::<hyper::Uri>().ok()?.host()?.trim_matches(['[', ']'])),
+            (None, service) => {
+                super::host(&service.as_ref().map(|it| format!("{}.{}.svc", it.name, it.namespace))?)
             }
-            Some(format!(
-                "{}.{}.svc",
-                client["service"]["name"].as_str()?,
-                client["service"]["namespace"].as_str()?
-            ))
         };
-        self.clients().filter_map(host).filter(|host| super::is_host(host)).collect()
+        self.clients().filter_map(host).collect()
     }
 
     pub fn authorities(&self) -> Vec<Certificate> {
-        self.clients()
-            .flat_map(|client| pem::certificates(&decode(&client["caBundle"])).unwrap_or_default())
-            .collect()
+        let bundles = self.clients().filter_map(|client| client.ca_bundle.as_ref());
+        bundles.flat_map(|bundle| pem::certificates(&bundle.0).unwrap_or_default()).collect()
     }
 
     /// Sets `caBundle` and nothing else, unless the registration has changed since the read.
     pub async fn publish(&self, api: &Api, authorities: &[Certificate]) -> Result<()> {
-        let bundle = pem::encode_base64(authorities);
-        let stale = self.clients().enumerate().filter(|(_, client)| client["caBundle"] != bundle);
+        let bundle = Some(pem::encode(authorities));
+        let stale = self.clients().enumerate().filter(|(_, client)| client.ca_bundle != bundle);
         let add = |(at, _)| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": bundle});
         let mut operations: Vec<_> = stale.map(add).collect();
         if operations.is_empty() {
             return Ok(());
         }
         // Not a `test`: this way a lost race is a 409, which tells it from a real fault.
-        let version = &self.stored["metadata"]["resourceVersion"];
+        let version = &self.stored.metadata.resource_version;
         operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        let patch = Patch::<()>::Json(serde_json::from_value(operations.into())?);
-        let written = api.send::<Object>(registrations().patch(self.name, &params, &patch)?).await;
-        written.with_context(|| format!("cannot set the caBundle of {}", self.name))?;
-        tracing::info!(registration = self.name, "set the caBundle");
+        api.patch::<IgnoredAny>(&self.name, &Patch::Json(serde_json::from_value(operations.into())?)).await?;
+        tracing::info!(registration = self.name.name, "set the caBundle");
         Ok(())
     }
 }

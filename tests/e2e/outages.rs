@@ -39,9 +39,9 @@ fn watches_that_are_behind_admit_no_one_and_silent_ones_are_replaced() {
     let (first, second) = (controller("a", "first"), controller("b", "second"));
 
     proxy.set(Fault::ExpiredWatches);
-    until("the watches to fail", || guard.process.log().matches("/deployments").count() > 1);
+    until("the watches to fail", || guard.process.log().contains("cannot list deployments"));
     cluster.given(&first);
-    cluster.create(TENANT, &second).waits().says("cannot decide");
+    cluster.create(TENANT, &second).waits().says("cannot decide").says("HTTP 410");
     let late = Guard::spawn(&cluster, "proxied", "--tls-cert tls.crt --tls-key tls.key");
     until("the late replica's probe", || late.ops("/readyz").mentions("waiting for the first list"));
     proxy.set(Fault::None);
@@ -53,10 +53,31 @@ fn watches_that_are_behind_admit_no_one_and_silent_ones_are_replaced() {
     });
 
     // The index now holds an installation that is gone, which must refuse no one.
+    guard.await_metric("installations", 1);
     proxy.set(Fault::SilentWatches);
     cluster.delete(PROVIDER, &first).passes();
     cluster.dry_run(TENANT, &second).passes();
+    assert!(guard.metric("installations") > 0.0, "the index was not stale");
+    proxy.set(Fault::None);
+    let lists = proxy.count("deployments?&limit");
     guard.await_metric("installations", 0);
+    assert!(lists > 0 && proxy.count("deployments?&limit") == lists, "it listed again");
+}
+
+#[test]
+fn a_rival_does_not_slip_in_between_blue_and_green_while_the_watch_lags() {
+    let cluster = Cluster::start();
+    let (proxy, guard) = Proxy::with_guard(&cluster);
+    let [blue, green] = ["blue", "green"].map(|name| controller("a", "first").named(name));
+    cluster.create(PROVIDER, &blue).passes();
+    guard.await_metric("installations", 1);
+    proxy.set(Fault::SilentWatches);
+    cluster.create(PROVIDER, &green).passes();
+    cluster.delete(PROVIDER, &blue).passes();
+    cluster.create(TENANT, &controller("b", "second")).denied("SecondInstallation").says("a/green");
+
+    cluster.delete(PROVIDER, &green).passes();
+    assert!(guard.metric("installations") > 0.0, "the index was not stale");
 }
 
 #[test]

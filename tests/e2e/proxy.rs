@@ -22,7 +22,7 @@ pub enum Fault {
     Slow,
     /// Connections stay open, and nothing ever comes through them again.
     Hang,
-    /// Only the watches that are open go silent.
+    /// Watches open, and show nothing.
     SilentWatches,
     Status(u16),
     /// The page that an ingress serves, which says nothing about any object.
@@ -95,6 +95,11 @@ async fn relay(
             }
             length = server.read(&mut down) => match length? {
                 0 => return Ok(()),
+                length if is_watch && *faults.borrow() == Fault::SilentWatches => {
+                    let header = down[..length].windows(4).position(|bytes| bytes == b"\r\n\r\n");
+                    client.write_all(&down[..header.map_or(0, |end| end + 4)]).await?;
+                    return std::future::pending().await;
+                }
                 length => client.write_all(&down[..length]).await?,
             },
             Ok(()) = faults.changed(), if is_watch => {

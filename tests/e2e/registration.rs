@@ -6,7 +6,7 @@ use proptest::{
     prelude::*,
     sample::{select, subsequence},
     strategy::ValueTree,
-    test_runner::TestRunner,
+    test_runner::{RngSeed, TestRunner},
 };
 use serde_json::{Map, Value, json};
 
@@ -58,7 +58,10 @@ fn the_cel_selects_exactly_what_the_rules_call_a_controller() {
     let cluster = Cluster::start();
     let mut guard = Guard::start(&cluster, "");
     cluster.given_record("acme", &[]);
-    let mut runner = TestRunner::deterministic();
+    let seed = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().unwrap());
+    println!("PROPTEST_RNG_SEED={seed}");
+    let mut runner =
+        TestRunner::new(ProptestConfig { rng_seed: RngSeed::Fixed(seed), ..ProptestConfig::default() });
     let generated = (0..400).map(|_| workloads().new_tree(&mut runner).unwrap().current());
     let oversized =
         controller("a", "").running(&format!("{}/node-readiness-controller", "x".repeat(900_000)));

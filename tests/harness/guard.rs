@@ -1,6 +1,9 @@
 //! The built binary.
 
-use std::{path::Path, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::Value;
 use ureq::Agent;
@@ -39,15 +42,24 @@ impl Guard {
     }
 
     pub fn spawn(cluster: &Cluster, user: &str, flags: &str) -> Self {
+        Self::launch(cluster, user, flags, Process::start)
+    }
+
+    /// `{url}` in the flags stands for its own address.
+    pub fn launch(
+        cluster: &Cluster,
+        user: &str,
+        flags: &str,
+        start: impl FnOnce(&mut Command, PathBuf) -> Process,
+    ) -> Self {
         let port = free_ports();
+        let flags = flags.replace("{url}", &format!("https://127.0.0.1:{port}"));
         let words = format!(
             "serve --listen 127.0.0.1:{port} --ops-listen 127.0.0.1:{} --exempt-user admin {flags}",
             port + 1
         );
-        let process = Process::start(
-            &mut cluster.as_user(user, binary(), &words),
-            cluster.file(&format!("guard-{port}.log")),
-        );
+        let process =
+            start(&mut cluster.as_user(user, binary(), &words), cluster.file(&format!("guard-{port}.log")));
         Self { process, port, agent: cluster.agent.clone() }
     }
 

@@ -71,6 +71,13 @@ impl Process {
         Self { child, log }
     }
 
+    /// Its output goes to a pipe that nobody reads.
+    pub fn start_unread(command: &mut Command) -> Self {
+        let child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self { child, log: PathBuf::new() }
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }

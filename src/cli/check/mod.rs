@@ -80,20 +80,18 @@ impl Check {
         manifests: &mut [Manifest],
     ) -> Result<Destination<'a>> {
         let mut survey = Survey::new(api);
-        let caller =
-            survey.caller().await.with_context(|| format!("cannot ask {} who you are", api.server()))?;
+        let caller = survey.caller().await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| api.default_namespace());
         let mut counterparts = Vec::new();
         for manifest in manifests {
-            let found = survey
-                .counterpart(manifest, self.namespace.as_deref().unwrap_or(api.default_namespace()))
-                .await;
+            let found = survey.counterpart(manifest, &namespace).await;
             counterparts.push(found.with_context(|| format!("{}: {manifest}", manifest.place))?);
             survey.namespaces.extend(Some(manifest.namespace().to_owned()).filter(|name| !name.is_empty()));
         }
         let workloads = survey.workloads().await?;
         let mut predictions = Vec::new();
         for profile in profiles {
-            let crd = api.get(&profile.crd_ref()).await.with_context(|| api.reading(&profile.crd_ref()))?;
+            let crd = api.get(&profile.crd_ref()).await?;
             predictions.push(Prediction::new(
                 profile,
                 caller.clone(),

@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use crate::{
     cli::{findings::Located, output},
-    diagnose::{self, Prediction, SelectingWorkload, labels},
+    diagnose::{self, Code, Finding, Prediction, SelectingWorkload, labels},
     manifest::{Manifest, Place},
     object::Kind,
-    policy::{Finding, Profile, Verdict},
+    policy::{Profile, Verdict},
 };
 
 /// What the manifests would meet.
@@ -83,10 +83,10 @@ impl Report {
     fn add_verdict(&mut self, profile: &Profile, manifest: &Manifest, verdict: &Verdict) {
         match verdict {
             Verdict::Deny(denial) => {
-                self.add(manifest, [Finding::error(denial.reason.code(), &denial.explanation)]);
+                self.add(manifest, [Finding::new(Code::Denied(denial.reason), &denial.explanation)]);
             }
             Verdict::Allow { warnings } => {
-                self.add(manifest, warnings.iter().map(|text| Finding::advice("Warning", text)));
+                self.add(manifest, warnings.iter().map(|text| Finding::new(Code::Warning, text)));
             }
         }
         self.verdicts.push(Judged {

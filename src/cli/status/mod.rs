@@ -2,7 +2,7 @@
 
 mod view;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,13 +14,13 @@ use super::{
     options,
 };
 use crate::{
-    diagnose::{self, SelectingWorkload, labels},
+    diagnose::{self, Code, Finding, SelectingWorkload, finding, labels},
     diagnose::{
         Survey, belongings, dead_webhooks,
         enforcement::{self, Enforcement},
     },
     object::{Kind, Lease, Object, Workload},
-    policy::{Controller, Finding, Owner, Profile, Record, Standing, finding, rules::Facts},
+    policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
 };
 
 /// Show who owns the controller, what is running and who leads
@@ -42,7 +42,7 @@ impl Status {
         let mut crds = Vec::new();
         for profile in &profiles {
             let (crd, read) = (profile.crd_ref(), api.metadata(&profile.crd_ref()).await);
-            let read = survey.permitted(&crd.to_string(), read).with_context(|| api.reading(&crd))?;
+            let read = survey.permitted(crd.to_string(), read)?;
             let record = read.as_ref().map(|crd| Record::read(profile, crd.as_ref()));
             survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
             crds.push((read.map(|crd| crd.is_some()), record));
@@ -59,7 +59,7 @@ impl Status {
         findings.extend(survey.gaps());
 
         let findings = findings.into_iter().map(Located::from).collect();
-        let report = Report { profiles: reports, findings, unseen: survey.unseen };
+        let report = Report { profiles: reports, findings, unseen: survey.unseen() };
         let outcome = self.reporting.print(&report, report.text(), &report.findings)?;
         if outcome == Outcome::Fine && report.profiles.iter().any(|each| each.record.is_none()) {
             bail!("forbidden to read the CRD, so the owner is unknown");
@@ -92,7 +92,10 @@ impl Inquiry<'_, '_> {
             None => Vec::new(),
         };
         let now = Timestamp::now();
-        let enforcement = enforcement::probe(self.survey.api, profile).await?;
+        let (enforcement, guards_findings) = enforcement::probe(self.survey.api, profile).await?;
+        for finding in guards_findings {
+            self.note(finding);
+        }
 
         // To a reader a static or bare Pod is a copy like any other.
         let unmanaged = pods.iter().filter(|(pod, _)| pod.is_mirror_pod() || !pod.is_managed_pod());
@@ -104,12 +107,7 @@ impl Inquiry<'_, '_> {
         let leaders: Vec<_> = leases.iter().filter(|lease| lease.looks_live(now)).cloned().collect();
         let unknown = Record::default();
         let record = self.record.unwrap_or(&unknown);
-        self.findings.extend(finding::duplicates(Facts {
-            profile,
-            record,
-            existing: &existing,
-            leaders: &leaders,
-        }));
+        self.findings.extend(finding::duplicates(Facts::new(profile, record, &existing, &leaders)));
         self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
         self.advise_on_record(enforcement);
         for controller in
@@ -135,6 +133,12 @@ impl Inquiry<'_, '_> {
         })
     }
 
+    fn note(&mut self, finding: Finding) {
+        if !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
+    }
+
     /// Controller Pods that have not finished, with their phase.
     async fn pods(&mut self) -> Result<Vec<(Workload, String)>> {
         let select = |value: Value| {
@@ -149,17 +153,17 @@ impl Inquiry<'_, '_> {
     fn advise_on_record(&mut self, enforcement: Enforcement) {
         if enforcement != Enforcement::Deny && enforcement != Enforcement::Unknown {
             self.findings
-                .push(Finding::advice("NotEnforcing", &format!("the guard is {}", enforcement.describe())));
+                .push(Finding::new(Code::NotEnforcing, &format!("the guard is {}", enforcement.describe())));
         }
         let Some(record) = self.record else { return };
         if record.owner.is_none() {
-            self.findings.push(Finding::advice(
-                "Unclaimed",
+            self.findings.push(Finding::new(
+                Code::Unclaimed,
                 &format!("{} `claim` records one.", record.headline(self.profile)),
             ));
         }
         for problem in &record.problems {
-            self.findings.push(Finding::advice("InvalidRecord", &format!("{problem}, and is ignored")));
+            self.findings.push(Finding::new(Code::InvalidRecord, &format!("{problem}, and is ignored")));
         }
     }
 
@@ -170,8 +174,8 @@ impl Inquiry<'_, '_> {
         for (object, metadata) in belongings::of(self.survey, controller).await? {
             let owner = metadata.label(key).map(Owner::new);
             let finding = labels::missing_owner_label(self.profile, &object.to_string());
-            if (owner.is_none() || !expected.contains(&owner)) && !self.findings.contains(&finding) {
-                self.findings.push(finding);
+            if owner.is_none() || !expected.contains(&owner) {
+                self.note(finding);
             }
         }
         Ok(())

@@ -1,11 +1,11 @@
 //! Writes to a workload that runs the controller. The first rule that applies decides.
 
-use super::{ASK_THE_OWNER, Facts};
+use super::{ASK_THE_OWNER, Facts, Need};
 use crate::{
     object::{HELM_RELEASE, Workload},
     policy::{
         Change, Controller, Installation, Owner, Profile, Reason, Record, Standing, User, Verdict,
-        reservation::TIME_TO_APPEAR,
+        reservation::{Hold, TIME_TO_APPEAR},
     },
 };
 
@@ -20,7 +20,7 @@ pub fn concerns(profile: &Profile, change: &Change<Workload>) -> bool {
 }
 
 /// The controller that this write brings into the cluster, or into the owner's installation.
-pub fn arrival(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
+fn arrival(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
     let new = change.after().filter(|new| !new.is_managed_pod() && profile.runs_controller(new))?;
     let standing = |workload: &Workload| record.standing(&Installation::of(profile, &workload.meta));
     let already_ran = change.before().is_some_and(|old| {
@@ -29,19 +29,24 @@ pub fn arrival(profile: &Profile, record: &Record, change: &Change<Workload>) ->
     (!already_ran).then(|| Controller::of(profile, new))
 }
 
-pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Workload>, pods_changed: bool) -> Verdict {
+pub fn decide(
+    facts: Facts<'_>,
+    user: &User,
+    change: &Change<Workload>,
+    pods_changed: bool,
+) -> Result<Verdict, Need> {
     if let Some(arriving) = arrival(facts.profile, facts.record, change) {
         let by_helm = change.latest().meta.annotation(HELM_RELEASE).is_some()
             || arriving.installation.managed_by.as_ref().is_some_and(Owner::is_helm);
         return arrive(facts, user, &arriving, by_helm);
     }
-    match change {
+    Ok(match change {
         Change::Update { old, new } if concerns(facts.profile, change) => {
             let [old, new] = [old, new].map(|workload| Controller::of(facts.profile, workload));
             update(facts, user, &old, &new, pods_changed)
         }
         _ => Verdict::ALLOW,
-    }
+    })
 }
 
 fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pods_changed: bool) -> Verdict {
@@ -60,8 +65,8 @@ fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pod
     }))
 }
 
-fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Verdict {
-    let Facts { profile, record, existing, .. } = facts;
+fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Result<Verdict, Need> {
+    let Facts { profile, record, controllers, .. } = facts;
     if record.is_foreign(&arriving.installation) {
         let next_step =
             if by_helm { format!("{ASK_THE_OWNER} {RECORD_AN_INSTANCE}") } else { ASK_THE_OWNER.to_owned() };
@@ -71,27 +76,67 @@ fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -
             ", outside the owner's namespace"
         };
         let conflict = format!("{arriving} would be another installation{place}");
-        return facts.deny(Reason::OwnerConflict, &conflict, &next_step);
+        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &next_step));
     }
     if record.shuts_out(user) {
-        return facts.not_a_writer(user, &format!("install {}", arriving.workload));
+        return Ok(facts.not_a_writer(user, &format!("install {}", arriving.workload)));
     }
-    let (foreign, rightful): (Vec<_>, Vec<_>) =
-        existing.iter().partition(|each| record.is_foreign(&each.installation));
-    if let Some(first) = rightful.iter().find(|each| each.installation != arriving.installation) {
-        return already_installed(facts, first, arriving);
+    let mut warnings = Vec::new();
+    if let Some(denial) = second_installation(facts, user, arriving, &mut warnings)? {
+        return Ok(denial);
     }
     if record.owner.is_none() {
-        let headline = record.headline(profile);
-        return Verdict::warn([format!("{headline} Record one with `node-readiness-guard claim`.")]);
+        warnings.push(format!("{} Record one with `node-readiness-guard claim`.", record.headline(profile)));
     }
-    let stranger = foreign.iter().find(|each| each.workload != arriving.workload);
-    Verdict::warn(
+    let stranger = controllers
+        .iter()
+        .find(|each| record.is_foreign(&each.installation) && each.workload != arriving.workload);
+    warnings.extend(
         stranger.map(|stranger| format!("{stranger} also runs {} and should be removed", profile.name)),
-    )
+    );
+    Ok(Verdict::warn(warnings))
 }
 
-pub fn already_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller) -> Verdict {
+/// The guard's own troubles do not keep the owner out. They become warnings.
+fn second_installation(
+    facts: Facts<'_>,
+    user: &User,
+    arriving: &Controller,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Verdict>, Need> {
+    let record = facts.record;
+    let is_rival = |other: &Controller| {
+        other.installation != arriving.installation && !record.is_foreign(&other.installation)
+    };
+    if let Some(first) = facts.find_existing(is_rival)? {
+        return Ok(Some(already_installed(facts, first, arriving)));
+    }
+    // A label alone may be a tool's name, which a tenant's copy in another namespace has too.
+    let is_surely_the_owners =
+        record.owner.is_some() && (record.namespace.is_some() || record.has_writer(user));
+    match facts.require_watches() {
+        Err(Need::Unobtainable(cause)) if is_surely_the_owners => {
+            warnings.push(format!(
+                "admitted as the owner's, though the guard may have missed another copy: {cause}"
+            ));
+        }
+        watches => watches?,
+    }
+    match facts.reservation_for(arriving) {
+        Err(Need::Unobtainable(cause)) if record.owner.is_some() => {
+            warnings
+                .push(format!("admitted as the owner's, though the guard cannot rule out a race: {cause}"));
+            Ok(None)
+        }
+        hold => Ok(match hold? {
+            Hold::Free => None,
+            Hold::Installed(first) => Some(already_installed(facts, &first, arriving)),
+            Hold::Pending(first) => Some(being_installed(facts, &first, arriving)),
+        }),
+    }
+}
+
+fn already_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller) -> Verdict {
     facts.deny(
         Reason::SecondInstallation,
         &format!("It is already installed as {first}, and {} would be a second copy", arriving.workload),
@@ -99,7 +144,7 @@ pub fn already_installed(facts: Facts<'_>, first: &Controller, arriving: &Contro
     )
 }
 
-pub fn being_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller) -> Verdict {
+fn being_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller) -> Verdict {
     facts.deny(
         Reason::SecondInstallation,
         &format!("It is being installed as {first}, and {} would be a second copy", arriving.workload),
@@ -215,7 +260,8 @@ mod tests {
     fn a_foreign_controller_keeps_working_but_relabelling_it_is_an_arrival() {
         let theirs = deployment("b", "kustomize");
         let alone = owned().running(&theirs);
-        alone.judge("tenant", Update { old: theirs.clone(), new: theirs.clone() }).assert_warns("duplicate");
+        let upgraded = with_containers(theirs.clone(), "initContainers", "busybox");
+        alone.judge("tenant", Update { old: theirs.clone(), new: upgraded }).assert_warns("duplicate");
         alone.judge("provider", Create(deployment("a", "acme"))).assert_warns("b/nrc");
 
         let relabel = || Update { old: theirs.clone(), new: deployment("b", "acme") };

@@ -1,6 +1,6 @@
 //! Writes to the guarded CRD. The first rule that applies decides.
 
-use super::{ASK_THE_OWNER, Facts};
+use super::{ASK_THE_OWNER, Facts, Need};
 use crate::{
     object::Meta,
     policy::{Change, HelmApply, Owner, Reason, Record, User, Verdict, record::CONFIRM},
@@ -13,18 +13,18 @@ pub fn decide(
     change: &Change<Meta>,
     schema_changed: bool,
     helm_apply: Option<&HelmApply>,
-) -> Verdict {
+) -> Result<Verdict, Need> {
     let Facts { profile, record, .. } = facts;
     if record.shuts_out(user) {
-        return facts.not_a_writer(user, "change its CRD");
+        return Ok(facts.not_a_writer(user, "change its CRD"));
     }
     let Some(new) = change.after() else {
-        return delete(facts, user);
+        return Ok(delete(facts, user));
     };
     let wanted = Record::read(profile, Some(new));
     let confirmed = change.before().is_some_and(|old| new.annotation(CONFIRM) == Some(&old.resource_version));
     if let Some(denial) = invalid_record(facts, user, &wanted, confirmed) {
-        return denial;
+        return Ok(denial);
     }
     let Some(owner) = &record.owner else {
         return unclaimed(facts, &wanted, confirmed, schema_changed);
@@ -33,26 +33,30 @@ pub fn decide(
     let is_update = change.before().is_some();
     let is_casual_update = is_update && !confirmed;
     if is_casual_update && wanted.owner != record.owner {
-        return owner_change(facts, wanted.owner.as_ref());
+        return Ok(owner_change(facts, wanted.owner.as_ref()));
     }
     if record.has_writer(user) {
-        return Verdict::warn(is_casual_update.then(|| dropped_parts(record, &wanted)).flatten());
+        return Ok(Verdict::warn(is_casual_update.then(|| dropped_parts(record, &wanted)).flatten()));
     }
     if is_casual_update && let Some(part) = changed_part(record, &wanted) {
         let next_step = "The owner changes the record with `node-readiness-guard claim`.";
-        return facts.deny(Reason::OwnerChange, &format!("This would change the recorded {part}"), next_step);
+        return Ok(facts.deny(
+            Reason::OwnerChange,
+            &format!("This would change the recorded {part}"),
+            next_step,
+        ));
     }
     if !is_update || helm_apply.is_some() {
         let manifest_has_label =
             helm_apply.is_none_or(|apply| apply.label_keys.contains(&profile.owner_label));
         let named = wanted.owner.as_ref().filter(|_| manifest_has_label);
         if let Some(denial) = installs_again(facts, owner, named, schema_changed) {
-            return denial;
+            return Ok(denial);
         }
     }
-    Verdict::warn(
+    Ok(Verdict::warn(
         schema_changed.then(|| format!("this changes the schema of a CRD that belongs to \"{owner}\"")),
-    )
+    ))
 }
 
 fn delete(facts: Facts<'_>, user: &User) -> Verdict {
@@ -82,18 +86,24 @@ fn invalid_record(facts: Facts<'_>, user: &User, wanted: &Record, confirmed: boo
     ))
 }
 
-fn unclaimed(facts: Facts<'_>, wanted: &Record, confirmed: bool, schema_changed: bool) -> Verdict {
-    if !confirmed
-        && let Some(running) = facts.existing.iter().find(|each| wanted.is_foreign(&each.installation))
-    {
-        return facts.deny(
-            Reason::OwnerChange,
-            &format!("This would record an owner that {running} does not match"),
-            "Use that installation. If it is yours, run `node-readiness-guard claim --adopt` or `stamp` it first.",
-        );
+fn unclaimed(
+    facts: Facts<'_>,
+    wanted: &Record,
+    confirmed: bool,
+    schema_changed: bool,
+) -> Result<Verdict, Need> {
+    if !confirmed && wanted.owner.is_some() {
+        if let Some(running) = facts.find_existing(|each| wanted.is_foreign(&each.installation))? {
+            return Ok(facts.deny(
+                Reason::OwnerChange,
+                &format!("This would record an owner that {running} does not match"),
+                "Use that installation. If it is yours, run `node-readiness-guard claim --adopt` or `stamp` it first.",
+            ));
+        }
+        facts.require_watches()?;
     }
-    let affected = facts.existing.first().filter(|_| schema_changed);
-    Verdict::warn(affected.map(|running| format!("this changes the CRD's schema under {running}")))
+    let affected = facts.controllers.first().filter(|_| schema_changed);
+    Ok(Verdict::warn(affected.map(|running| format!("this changes the CRD's schema under {running}"))))
 }
 
 fn owner_change(facts: Facts<'_>, wanted: Option<&Owner>) -> Verdict {
@@ -207,6 +217,7 @@ mod tests {
         }
         assert_eq!(update("tenant", &unclaimed, crd("acme", &[WRITERS, CONFIRMED])), Verdict::ALLOW);
         let stored = crd("acme", &[("writers", "bob")]);
+        assert_eq!(update("tenant", &stored, with_other_schema(stored.clone())).denial(), None);
         assert_eq!(update("tenant", &stored, stored.clone()), Verdict::ALLOW);
     }
 
@@ -253,5 +264,15 @@ mod tests {
         assert_eq!(apply(plain.clone(), plain, &["app.kubernetes.io/managed-by"]), Verdict::ALLOW);
         assert_eq!(apply(helm.clone(), helm.clone(), &[]), Verdict::ALLOW);
         apply(helm.clone(), with_other_schema(helm), &[]).assert_denied(Reason::OwnerConflict, "schema");
+    }
+
+    #[test]
+    fn a_write_that_changes_nothing_passes_but_a_new_field_manager_is_a_change() {
+        let stored = crd("acme", &[WRITERS]);
+        let mut written_back = stored.clone();
+        written_back["metadata"]["generation"] = json!(2);
+        assert_eq!(update("migrator", &stored, written_back.clone()), Verdict::ALLOW);
+        written_back["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
+        update("tenant", &stored, written_back).assert_denied(Reason::NotAWriter, "tenant");
     }
 }

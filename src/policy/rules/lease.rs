@@ -1,64 +1,61 @@
 //! The leader Lease. The fence may leave one leader, but never none.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
-use super::Facts;
+use super::{Facts, Need};
 use crate::{
     object::Lease,
-    policy::{Change, Reason, Standing, User, Verdict},
+    policy::{Change, Controller, Reason, Standing, User, Verdict},
 };
 
-pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Verdict {
+/// Never waits for a watch: a refusal rests on the record, or on a controller that is sure to exist.
+pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<Verdict, Need> {
     let Some(lease) = change.after().filter(|new| new.renews(change.before())) else {
-        return Verdict::ALLOW;
+        return Ok(Verdict::ALLOW);
     };
-    let owners = owners_namespaces(facts);
-    let is_the_owners = owners.contains(lease.namespace.as_str())
-        || facts.record.has_writer(user)
-        || service_account_namespace(user).is_some_and(|namespace| owners.contains(namespace));
-    if is_the_owners {
-        return Verdict::ALLOW;
+    let account_namespace = user.service_account().map(|(namespace, _)| namespace);
+    if facts.record.has_writer(user)
+        || is_owners_namespace(facts, |each| each == lease.namespace || Some(each) == account_namespace)?
+    {
+        return Ok(Verdict::ALLOW);
     }
 
-    let mut rivals = facts.leaders.iter().filter(|other| other.namespace != lease.namespace);
-    if facts.record.owner.is_some() && owners.is_empty() {
+    let mut others = facts.leaders.iter().filter(|other| other.namespace != lease.namespace);
+    if facts.record.owner.is_some() && !is_owners_namespace(facts, |_| true)? {
         // Either of the two may be the owner's, and fencing that one is the worse mistake.
-        return Verdict::warn(rivals.next().map(|rival| {
+        return Ok(Verdict::warn(others.next().map(|other| {
             format!(
                 "{} also leads in namespace {}; record the owner's namespace",
-                facts.profile.name, rival.namespace
+                facts.profile.name, other.namespace
             )
-        }));
+        })));
     }
-    match rivals
-        .find(|rival| owners.contains(rival.namespace.as_str()) || seniority(rival) < seniority(lease))
-    {
-        Some(leader) => facts.deny(
-            Reason::LeaderElsewhere,
-            &format!(
-                "It already leads in namespace {}, so the copy in {} may not",
-                leader.namespace, lease.namespace
-            ),
-            "Stop this copy, which may be a static Pod or run outside the cluster.",
-        ),
-        None => Verdict::ALLOW,
+    for other in others {
+        if seniority(other) < seniority(lease) || is_owners_namespace(facts, |each| each == other.namespace)?
+        {
+            return Ok(facts.deny(
+                Reason::LeaderElsewhere,
+                &format!(
+                    "It already leads in namespace {}, so the copy in {} may not",
+                    other.namespace, lease.namespace
+                ),
+                "Stop this copy, which may be a static Pod or run outside the cluster.",
+            ));
+        }
     }
+    Ok(Verdict::ALLOW)
 }
 
-fn owners_namespaces(facts: Facts<'_>) -> BTreeSet<&str> {
+/// Whether any of the owner's namespaces is a wanted one. The recorded one holds all its controllers.
+fn is_owners_namespace(facts: Facts<'_>, is_wanted: impl Fn(&str) -> bool) -> Result<bool, Need> {
     let record = facts.record;
-    let installations = facts.existing.iter().map(|controller| &controller.installation);
-    installations
-        .filter(|installation| record.standing(installation) == Standing::Owner)
-        .map(|installation| installation.namespace.as_str())
-        .chain(record.owner.as_ref().and(record.namespace.as_deref()))
-        .collect()
-}
-
-fn service_account_namespace(user: &User) -> Option<&str> {
-    Some(user.name.strip_prefix("system:serviceaccount:")?.split_once(':')?.0)
+    if let Some(recorded) = &record.namespace {
+        return Ok(record.owner.is_some() && is_wanted(recorded));
+    }
+    let is_there = |Controller { installation, .. }: &Controller| {
+        record.standing(installation) == Standing::Owner && is_wanted(&installation.namespace)
+    };
+    Ok(facts.find_existing(is_there)?.is_some())
 }
 
 /// A total order that every replica agrees on, so two leaders never refuse each other.
@@ -76,7 +73,7 @@ mod tests {
 
     fn take(mut scene: Scene, leader: Lease, by: &str, wanted: Lease) -> Verdict {
         scene.leaders = vec![leader];
-        decide(scene.facts(), &user(by), &Change::Create(wanted))
+        decide(scene.facts(), &user(by), &Change::Create(wanted)).unwrap()
     }
 
     #[test]

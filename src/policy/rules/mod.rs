@@ -2,27 +2,14 @@
 
 mod controller;
 mod crd;
+mod facts;
 mod lease;
 pub mod protected;
 
-pub use controller::{already_installed, being_installed};
+pub use facts::{Confirmed, Facts, Need};
 
-use super::{Controller, Denial, Profile, Reason, Record, Request, Subject, User, Verdict};
-use crate::{
-    object::Lease,
-    text::{clipped, printable},
-};
-
-/// What is known about the cluster when a request is judged.
-#[derive(Debug, Clone, Copy)]
-pub struct Facts<'a> {
-    pub profile: &'a Profile,
-    pub record: &'a Record,
-    /// The controllers of every installation that exists.
-    pub existing: &'a [Controller],
-    /// The leader Leases that are live.
-    pub leaders: &'a [Lease],
-}
+use super::{Denial, Profile, Reason, Record, Request, Subject, User, Verdict};
+use crate::text::{clipped, printable};
 
 /// Whether the profile has anything to say. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, request: &Request) -> bool {
@@ -34,12 +21,46 @@ pub fn concerns(profile: &Profile, request: &Request) -> bool {
     }
 }
 
-pub fn decide(facts: Facts<'_>, request: &Request) -> Verdict {
-    if !concerns(facts.profile, request) {
-        return Verdict::ALLOW;
+/// The verdict, or the next fact that it depends on.
+pub fn decide(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    if !concerns(facts.profile, request) || is_harmless(facts.profile, request) {
+        return Ok(Verdict::ALLOW);
     }
+    if let Some(crd) = request.stored_crd() {
+        return by_subject(facts.with_record(&Record::read(facts.profile, Some(crd))), request);
+    }
+    // Leaders renew every two seconds, so only a refusal is worth reads.
+    if matches!(request.subject, Subject::Lease(_))
+        && let allowed @ Ok(Verdict::Allow { .. }) = by_subject(facts.on_trust(), request)
+    {
+        return allowed;
+    }
+    facts.require_record()?;
+    by_subject(facts, request)
+}
+
+/// For a caller that has just read all the facts, and so can be asked for none.
+pub fn decide_at_once(facts: Facts<'_>, request: &Request) -> Verdict {
+    decide(facts.on_trust(), request).unwrap_or(Verdict::ALLOW)
+}
+
+/// Updates that pass from anyone, whatever the record says.
+fn is_harmless(profile: &Profile, request: &Request) -> bool {
+    let Some(edit) = &request.edit else { return false };
+    match &request.subject {
+        Subject::Crd { change, .. } if request.through_subresource => {
+            !change.differs(|crd| Record::read(profile, Some(crd))) && !edit.changes_release()
+        }
+        Subject::Crd { helm_apply: Some(_), .. } => false,
+        _ if request.through_subresource => !edit.relabels(),
+        // Storage migrators and key rotation write every object back.
+        _ => edit.is_empty(),
+    }
+}
+
+fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     if let Some(verdict) = protected::decide(facts, request) {
-        return verdict;
+        return Ok(verdict);
     }
     let user = &request.user;
     match &request.subject {
@@ -48,31 +69,8 @@ pub fn decide(facts: Facts<'_>, request: &Request) -> Verdict {
         }
         Subject::Workload { change, pods_changed } => controller::decide(facts, user, change, *pods_changed),
         Subject::Lease(change) => lease::decide(facts, user, change),
-        Subject::Other(_) => Verdict::ALLOW,
+        Subject::Other(_) => Ok(Verdict::ALLOW),
     }
-}
-
-/// Whether `facts.existing` can turn the verdict, and not merely add a warning.
-pub fn hinges_on_installations(Facts { profile, record, .. }: Facts<'_>, request: &Request) -> bool {
-    match &request.subject {
-        Subject::Crd { change, .. } => {
-            record.owner.is_none() && Record::read(profile, change.after()).owner.is_some()
-        }
-        Subject::Workload { change, .. } => {
-            controller::arrival(profile, record, change).is_some_and(|arriving| {
-                !record.is_foreign(&arriving.installation) && !record.shuts_out(&request.user)
-            })
-        }
-        Subject::Lease(_) => true,
-        Subject::Other(_) => false,
-    }
-}
-
-/// The arriving controller, if its installation does not exist yet and so may be racing another.
-pub fn new_installation(facts: Facts<'_>, request: &Request) -> Option<Controller> {
-    let Subject::Workload { change, .. } = &request.subject else { return None };
-    controller::arrival(facts.profile, facts.record, change)
-        .filter(|arriving| facts.existing.iter().all(|each| each.installation != arriving.installation))
 }
 
 const ASK_THE_OWNER: &str = "Use the owner's installation, or ask the owner to hand it over.";

@@ -1,7 +1,11 @@
 //! Random lives of two to four controllers that elect a leader as client-go does, under the fence.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
+use jiff::Timestamp;
 use proptest::{collection::vec, prelude::*};
 
 use crate::{
@@ -15,6 +19,7 @@ use crate::{
 const RETRY_SECONDS: i64 = 2;
 /// A leader that could not renew for this long stops leading.
 const RENEW_DEADLINE: i64 = 10;
+const DAY: i64 = 86_400;
 const NAMESPACES: [&str; 4] = ["c", "a", "d", "b"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,6 +36,8 @@ enum Incident {
     Dies(usize),
     Resigns(usize),
     GuardRestarts,
+    /// A day-old Lease comes back from a backup, into a namespace where nothing runs.
+    Restored,
 }
 
 #[derive(Default)]
@@ -47,6 +54,9 @@ struct World {
     candidates: Vec<Candidate>,
     stored: BTreeMap<usize, Lease>,
     guard: Leaders,
+    /// How many seconds the guard's watch is behind, and the writes that it has yet to show.
+    lag: i64,
+    unseen: VecDeque<(i64, Lease)>,
     /// When the set of living controllers last changed.
     calm_since: i64,
 }
@@ -67,23 +77,36 @@ impl World {
     }
 
     fn write(&mut self, who: usize, new: Lease) -> bool {
+        while let Some((_, lease)) = self.unseen.pop_front_if(|(written, _)| *written + self.lag <= self.now)
+        {
+            self.guard.written(lease, self.guard_clock(), Timestamp::from_second(self.now).unwrap());
+        }
         self.scene.leaders = self.guard.live(self.guard_clock());
         let change = match self.stored.get(&who) {
             Some(old) => Change::Update { old: old.clone(), new: new.clone() },
             None => Change::Create(new.clone()),
         };
-        let allowed = super::decide(self.scene.facts(), &user("controller"), &change).denial().is_none();
+        let allowed =
+            super::decide(self.scene.facts(), &user("controller"), &change).unwrap().denial().is_none();
         if allowed {
-            self.guard.written(new.clone(), self.guard_clock());
+            self.unseen.push_back((self.now, new.clone()));
             self.stored.insert(who, new);
         }
         allowed
     }
 
     fn happen(&mut self, incident: Incident) {
-        let (Incident::Starts(who) | Incident::Dies(who) | Incident::Resigns(who)) = incident else {
-            self.guard = Leaders::default();
-            return self.guard.listed(self.stored.values().cloned().collect());
+        let who = match incident {
+            Incident::Starts(who) | Incident::Dies(who) | Incident::Resigns(who) => who,
+            Incident::GuardRestarts => {
+                (self.guard, self.unseen) = Default::default();
+                return self.guard.listed(self.stored.values().cloned().collect());
+            }
+            Incident::Restored => {
+                let mut relic = lease(&format!("restored-{}", self.now), -7 * DAY, -DAY);
+                relic.term.lease_duration_seconds = 3600;
+                return self.unseen.push_back((self.now, relic));
+            }
         };
         let who = who % self.candidates.len();
         if let (Incident::Resigns(_), Some(mut held)) = (incident, self.stored.get(&who).cloned()) {
@@ -119,7 +142,7 @@ impl World {
         assert!(who != 0 || self.claim == Claim::Unclaimed, "the owner was refused");
         let alone_for = self.now - self.calm_since;
         assert!(
-            self.living().len() > 1 || alone_for < LEASE_SECONDS.into(),
+            self.living().len() > 1 || alone_for < i64::from(LEASE_SECONDS) + self.lag + RETRY_SECONDS,
             "refused after {alone_for} s alone"
         );
     }
@@ -131,6 +154,7 @@ fn incidents() -> impl Strategy<Value = Incident> {
         2 => (0..4_usize).prop_map(Incident::Dies),
         1 => (0..4_usize).prop_map(Incident::Resigns),
         1 => Just(Incident::GuardRestarts),
+        1 => Just(Incident::Restored),
     ]
 }
 
@@ -141,6 +165,7 @@ proptest! {
     fn the_fence_leaves_one_leader_and_never_none(
         claim in prop_oneof![Just(Claim::Unclaimed), Just(Claim::Unplaced), Just(Claim::Placed)],
         skews in vec(prop_oneof![-3..3_i64, -40..40_i64, -3600..3600_i64], 2..=4),
+        lag in prop_oneof![Just(0), 1..8_i64],
         schedule in vec((incidents(), 0..25_i64), 1..20),
     ) {
         let record = match claim {
@@ -155,6 +180,8 @@ proptest! {
             candidates: skews.into_iter().map(|clock_skew| Candidate { clock_skew, ..Candidate::default() }).collect(),
             stored: BTreeMap::new(),
             guard: Leaders::default(),
+            lag,
+            unseen: VecDeque::new(),
             calm_since: 0,
         };
         for (incident, seconds) in schedule {
@@ -162,7 +189,7 @@ proptest! {
             world.pass(seconds);
         }
 
-        world.pass(4 * i64::from(LEASE_SECONDS));
+        world.pass(6 * i64::from(LEASE_SECONDS));
         let (living, settled) = (world.living(), world.leading());
         match claim {
             Claim::Unplaced => prop_assert_eq!(&settled, &living),

@@ -1,21 +1,16 @@
 //! What the guard tells its operators about each request. Never a whole object.
 
-use axum::http::StatusCode;
-
-use super::Guard;
+use super::{Cluster, Judgement, Undecided};
 use crate::{
     admission::review::Review,
     object::Kind,
     policy::{Mode, Verdict},
+    telemetry::counters::VerdictLabels,
     text::{clipped, printable},
 };
-use crate::{
-    engine::judge::{Judgement, Undecided},
-    telemetry::metrics::VerdictLabels,
-};
 
-pub fn verdict(guard: &Guard, review: &Review, judgement: &Judgement<'_>) {
-    let (mode, denial) = (guard.judge.mode, judgement.verdict.denial());
+pub fn verdict(cluster: &Cluster, review: &Review, judgement: &Judgement<'_>) {
+    let (mode, denial) = (cluster.settings.mode, judgement.verdict.denial());
     log(mode, review, judgement);
     let labels = VerdictLabels {
         profile: judgement.profile_name().unwrap_or_default().to_owned(),
@@ -24,13 +19,13 @@ pub fn verdict(guard: &Guard, review: &Review, judgement: &Judgement<'_>) {
         reason: denial.map_or("", |denial| denial.reason.code()),
         mode: mode.name(),
     };
-    guard.metrics.verdicts.get_or_create(&labels).inc();
+    cluster.host.counters.verdicts.get_or_create(&labels).inc();
     if let (Some(denial), Some(cache), Some(request)) = (denial, judgement.cache, &review.request)
         && !review.dry_run
     {
         let outcome = if mode == Mode::Deny { "Refused" } else { "Would have refused" };
         let action = format!("{} of {} by {}", review.operation, request.object, request.user.name);
-        guard.events.warn(
+        cluster.events.warn(
             cache,
             denial.reason.code(),
             &format!("{outcome} {}", printable(&clipped(&action))),
@@ -74,8 +69,8 @@ fn log(mode: Mode, review: &Review, judgement: &Judgement<'_>) {
     }
 }
 
-pub fn undecided(guard: &Guard, review: &Review, cause: &Undecided) {
-    guard.metrics.undecided.inc();
+pub fn undecided(cluster: &Cluster, review: &Review, cause: &Undecided) {
+    cluster.host.counters.undecided.inc();
     let object = review.request.as_ref().map(|request| request.object.to_string());
     tracing::error!(
         object = object.as_deref().map(clipped).as_deref(),
@@ -83,9 +78,4 @@ pub fn undecided(guard: &Guard, review: &Review, cause: &Undecided) {
         cause = cause.to_string(),
         "cannot decide"
     );
-}
-
-pub fn bad_request(guard: &Guard, status: StatusCode, cause: &str) {
-    guard.metrics.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
-    tracing::warn!(status = status.as_u16(), cause, "rejected a request");
 }

@@ -1,0 +1,117 @@
+//! From the objects of a write, as JSON, to what the rules look at.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    object::{Kind, Lease, Meta, Object, User, Workload},
+    policy::{Change, Edit, KeyChange, Request, Subject},
+};
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+/// An object whose fields are still text: comparing two of those needs no parsing.
+pub struct RawObject<'a> {
+    pub metadata: Meta,
+    fields: Fields<'a>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for RawObject<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let fields = Fields::deserialize(deserializer)?;
+        Ok(Self {
+            metadata: parse(&fields, "metadata").map_err(D::Error::custom)?.unwrap_or_default(),
+            fields,
+        })
+    }
+}
+
+impl RawObject<'_> {
+    /// The labels that `manager` set by server-side apply, if it has applied anything.
+    pub fn labels_applied_by(&self, manager: &str) -> serde_json::Result<Option<Vec<String>>> {
+        let entries: Vec<Value> =
+            parse(&nested(&self.fields, "metadata"), "managedFields")?.unwrap_or_default();
+        let entry = entries.iter().find(|entry| entry["manager"] == manager && entry["operation"] == "Apply");
+        Ok(entry.map(|entry| {
+            let fields = entry["fieldsV1"]["f:metadata"]["f:labels"].as_object().into_iter().flatten();
+            fields.filter_map(|(field, _)| field.strip_prefix("f:")).map(str::to_owned).collect()
+        }))
+    }
+}
+
+pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_json::Result<Request> {
+    let object = change.latest().metadata.to_ref(kind);
+    let edit = match &change {
+        Change::Update { old, new } => Some(edit(&old.fields, &new.fields)),
+        _ => None,
+    };
+    let subject = match kind {
+        Kind::CustomResourceDefinition => Subject::Crd {
+            // `generation` cannot tell: on Kubernetes 1.30 an identical apply raises it.
+            schema_changed: change.differs(|crd| text(&crd.fields, "spec")),
+            change: change.map(|crd| crd.metadata),
+            helm_apply: None,
+        },
+        Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
+        _ if kind.is_workload() => {
+            let template_changed =
+                change.differs(|workload| text(&nested(&workload.fields, "spec"), "template"));
+            let change =
+                change.map(|raw| typed(raw).map(|object| Workload::new(kind, object))).transpose()?;
+            let images_changed = change.differs(|pod| (&pod.images, &pod.init_images));
+            Subject::Workload { change, pods_changed: template_changed || images_changed }
+        }
+        _ => Subject::Other(change.map(|other| other.metadata)),
+    };
+    Ok(Request { object, user, subject, edit, through_subresource: false })
+}
+
+pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Request> {
+    let text = change.as_ref().map(Value::to_string);
+    request(kind, user, text.as_ref().map(|text| serde_json::from_str(text)).transpose()?)
+}
+
+fn edit(old: &Fields<'_>, new: &Fields<'_>) -> Edit {
+    let (old_meta, new_meta) = (nested(old, "metadata"), nested(new, "metadata"));
+    let keys = |map| {
+        if text(&old_meta, map) == text(&new_meta, map) {
+            return Vec::new();
+        }
+        let (old, new) = (nested(&old_meta, map), nested(&new_meta, map));
+        let change = |key: &str| KeyChange { key: key.to_owned(), is_new: !old.contains_key(key) };
+        changed(&old, &new).map(change).collect()
+    };
+    let is_content =
+        |key| !matches!(key, "labels" | "annotations" | "managedFields" | "generation" | "resourceVersion");
+    Edit {
+        labels: keys("labels"),
+        annotations: keys("annotations"),
+        managed_fields: text(&old_meta, "managedFields") != text(&new_meta, "managedFields"),
+        content: changed(old, new).any(|key| key != "metadata")
+            || changed(&old_meta, &new_meta).any(is_content),
+    }
+}
+
+fn changed<'f>(old: &'f Fields<'_>, new: &'f Fields<'_>) -> impl Iterator<Item = &'f str> {
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).map(String::as_str).collect();
+    keys.into_iter().filter(|key| text(old, key) != text(new, key))
+}
+
+fn text<'a>(fields: &Fields<'a>, key: &str) -> Option<&'a str> {
+    fields.get(key).map(|value| value.get()).filter(|text| *text != "null")
+}
+
+/// Empty if the field is absent or no object.
+fn nested<'a>(fields: &Fields<'a>, key: &str) -> Fields<'a> {
+    text(fields, key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+fn parse<T: DeserializeOwned>(fields: &Fields<'_>, key: &str) -> serde_json::Result<Option<T>> {
+    text(fields, key).map(serde_json::from_str).transpose()
+}
+
+fn typed<Spec: DeserializeOwned>(raw: RawObject<'_>) -> serde_json::Result<Object<Spec>> {
+    Ok(Object { spec: parse(&raw.fields, "spec")?, metadata: raw.metadata })
+}

@@ -1,0 +1,99 @@
+//! From a kubeconfig to a client, and to a new one when the kubeconfig changes.
+
+use std::{
+    convert::Infallible,
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use super::Api;
+
+/// Polled by path, as inotify misses the symlink swap by which a kubelet updates a mounted Secret.
+const POLL: Duration = Duration::from_secs(3);
+
+pub struct Credentials {
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    in_use: u64,
+}
+
+impl Credentials {
+    pub fn new(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
+        Self { kubeconfig, context, in_use: 0 }
+    }
+
+    pub async fn connect(&mut self) -> Result<Api> {
+        let config = self.load().await?;
+        let digest = digest(&config);
+        let api = connect(config)?;
+        self.in_use = digest;
+        Ok(api)
+    }
+
+    pub async fn keep_current(mut self, api: Api) -> Infallible {
+        let mut last_fault = None;
+        loop {
+            tokio::time::sleep(POLL).await;
+            let fault = self.reload(&api).await.err().map(|error| format!("{error:#}"));
+            if let Some(cause) = fault.as_ref().filter(|_| fault != last_fault) {
+                tracing::warn!(cause, "keeping the last good credentials");
+            }
+            last_fault = fault;
+        }
+    }
+
+    async fn reload(&mut self, api: &Api) -> Result<()> {
+        // A login plugin's client certificate is the one credential that kube does not renew.
+        let has_expired = api.client().valid_until().is_some_and(|end| end < Timestamp::now() + 2 * POLL);
+        if has_expired || digest(&self.load().await?) != self.in_use {
+            api.switch_to(&self.connect().await?);
+            tracing::info!(api_server = api.server(), "reloaded the credentials");
+        }
+        Ok(())
+    }
+
+    async fn load(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                let file = Kubeconfig::read_from(path)
+                    .with_context(|| format!("--kubeconfig {}", path.display()))?;
+                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| anyhow!("{error}"))
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|error| anyhow!("{error}")),
+            (None, None) => Config::infer().await.map_err(|error| anyhow!("{error}")),
+        };
+        config.context("no cluster; set KUBECONFIG, --kubeconfig or --context")
+    }
+}
+
+pub fn connect(mut config: Config) -> Result<Api> {
+    // kube would retry for minutes. The callers know how long they can wait.
+    config.default_retry = false;
+    let server = config.cluster_url.to_string();
+    let client = Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
+    Ok(Api::new(client, server))
+}
+
+/// Of all that a client is made from, the files that the kubeconfig names included.
+fn digest(config: &Config) -> u64 {
+    let Config { cluster_url, root_cert, auth_info: user, proxy_url, tls_server_name, .. } = config;
+    let files = [&user.client_certificate, &user.client_key, &user.token_file]
+        .map(|path| fs::read(path.as_ref()?).ok());
+    // Sorted, as some of the user's settings are hash maps.
+    let mut user = serde_json::to_value(user).unwrap_or_default();
+    user.sort_all_objects();
+    let mut hasher = DefaultHasher::new();
+    (cluster_url, root_cert, proxy_url, tls_server_name, config.accept_invalid_certs).hash(&mut hasher);
+    (user.to_string(), files).hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,117 @@
+//! What is wrong with a cluster or with manifests, as opposed to one request.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::{
+    policy::{Reason, installations, rules::Facts},
+    text::printable,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Advice,
+}
+
+/// The names are a promise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString)]
+pub enum Code {
+    #[strum(disabled)]
+    Denied(Reason),
+    ForeignInstallation,
+    SecondInstallation,
+    MultipleLeaders,
+    DeadWebhook,
+    SelectorOverlap,
+    GuardTrouble,
+    Unclaimed,
+    NotEnforcing,
+    InvalidRecord,
+    MissingOwnerLabel,
+    OwnerLabelMismatch,
+    GenericSelector,
+    ScaffoldLabel,
+    MissingRecommendedLabels,
+    Warning,
+    Forbidden,
+}
+
+impl Code {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Denied(reason) => reason.code(),
+            other => other.into(),
+        }
+    }
+
+    fn severity(self) -> Severity {
+        match self {
+            Self::Denied(_)
+            | Self::ForeignInstallation
+            | Self::SecondInstallation
+            | Self::MultipleLeaders
+            | Self::DeadWebhook
+            | Self::SelectorOverlap
+            | Self::GuardTrouble => Severity::Error,
+            _ => Severity::Advice,
+        }
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub code: Code,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(code: Code, message: &str) -> Self {
+        Self { severity: code.severity(), code, message: printable(message).into_owned() }
+    }
+
+    /// The reverse of `to_string`, by which the guard passes its own findings on as warnings.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (code, message) = text.split_once(": ")?;
+        Some(Self::new(code.parse().ok()?, message))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.code.name(), self.message)
+    }
+}
+
+/// Copies that admission did not stop: they were there first, or came while the guard was down.
+pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>) -> Vec<Finding> {
+    let (foreign, rightful): (Vec<_>, Vec<_>) =
+        installations(controllers).into_iter().partition(|each| record.is_foreign(&each.installation));
+    let mut findings = Vec::new();
+    for stranger in foreign {
+        let message = format!("{} {stranger} is not the owner's.", record.headline(profile));
+        findings.push(Finding::new(Code::ForeignInstallation, &message));
+    }
+    if let [first, others @ ..] = rightful.as_slice() {
+        findings.extend(others.iter().map(|other| {
+            let message = format!("{} is installed as {first} and as {other}.", profile.name);
+            Finding::new(Code::SecondInstallation, &message)
+        }));
+    }
+    if leaders.len() > 1 {
+        let namespaces: Vec<_> = leaders.iter().map(|lease| lease.namespace.as_str()).collect();
+        let message =
+            format!("{} leads in more than one namespace: {}.", profile.name, namespaces.join(", "));
+        findings.push(Finding::new(Code::MultipleLeaders, &message));
+    }
+    findings
+}

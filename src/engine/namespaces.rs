@@ -1,0 +1,37 @@
+//! Finding out which controllers are in a namespace that is being deleted.
+//!
+//! The few that matter are polled, so that the guard needs no right to list all namespaces.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{Cluster, ProfileCache};
+
+const INTERVAL: Duration = Duration::from_secs(10);
+/// How many are read again in each interval. Others wait their turn.
+const PER_INTERVAL: usize = 20;
+
+pub async fn follow(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
+    let (mut changes, mut due, mut turn) = (cache.controller_changes(), Instant::now() + INTERVAL, 0);
+    loop {
+        drop(timeout_at(due, changes.changed()).await);
+        let (mut known, mut unread): (Vec<_>, Vec<_>) =
+            cache.index().namespaces().into_iter().partition(|(_, is_read)| *is_read);
+        if Instant::now() >= due {
+            turn = (turn + PER_INTERVAL) % known.len().max(1);
+            known.rotate_left(turn);
+            unread.extend(known.into_iter().take(PER_INTERVAL));
+            due = Instant::now() + INTERVAL;
+        }
+        for (name, _) in unread {
+            match cluster.fresh.namespace(&name).await {
+                Ok(state) => cache.index().on_namespace(name, state),
+                Err(error) => {
+                    tracing::debug!(cause = error.to_string(), "cannot tell whether a namespace is going");
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! An engine against the in-memory API, with time paused.
+
+mod installations;
+mod lifecycle;
+mod watches;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::*;
+use crate::{
+    admission::write::request_from_values,
+    client::memory::MemoryApi,
+    object::Kind,
+    policy::{
+        Change, Reason, Verdict,
+        testing::{crd, deployment, profile, user},
+    },
+};
+
+async fn pass(seconds: u64) {
+    sleep(Duration::from_secs(seconds)).await;
+}
+
+fn namespace(name: &str) -> Value {
+    json!({"kind": "Namespace", "metadata": {"name": name}})
+}
+
+fn named(mut object: Value, name: &str) -> Value {
+    object["metadata"]["name"] = json!(name);
+    object
+}
+
+/// With the namespaces `a`, `b` and `c`.
+fn cluster(objects: &[Value]) -> MemoryApi {
+    let api = MemoryApi::default();
+    ["a", "b", "c"].map(namespace).iter().chain(objects).for_each(|object| api.put(object));
+    api
+}
+
+fn settings() -> Settings {
+    Settings { profiles: vec![profile().into()], exemptions: Exemptions::default(), mode: Mode::Deny }
+}
+
+async fn start_with(memory: &MemoryApi, settings: Settings) -> Engine {
+    let (api, clock) = (Api::new(memory.client(), "memory".to_owned()), Clock::simulated(memory.now()));
+    let host = Host { api: api.clone(), namespace: "guard".to_owned(), clock, counters: Counters::default() };
+    let engine = Engine::start(api, host, settings);
+    pass(1).await;
+    engine
+}
+
+async fn start(memory: &MemoryApi) -> Engine {
+    start_with(memory, settings()).await
+}
+
+fn events(api: &MemoryApi, reason: &str) -> usize {
+    api.all("events").iter().filter(|event| event["reason"] == reason).count()
+}
+
+impl Engine {
+    async fn ask(&self, by: &str, change: Change<Value>, dry_run: bool) -> Result<Verdict, String> {
+        let kind: Kind = serde_json::from_value(change.latest()["kind"].clone()).unwrap();
+        let request = request_from_values(kind, user(by), &change).ok();
+        let review = Review { uid: "1".to_owned(), operation: "CREATE".to_owned(), dry_run, request };
+        let judged = self.review(&review, Instant::now() + Duration::from_secs(8)).await;
+        judged.map(|judgement| judgement.verdict).map_err(|error| error.to_string())
+    }
+
+    async fn create(&self, object: &Value) -> Result<Verdict, String> {
+        self.ask("tenant", Change::Create(object.clone()), false).await
+    }
+
+    async fn admits(&self, object: &Value) {
+        assert_eq!(self.create(object).await.unwrap().denial(), None);
+    }
+
+    fn installed(&self) -> usize {
+        self.caches()[0].snapshot().existing.len()
+    }
+
+    fn trouble(&self, duty: Duty) -> Option<String> {
+        self.troubles().by_duty().remove(&duty).flatten()
+    }
+}

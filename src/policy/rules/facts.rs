@@ -1,0 +1,108 @@
+//! What the rules know, and how they ask for more.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    object::{Lease, ObjectRef},
+    policy::{Controller, Profile, Record, reservation::Hold},
+};
+
+/// The most controllers that a rule asks to have read at a time.
+const LARGEST_BATCH: usize = 8;
+
+/// What is known about the cluster when a request is judged. It may lag.
+#[derive(Debug, Clone, Copy)]
+pub struct Facts<'a> {
+    pub profile: &'a Profile,
+    pub record: &'a Record,
+    /// Good for a warning. A refusal goes through [`Self::find_existing`].
+    pub controllers: &'a [Controller],
+    /// The leader Leases that are live.
+    pub leaders: &'a [Lease],
+    /// `None` takes everything on trust.
+    confirmed: Option<&'a Confirmed>,
+}
+
+/// What has been fetched for this request. An `Err` says why it could not be.
+#[derive(Debug, Default)]
+pub struct Confirmed {
+    pub record: bool,
+    /// Each workload that was read, and its controller if one exists.
+    pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
+    pub watches: Option<Result<(), String>>,
+    pub reservation: Option<Result<Hold, String>>,
+}
+
+/// What a rule cannot decide without.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Need {
+    Record,
+    Controllers(Vec<ObjectRef>),
+    /// That no watch of workloads is known to be missing changes.
+    Watches,
+    Reservation(Box<Controller>),
+    /// It was asked for, and could not be had.
+    Unobtainable(String),
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        record: &'a Record,
+        controllers: &'a [Controller],
+        leaders: &'a [Lease],
+    ) -> Self {
+        Self { profile, record, controllers, leaders, confirmed: None }
+    }
+
+    /// From now on a fact that can turn a verdict counts only once it is in `confirmed`.
+    pub fn confirmed_by(self, confirmed: &'a Confirmed) -> Self {
+        Self { confirmed: Some(confirmed), ..self }
+    }
+
+    pub(super) fn on_trust(self) -> Self {
+        Self { confirmed: None, ..self }
+    }
+
+    pub(super) fn with_record<'b>(self, record: &'b Record) -> Facts<'b>
+    where
+        'a: 'b,
+    {
+        Facts { record, ..self }
+    }
+
+    pub(super) fn require_record(self) -> Result<(), Need> {
+        if self.confirmed.is_none_or(|confirmed| confirmed.record) { Ok(()) } else { Err(Need::Record) }
+    }
+
+    /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].
+    pub(super) fn find_existing(
+        self,
+        is_wanted: impl Fn(&Controller) -> bool,
+    ) -> Result<Option<&'a Controller>, Need> {
+        let mut candidates = self.controllers.iter().filter(|each| is_wanted(each));
+        let Some(Confirmed { controllers: read, .. }) = self.confirmed else {
+            return Ok(candidates.next());
+        };
+        if let Some(found) = read.values().flatten().find(|each| is_wanted(each)) {
+            return Ok(Some(found));
+        }
+        // The first nearly always exists, so it is read alone.
+        let unread = candidates.map(|each| &each.workload).filter(|workload| !read.contains_key(workload));
+        let batch: Vec<_> = unread.take(read.len().clamp(1, LARGEST_BATCH)).cloned().collect();
+        if batch.is_empty() { Ok(None) } else { Err(Need::Controllers(batch)) }
+    }
+
+    pub(super) fn require_watches(self) -> Result<(), Need> {
+        self.confirmed.map_or(Ok(()), |confirmed| obtained(confirmed.watches.clone(), || Need::Watches))
+    }
+
+    pub(super) fn reservation_for(self, arriving: &Controller) -> Result<Hold, Need> {
+        let need = || Need::Reservation(Box::new(arriving.clone()));
+        self.confirmed.map_or(Ok(Hold::Free), |confirmed| obtained(confirmed.reservation.clone(), need))
+    }
+}
+
+fn obtained<T>(fetched: Option<Result<T, String>>, need: impl FnOnce() -> Need) -> Result<T, Need> {
+    fetched.ok_or_else(need)?.map_err(Need::Unobtainable)
+}

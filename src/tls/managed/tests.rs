@@ -1,0 +1,103 @@
+//! Replicas against the in-memory API, with time paused.
+
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::*;
+use crate::{client::memory::MemoryApi, tls::authority::MOST_AUTHORITIES};
+
+const HOST: &str = "guard.example.com";
+const HOUR: Duration = Duration::from_hours(1);
+
+struct Replica {
+    serving: Arc<Serving>,
+    _tasks: Tasks,
+}
+
+fn cluster() -> MemoryApi {
+    let api = MemoryApi::default();
+    let client = json!({"url": "https://Guard.example.com.:10250/validate"});
+    api.put(&json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "guard"}, "webhooks": [{"name": "w", "clientConfig": client}],
+    }));
+    api
+}
+
+fn client(memory: &MemoryApi) -> Api {
+    Api::new(memory.client(), String::new())
+}
+
+fn secret() -> ObjectRef {
+    ObjectRef { kind: Kind::Secret, namespace: "guard".to_owned(), name: "tls".to_owned() }
+}
+
+async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDuration) -> Replica {
+    let (serving, mut tasks) = (Arc::<Serving>::default(), Tasks::default());
+    let managed = Managed {
+        api: client(memory),
+        secret: secret(),
+        registration: "guard".to_owned(),
+        names: BTreeSet::new(),
+        lifetime,
+        clock: Clock::simulated(memory.now() + clock_ahead),
+        serving: Arc::clone(&serving),
+    };
+    managed.start(&mut tasks);
+    sleep(Duration::from_secs(1)).await;
+    Replica { serving, _tasks: tasks }
+}
+
+async fn bundle(memory: &MemoryApi) -> Vec<Certificate> {
+    Registered::read(&client(memory), "guard").await.unwrap().authorities()
+}
+
+/// Checks at each step that the API server would accept every replica. Returns how many pairs the first served.
+async fn trusted_throughout(memory: &MemoryApi, replicas: &[Replica], steps: u32, step: Duration) -> usize {
+    let mut served = Vec::new();
+    for _ in 0..steps {
+        let bundle = bundle(memory).await;
+        assert!(bundle.len() <= MOST_AUTHORITIES);
+        for Replica { serving, .. } in replicas {
+            assert!(is_trusted(&serving.current().unwrap(), &bundle, HOST, memory.now().as_second()));
+        }
+        served.push(replicas[0].serving.current().unwrap().chain().to_vec());
+        sleep(step).await;
+    }
+    served.dedup();
+    served.len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_renews_after_two_thirds_and_drops_the_old_ca_an_hour_later() {
+    let api = cluster();
+    let replicas = [replica(&api, 3 * HOUR, SignedDuration::ZERO).await];
+    assert_eq!(trusted_throughout(&api, &replicas, 25, HOUR / 10).await, 2);
+    assert_eq!(bundle(&api).await.len(), 2);
+    assert_eq!(trusted_throughout(&api, &replicas, 6, HOUR / 10).await, 1);
+    assert_eq!(bundle(&api).await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_whose_clock_is_fast_breaks_nothing() {
+    let (api, lifetime) = (cluster(), Duration::from_mins(6));
+    let replicas = [
+        replica(&api, lifetime, SignedDuration::from_mins(10)).await,
+        replica(&api, lifetime, SignedDuration::ZERO).await,
+    ];
+    assert_eq!(trusted_throughout(&api, &replicas, 100, Duration::from_secs(6)).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small() {
+    let api = cluster();
+    let (replicas, name) = ([replica(&api, 24 * HOUR, SignedDuration::ZERO).await], secret());
+    for _ in 0..3 * MOST_AUTHORITIES {
+        let names = BTreeSet::from([HOST.to_owned()]);
+        let early = Identity::issue(&names, HOUR, Vec::new(), api.now().as_second() + 600).unwrap();
+        assert!(
+            Secret::read(&client(&api), &name).await.unwrap().replace(&client(&api), &early).await.unwrap()
+        );
+        trusted_throughout(&api, &replicas, 2, Duration::from_secs(1)).await;
+    }
+}
