@@ -26,6 +26,7 @@ CONFIG
 admin system:masters
 provider system:masters,operators
 tenant system:masters
+guard system:masters
 viewer viewers
 system:kube-controller-manager system:masters
 USERS

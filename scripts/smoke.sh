@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: scripts/smoke.sh CONTEXT [MANIFEST]
-# Checks that the guard in that kubeconfig context refuses a second installation: MANIFEST, whose
-# namespace must exist, or our example. Everything is a dry run, except that a cluster without the CRD
-# gets a stand-in for as long as the script runs.
+# Checks that the guard in that kubeconfig context answers, and unless it is in audit mode, that it
+# objects to a second installation: MANIFEST, whose namespace must exist, or our example. Everything is
+# a dry run, except that a cluster with no CRD and no declared owner gets a stand-in CRD meanwhile.
 set -euo pipefail
 [ $# -ge 1 ] || { sed -n '2,5s/^# //p' "$0" >&2; exit 2; }
 examples=$(cd "$(dirname "$0")/.." && pwd)/examples/manifests
@@ -13,15 +13,15 @@ kube() { kubectl --context "$context" --request-timeout 30s "$@"; }
 fail() { echo "FAILED: $*" >&2; exit 1; }
 
 # A new Service may refuse its first requests, so this tries for a while.
-expect_denial() {
-  local reasons=$1 said
+expect() {
+  local words=$1
   shift
   for _ in $(seq 20); do
     said=$(kube "$@" 2>&1) || true
-    if grep -E "denied the request: ($reasons):" <<< "$said"; then return; fi
+    if grep -E "$words" <<< "$said"; then return; fi
     sleep 1
   done
-  fail "expected $reasons, got: $said"
+  fail "expected $words, got: $said"
 }
 
 remove_stand_in() {
@@ -32,20 +32,27 @@ remove_stand_in() {
   kube delete $crd > /dev/null
 }
 
-installed=$(kube get $crd --ignore-not-found -o name)
-malformed=$(mktemp)
-trap 'rm -f "$malformed"' EXIT
-sed 's|/contact:|/writers:|' "$examples/crd.yaml" > "$malformed"
-expect_denial 'InvalidRecord|NotAWriter' create --dry-run=server -f "$malformed" > /dev/null
-echo "ok: the guard answers and enforces"
+probe=$(mktemp)
+trap 'rm -f "$probe"' EXIT
+sed 's|/contact:.*|/writers: status-probe|' "$examples/crd.yaml" > "$probe"
+expect '(InvalidRecord|NotAWriter|AuditMode):' create --dry-run=server -f "$probe" > /dev/null
+case $said in
+  *AuditMode:*) mode=audit ;;
+  *"warn mode only"*) mode=warn ;;
+  *) mode=deny ;;
+esac
+echo "ok: the guard answers, in $mode mode"
 
-if [ -z "$installed" ]; then
-  kube create -f "$examples/crd.yaml" > /dev/null
-  trap 'rm -f "$malformed"; remove_stand_in' EXIT
-  kube wait --for condition=Established $crd > /dev/null
+if [ $mode != audit ]; then
+  if [[ $said != *DeclaredOwner:* && -z $(kube get $crd --ignore-not-found -o name) ]]; then
+    kube create -f "$examples/crd.yaml" > /dev/null
+    trap 'rm -f "$probe"; remove_stand_in' EXIT
+    kube wait --for condition=Established $crd > /dev/null
+  fi
+  expect '(OwnerConflict|NotAWriter|SecondInstallation):|does not match the declared owner' \
+    apply --dry-run=server -f "$manifest"
+  echo "ok: the guard objects to a second installation"
 fi
-expect_denial 'OwnerConflict|NotAWriter|SecondInstallation' apply --dry-run=server -f "$manifest"
-echo "ok: a second installation is refused"
 
 kube create deployment guard-smoke-test -n default --image nginx --dry-run=server > /dev/null ||
   fail "an unrelated Deployment was refused"

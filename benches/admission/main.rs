@@ -9,6 +9,7 @@ mod harness;
 mod load;
 mod peers;
 mod recording;
+mod share;
 mod through_api;
 
 use std::time::{Duration, Instant};
@@ -37,6 +38,9 @@ fn main() {
     if runs("api") {
         through_api::compare(&cluster, &guard, &opa);
     }
+    if runs("share") {
+        share::measure(&cluster);
+    }
     drop((guard, opa));
     if runs("scale") {
         scale(&reviews);
@@ -48,11 +52,17 @@ fn direct(cluster: &Cluster, reviews: &Reviews, guard: &Guard, opa: &peers::Opa)
     println!(
         "\n| Denied review, {CONNECTIONS} connections | Guard | p99 | OPA | p99 | Ratio |\n|---|---|---|---|---|---|"
     );
-    for (name, review, reason) in
-        [("Deployment", &reviews.deployment, "OwnerConflict"), ("CRD update", &reviews.crd, "OwnerChange")]
-    {
-        let targets = [(guard.port, "/validate?timeout=10s"), (opa.port, "/")]
-            .map(|(port, path)| Target::new(cluster, port, path, review, reason));
+    // It writes its record to the CRD, so it has a cluster of its own.
+    let elsewhere = Cluster::start();
+    elsewhere.write("owner.yaml", "owner: {name: acme, writers: ['group:operators']}");
+    let declared = Guard::replica(&elsewhere, "--log-format json --config owner.yaml");
+    for (name, (home, guard), review, reason) in [
+        ("Deployment, declared owner", (&elsewhere, &declared), &reviews.deployment, "OwnerConflict"),
+        ("Deployment, owner read live", (cluster, guard), &reviews.deployment, "OwnerConflict"),
+        ("CRD update", (cluster, guard), &reviews.crd, "OwnerChange"),
+    ] {
+        let targets = [(home, guard.port, "/validate?timeout=10s"), (cluster, opa.port, "/")]
+            .map(|(cluster, port, path)| Target::new(cluster, port, path, review, reason));
         // In turns, so that a noisy moment hits both.
         let mut results = [load::Results::default(), load::Results::default()];
         for _ in 0..ROUNDS {

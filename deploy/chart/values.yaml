@@ -1,3 +1,15 @@
+# Who owns the controller. With none, the guard goes by the label on the CRD.
+owner: {}
+  # name: acme-cloud
+  # # Who acts for it, as user:NAME or group:NAME: its people and its GitOps tool. At least one.
+  # writers: [group:acme:operators]
+  # # Shown to whoever is refused.
+  # contact: help@acme.example
+  # # Where its controller, or the controller's Lease, is.
+  # namespace: kube-system
+  # # The controller's Helm release, if it is installed with Helm.
+  # instance: nrc
+
 image:
   # No image is published. Build deploy/Dockerfile, push it, and name it here.
   repository: localhost/node-readiness-guard
@@ -15,22 +27,8 @@ exempt:
   users: []
   groups: []
 
-# What is guarded. A list given here replaces this one.
-profiles:
-  - name: node-readiness-controller
-    crd: nodereadinessrules.readiness.node.x-k8s.io
-    placeholderOwners:
-      - node-readiness-controller
-    images:
-      - node-readiness-controller
-    ignoreImages:
-      - node-readiness-reporter
-    podLabels:
-      - app.kubernetes.io/name: nrrcontroller
-      - app.kubernetes.io/name: node-readiness-controller
-        control-plane: controller-manager
-      - component: node-readiness-controller
-    lease: ba65f13e.readiness.node.x-k8s.io
+# Operators to guard in place of node-readiness-controller. See docs/configuration.md.
+profiles: []
 
 tls:
   # self: the guard manages its own. cert-manager: a self-signed CA is set up there. secret: yours.
@@ -63,12 +61,26 @@ resources:
 priorityClassName: system-cluster-critical
 # GKE admits that class outside kube-system only if a ResourceQuota names it.
 priorityQuota: false
-# Every taint, so that those of the guarded controller cannot keep the guard off a node.
+# What a starting node has. A dead or drained node's taints are left out, or the scheduler would prefer it.
 tolerations:
-  - operator: Exists
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+# The taint keys of your NodeReadinessRules, which must not keep the guard off every node.
+toleratedTaints:
+  - readiness.k8s.io/NetworkReady
+  - readiness.k8s.io/network-not-ready
+  - readiness.k8s.io/security-agent-ready
+# kubernetes.io/os=linux is added.
 nodeSelector: {}
 affinity: {}
+podLabels: {}
 podAnnotations: {}
+# Further flags for the guard, such as --max-connections=512.
+extraArgs: []
 # Set these to null where the platform assigns them.
 runAsUser: 65532
 runAsGroup: 65532

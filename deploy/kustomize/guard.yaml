@@ -47,21 +47,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
 data:
   profiles.yaml: |
-    profiles:
-    - crd: nodereadinessrules.readiness.node.x-k8s.io
-      ignoreImages:
-      - node-readiness-reporter
-      images:
-      - node-readiness-controller
-      lease: ba65f13e.readiness.node.x-k8s.io
-      name: node-readiness-controller
-      placeholderOwners:
-      - node-readiness-controller
-      podLabels:
-      - app.kubernetes.io/name: nrrcontroller
-      - app.kubernetes.io/name: node-readiness-controller
-        control-plane: controller-manager
-      - component: node-readiness-controller
+    {}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -78,8 +64,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
-    resourceNames:
-      - nodereadinessrules.readiness.node.x-k8s.io
+    resourceNames: ["nodereadinessrules.readiness.node.x-k8s.io"]
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [get, list, watch]
@@ -133,6 +118,7 @@ rules:
     resources: [leases]
     verbs: [get, create, patch]
     resourceNames:
+      - node-readiness-guard.election
       - node-readiness-guard-node-readiness-controller
   - apiGroups: [""]
     resources: [secrets]
@@ -211,6 +197,8 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    # Or HyperShift deletes a registration that points here.
+    hypershift.openshift.io/allow-guest-webhooks: "true"
 spec:
   selector:
     app.kubernetes.io/name: node-readiness-guard
@@ -242,22 +230,32 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: node-readiness-guard
-        app.kubernetes.io/instance: "node-readiness-guard"
-        app.kubernetes.io/version: "0.1.0"
         app.kubernetes.io/component: webhook
-        app.kubernetes.io/part-of: node-readiness-guard
+        app.kubernetes.io/instance: node-readiness-guard
         app.kubernetes.io/managed-by: kustomize
+        app.kubernetes.io/name: node-readiness-guard
+        app.kubernetes.io/part-of: node-readiness-guard
+        app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/profiles: a3816aae0198764dbe3dfc24234ffd77bdd3f8885bc4dd24afa8954af9cbb528
+        checksum/profiles: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
       serviceAccountName: node-readiness-guard
       enableServiceLinks: false
       # The delay, then up to 10 s for reviews that are under way.
       terminationGracePeriodSeconds: 20
-      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
       tolerations:
-      - operator: Exists
+        - {"key":"CriticalAddonsOnly","operator":"Exists"}
+        - {"effect":"NoSchedule","key":"node-role.kubernetes.io/control-plane","operator":"Exists"}
+        - {"effect":"NoSchedule","key":"node-role.kubernetes.io/master","operator":"Exists"}
+        - {"effect":"NoSchedule","key":"node.cloudprovider.kubernetes.io/uninitialized","operator":"Exists"}
+        - {"effect":"NoSchedule","key":"node.kubernetes.io/not-ready","operator":"Exists"}
+        - {"effect":"NoSchedule","key":"node.kubernetes.io/network-unavailable","operator":"Exists"}
+        - {"key":"readiness.k8s.io/NetworkReady","operator":"Exists"}
+        - {"key":"readiness.k8s.io/network-not-ready","operator":"Exists"}
+        - {"key":"readiness.k8s.io/security-agent-ready","operator":"Exists"}
+      priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -285,8 +283,9 @@ spec:
             - --shutdown-delay=5s
             - --log-format=json
             - --log-level=info
-            - --tls-secret=node-readiness-guard-tls
             - --registration=node-readiness-guard
+            - --register-service=node-readiness-guard/node-readiness-guard
+            - --tls-secret=node-readiness-guard-tls
           ports:
             - {name: webhook, containerPort: 10250}
             - {name: ops, containerPort: 8080}
@@ -313,6 +312,7 @@ spec:
         - name: config
           configMap: {name: node-readiness-guard}
 ---
+# The guard fills in the webhooks. Deleting this object switches the guard off, and it stays deleted.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -324,161 +324,9 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    # Without these HyperShift would delete it, and Gardener would rewrite it.
+    hypershift.openshift.io/allow-guest-webhooks: "true"
+    remediation.webhook.shoot.gardener.cloud/exclude: "true"
   annotations:
     # AKS would otherwise exclude kube-system, where duplicates often go.
     admissions.enforcer/disabled: "true"
-webhooks:
-  - name: ownership.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: ["apiextensions.k8s.io"]
-        apiVersions: [v1]
-        operations: ["CREATE","UPDATE","DELETE"]
-        resources: ["customresourcedefinitions"]
-    matchConditions:
-      - name: guarded
-        expression: |-
-          ((object != null ? object : oldObject).metadata.name == "nodereadinessrules.readiness.node.x-k8s.io" && (request.operation != "UPDATE" || (object.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") != oldObject.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/namespace"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/namespace"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/instance"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/instance"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/writers"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/writers"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/contact"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/contact"].orValue(""))))
-  - name: installations.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: ["apps"]
-        apiVersions: [v1]
-        operations: ["CREATE","UPDATE"]
-        resources: ["deployments","daemonsets","statefulsets"]
-    matchConditions:
-      - name: guarded
-        expression: |-
-          ((oldObject != null && ((oldObject.spec.template.spec.containers + oldObject.spec.template.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((oldObject.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (oldObject.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && oldObject.spec.template.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (oldObject.spec.template.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !oldObject.spec.template.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$"))) ? (object.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") != oldObject.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") || object.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") != oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") || object.metadata.?annotations[?"meta.helm.sh/release-name"].orValue("") != oldObject.metadata.?annotations[?"meta.helm.sh/release-name"].orValue("")) : ((object.spec.template.spec.containers + object.spec.template.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((object.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (object.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && object.spec.template.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (object.spec.template.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !object.spec.template.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$")))))
-  - name: crd-updates.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Ignore
-    timeoutSeconds: 5
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: ["apiextensions.k8s.io"]
-        apiVersions: [v1]
-        operations: ["UPDATE"]
-        resources: ["customresourcedefinitions"]
-    matchConditions:
-      - name: guarded
-        expression: |-
-          (object.metadata.name == "nodereadinessrules.readiness.node.x-k8s.io" && !(object.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") != oldObject.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/namespace"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/namespace"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/instance"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/instance"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/writers"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/writers"].orValue("") || object.metadata.?annotations[?"node-readiness-guard/contact"].orValue("") != oldObject.metadata.?annotations[?"node-readiness-guard/contact"].orValue("")))
-  - name: controller-updates.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Ignore
-    timeoutSeconds: 5
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: ["apps"]
-        apiVersions: [v1]
-        operations: ["UPDATE"]
-        resources: ["deployments","daemonsets","statefulsets"]
-    matchConditions:
-      - name: guarded
-        expression: |-
-          (((oldObject.spec.template.spec.containers + oldObject.spec.template.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((oldObject.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (oldObject.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && oldObject.spec.template.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (oldObject.spec.template.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !oldObject.spec.template.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$"))) && !(object.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") != oldObject.metadata.?labels[?"app.kubernetes.io/managed-by"].orValue("") || object.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") != oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") || object.metadata.?annotations[?"meta.helm.sh/release-name"].orValue("") != oldObject.metadata.?annotations[?"meta.helm.sh/release-name"].orValue("")))
-  - name: pods.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Ignore
-    timeoutSeconds: 5
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: ["CREATE","UPDATE"]
-        resources: ["pods"]
-    matchConditions:
-      - name: guarded
-        expression: |-
-          size(object.metadata.?ownerReferences.orValue([])) == 0 && !object.metadata.?labels[?"pod-template-hash"].hasValue() && !object.metadata.?labels[?"controller-revision-hash"].hasValue() && !object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue() && (((object.spec.containers + object.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((object.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (object.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && object.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (object.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !object.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$"))) || oldObject != null && ((oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((oldObject.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (oldObject.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && oldObject.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (oldObject.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !oldObject.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$"))))
-  - name: protected.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Ignore
-    timeoutSeconds: 5
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: ["UPDATE","DELETE"]
-        resources: ["namespaces","serviceaccounts","services","pods"]
-      - apiGroups: ["rbac.authorization.k8s.io"]
-        apiVersions: [v1]
-        operations: ["UPDATE","DELETE"]
-        resources: ["roles","clusterroles","rolebindings","clusterrolebindings"]
-      - apiGroups: ["apps"]
-        apiVersions: [v1]
-        operations: ["UPDATE","DELETE"]
-        resources: ["deployments","daemonsets","statefulsets"]
-    objectSelector:
-      matchExpressions:
-        - key: node-readiness-guard/protect
-          operator: In
-          values:
-            - "node-readiness-controller"
-    matchConditions:
-      - name: guarded
-        expression: |-
-          object == null || request.resource.group != "apps" || !(((oldObject.spec.template.spec.containers + oldObject.spec.template.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((oldObject.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (oldObject.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && oldObject.spec.template.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (oldObject.spec.template.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !oldObject.spec.template.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$"))) || ((object.spec.template.spec.containers + object.spec.template.spec.?initContainers.orValue([])).exists(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-controller)(:[^/@]*)?(@.*)?$")) || ((object.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "nrrcontroller") || (object.spec.template.?metadata.?labels[?"app.kubernetes.io/name"].orValue("-") == "node-readiness-controller" && object.spec.template.?metadata.?labels[?"control-plane"].orValue("-") == "controller-manager") || (object.spec.template.?metadata.?labels[?"component"].orValue("-") == "node-readiness-controller")) && !object.spec.template.spec.containers.all(c, size(c.image) <= 1024 && c.image.matches("(?s)^([^@]*/)?([^/:@]*-)?(node-readiness-reporter)(:[^/@]*)?(@.*)?$"))))
-  - name: lease.node-readiness-guard.internal
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service:
-        namespace: "node-readiness-guard"
-        name: node-readiness-guard
-        path: /validate
-        port: 443
-    failurePolicy: Ignore
-    timeoutSeconds: 2
-    sideEffects: NoneOnDryRun
-    rules:
-      - apiGroups: ["coordination.k8s.io"]
-        apiVersions: [v1]
-        operations: ["CREATE","UPDATE"]
-        resources: ["leases"]
-    matchConditions:
-      - name: guarded
-        expression: |-
-          object.metadata.name in ["ba65f13e.readiness.node.x-k8s.io"]

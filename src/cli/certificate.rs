@@ -2,16 +2,17 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::options;
 use crate::{
     engine::Host,
     object::{Kind, ObjectRef},
-    registration::DEFAULT_NAME,
+    registration::{DEFAULT_NAME, Endpoint},
     tasks::Tasks,
-    tls::{self, Serving, files::Files, managed::Managed, pem},
+    tls::{self, Serving, Trust, files::Files, managed::Managed, pem},
 };
 
 #[derive(clap::Args)]
@@ -23,15 +24,18 @@ pub struct Certificate {
     /// Its private key: PKCS#8, PKCS#1 or SEC1
     #[arg(long, value_name = "FILE", env = "NRG_TLS_KEY", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Its CA, for a registration that the guard keeps. Without it, the CA bundle is left to whoever injects it
+    #[arg(long, value_name = "FILE", env = "NRG_CA_FILE")]
+    ca_file: Option<PathBuf>,
     /// Accept only clients with a certificate from this CA
     #[arg(long, value_name = "FILE", env = "NRG_CLIENT_CA")]
     client_ca: Option<PathBuf>,
     /// Self-managed: the Secret in --namespace that the replicas share
     #[arg(long, value_name = "NAME", env = "NRG_TLS_SECRET", default_value = "node-readiness-guard-tls", value_parser = options::object_name)]
     tls_secret: String,
-    /// Self-managed: the registration whose CA bundle to keep up to date
+    /// The name of the guard's ValidatingWebhookConfiguration
     #[arg(long, value_name = "NAME", env = "NRG_REGISTRATION", default_value = DEFAULT_NAME, value_parser = options::object_name)]
-    registration: String,
+    pub registration: String,
     /// Self-managed: a host name or address besides those in the registration; repeatable
     #[arg(long, value_name = "HOST", env = "NRG_TLS_NAME", value_delimiter = ',', value_parser = host)]
     tls_name: Vec<String>,
@@ -51,37 +55,56 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give between 30s and 87600h")
 }
 
+/// Where the serving certificate comes from.
+pub struct Source {
+    pub serving: Arc<Serving>,
+    pub trust: watch::Sender<Trust>,
+    files: Option<Files>,
+    /// The one that the guard registers itself under, if it does.
+    endpoint: Option<Endpoint>,
+}
+
 impl Certificate {
     /// Reads every file now, so that a bad one stops the start.
-    pub fn acceptor(&self, serving: &Arc<Serving>) -> Result<TlsAcceptor> {
-        if let Some(files) = self.files() {
+    pub fn open(&self, endpoint: Option<Endpoint>) -> Result<(Source, TlsAcceptor)> {
+        let ca_file = self.ca_file.clone().filter(|_| endpoint.is_some());
+        ensure!(
+            ca_file.is_none() || self.tls_cert.is_some(),
+            "--ca-file goes with --tls-cert; without that the guard makes its own CA"
+        );
+        let trust =
+            watch::Sender::new(if self.tls_cert.is_some() { Trust::Injected } else { Trust::Pending });
+        let authority = ca_file.map(|path| (path, trust.clone()));
+        let files = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| Files {
+            certificate,
+            key,
+            authority,
+        });
+        let serving = Arc::new(Serving::default());
+        if let Some(files) = &files {
             serving.replace(files.load()?);
         }
         let clients =
             self.client_ca.as_ref().map(|path| pem::read_certificates("--client-ca", path)).transpose()?;
-        Arc::clone(serving).acceptor(clients)
+        let acceptor = Arc::clone(&serving).acceptor(clients)?;
+        Ok((Source { serving, trust, files, endpoint }, acceptor))
     }
 
-    fn files(&self) -> Option<Files> {
-        Some(Files { certificate: self.tls_cert.clone()?, key: self.tls_key.clone()? })
-    }
-
-    pub fn keep_fresh(
-        self,
-        Host { api, namespace, clock, .. }: &Host,
-        serving: Arc<Serving>,
-        tasks: &mut Tasks,
-    ) {
-        if let Some(files) = self.files() {
+    pub fn keep_fresh(self, source: Source, Host { api, namespace, clock, .. }: &Host, tasks: &mut Tasks) {
+        let Source { serving, trust, files, endpoint } = source;
+        if let Some(files) = files {
             return tasks.spawn("certificate files", files.poll(serving));
         }
         // The chart gives its Service the registration's name, and may create the registration last.
-        let service = tls::host(&format!("{}.{namespace}.svc", self.registration));
+        let hosts = [format!("{}.{namespace}.svc", self.registration)]
+            .into_iter()
+            .chain(endpoint.as_ref().and_then(Endpoint::host));
         let managed = Managed {
             api: api.clone(),
             secret: ObjectRef { kind: Kind::Secret, namespace: namespace.clone(), name: self.tls_secret },
-            names: self.tls_name.into_iter().chain(service).collect(),
+            names: hosts.filter_map(|name| tls::host(&name)).chain(self.tls_name).collect(),
             registration: self.registration,
+            keeper: endpoint.map(|_| trust),
             lifetime: self.tls_lifetime,
             clock: *clock,
             serving,

@@ -105,7 +105,7 @@ impl TermFlags {
             instance: self.instance,
             writers: self.writer.into_iter().collect(),
             contact: self.contact.map(|contact| contact.trim().to_owned()),
-            problems: Vec::new(),
+            ..Record::default()
         };
         Terms { given, adopt: self.adopt, force: self.force }
     }
@@ -156,7 +156,10 @@ impl Target {
         let mut survey = Survey::new(api);
         let existing = installations(&mut survey, profile, handover).await?;
         let wanted = match handover.plan(&stored, &existing, &survey.caller().await?) {
-            Ok(wanted) if wanted == stored => return self.report(profile, &stored, &wanted),
+            // Helm's own label is not ours to remove.
+            Ok(wanted) if wanted == stored || (stored.is_nobodys_choice && wanted.owner.is_none()) => {
+                return self.report(profile, &stored, &stored);
+            }
             Ok(wanted) => wanted,
             Err(why) => return refused(&stored, &why),
         };

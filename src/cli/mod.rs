@@ -36,7 +36,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     WebhookConfig(webhook_config::WebhookConfig),
     Claim(handover::Claim),
     Transfer(handover::Transfer),

@@ -14,6 +14,7 @@ use crate::{
     manifest::{self, Document},
     object::syntax,
     policy::{Exemptions, Mode, Owner, Profile, config},
+    registration::{self, Endpoint},
 };
 
 #[derive(Args)]
@@ -38,7 +39,7 @@ impl Cluster {
 
 #[derive(Args)]
 pub struct Profiles {
-    /// Profiles to use in place of node-readiness-controller's
+    /// A file that declares the owner, or has profiles to use in place of node-readiness-controller's
     #[arg(long, value_name = "FILE", env = "NRG_CONFIG")]
     config: Option<PathBuf>,
 }
@@ -48,7 +49,10 @@ impl Profiles {
         let Some(path) = &self.config else {
             return config::parse(config::BUILT_IN.as_bytes());
         };
-        let read = || config::parse(&fs::read(path)?);
+        let read = || {
+            let profiles = config::parse(&fs::read(path)?)?;
+            registration::check_limits(&profiles).map(|()| profiles)
+        };
         read().with_context(|| format!("--config {}", path.display()))
     }
 }
@@ -129,6 +133,21 @@ fn flags_or_env(flags: &[String], variable: &str) -> Vec<String> {
 
 pub fn mode() -> impl TypedValueParser<Value = Mode> {
     PossibleValuesParser::new(Mode::VARIANTS).try_map(|name| name.parse::<Mode>())
+}
+
+pub fn url(text: &str) -> Result<Endpoint, &'static str> {
+    let is_https = text.parse::<hyper::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"));
+    let is_valid = is_https && !text.contains(['?', '#', '@']);
+    is_valid.then(|| Endpoint::under(text)).ok_or("give https://HOST[:PORT], without user, query or fragment")
+}
+
+pub fn service(text: &str) -> Result<Endpoint, &'static str> {
+    match text.split_once('/') {
+        Some((namespace, name)) if syntax::is_dns_label(namespace) && syntax::is_dns_label(name) => {
+            Ok(Endpoint::Service { namespace: namespace.to_owned(), name: name.to_owned() })
+        }
+        _ => Err("give NAMESPACE/NAME"),
+    }
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {

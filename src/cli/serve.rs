@@ -8,22 +8,20 @@ use tracing::level_filters::LevelFilter;
 use super::{Outcome, certificate::Certificate, options};
 use crate::{
     clock::Clock,
-    engine::{Engine, Host, Settings},
+    engine::{Engine, Host, Keeping, Settings},
     policy::Mode,
+    registration::Endpoint,
     server::{Listener, Server, Service},
     tasks::Tasks,
-    telemetry::{
-        counters::Counters,
-        logging::{self, Log},
-    },
-    tls::Serving,
+    telemetry::logging::{self, Log},
 };
 
 /// Answer the API server's admission reviews
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   node-readiness-guard serve --mode warn
-  node-readiness-guard serve --listen 127.0.0.1:8443 --tls-cert tls.crt --tls-key tls.key")]
+  node-readiness-guard serve --listen 127.0.0.1:8443 --tls-cert tls.crt --tls-key tls.key
+  node-readiness-guard serve --config owner.yaml --register-url https://guard.example.com:10250")]
 pub struct Serve {
     /// Address for HTTPS: POST /validate
     #[arg(long, value_name = "ADDR", env = "NRG_LISTEN", default_value = ":10250")]
@@ -37,6 +35,12 @@ pub struct Serve {
     /// What becomes of a denial: deny refuses, warn admits with a warning, audit admits silently
     #[arg(long, env = "NRG_MODE", default_value = "deny", value_parser = options::mode())]
     mode: Mode,
+    /// Keep the webhooks of an existing registration pointed at this Service, on port 443
+    #[arg(long, value_name = "NS/NAME", env = "NRG_REGISTER_SERVICE", value_parser = options::service)]
+    register_service: Option<Endpoint>,
+    /// Create and keep a registration that points at this address
+    #[arg(long, value_name = "BASE", env = "NRG_REGISTER_URL", value_parser = options::url, conflicts_with = "register_service")]
+    register_url: Option<Endpoint>,
     #[command(flatten)]
     profiles: options::Profiles,
     #[command(flatten)]
@@ -69,10 +73,17 @@ impl Serve {
 
     async fn serve(self, cluster: &options::Cluster, log: &Log) -> Result<()> {
         let profiles = self.profiles.load()?.into_iter().map(Arc::new).collect();
-        let settings = Settings { profiles, exemptions: self.exempt.load(), mode: self.mode };
-        let certificate = Arc::new(Serving::default());
+        let endpoint = self.register_url.or(self.register_service);
+        let (source, tls) = self.certificate.open(endpoint.clone())?;
+        let (name, certificate) = (self.certificate.registration.clone(), Arc::clone(&source.serving));
+        let registration = endpoint.map(|endpoint| Keeping {
+            name: name.clone(),
+            endpoint,
+            trust: source.trust.subscribe(),
+        });
+        let settings = Settings { profiles, exemptions: self.exempt.load(), mode: self.mode, registration };
         let server = Server {
-            tls: self.certificate.acceptor(&certificate)?,
+            tls,
             webhook: Listener::bind("--listen", &self.listen).await?,
             ops: Listener::bind("--ops-listen", &self.ops_listen).await?,
             max_connections: self.max_connections.get(),
@@ -90,11 +101,11 @@ impl Serve {
         );
 
         let namespace = self.namespace.unwrap_or_else(|| api.default_namespace());
-        let counters = Counters::default();
-        let host = Host { api: api.clone(), namespace, clock: Clock::system(), counters: counters.clone() };
         let mut tasks = Tasks::default();
+        let host = Host::new(api.clone(), namespace, &name, Clock::system(), &mut tasks);
+        let counters = host.counters.clone();
         tasks.spawn("credentials", credentials.keep_current(api.clone()));
-        self.certificate.keep_fresh(&host, Arc::clone(&certificate), &mut tasks);
+        self.certificate.keep_fresh(source, &host, &mut tasks);
         let engine = Engine::start(api, host, settings);
         server
             .serve(Service { engine, tasks, certificate, counters, dropped_lines: log.dropped.clone() })

@@ -6,9 +6,8 @@ use anyhow::{Context, Result};
 
 use super::{Outcome, options, output};
 use crate::{
-    object::syntax::is_dns_label,
     policy::Mode,
-    registration::{DEFAULT_NAME, Endpoint, Registration},
+    registration::{DEFAULT_NAME, Endpoint, Guarded, Registration},
     tls::pem,
 };
 
@@ -19,10 +18,10 @@ use crate::{
   node-readiness-guard webhook-config --url https://guard.example.com:10250 --ca-file ca.crt")]
 pub struct WebhookConfig {
     /// Where the API server finds a guard outside the cluster
-    #[arg(long, value_name = "BASE", group = "endpoint", value_parser = url)]
+    #[arg(long, value_name = "BASE", group = "endpoint", value_parser = options::url)]
     url: Option<Endpoint>,
     /// The guard's Service, on port 443
-    #[arg(long, value_name = "NS/NAME", group = "endpoint", value_parser = service)]
+    #[arg(long, value_name = "NS/NAME", group = "endpoint", value_parser = options::service)]
     service: Option<Endpoint>,
     /// The CA of the guard's certificate; leave out if the guard or cert-manager supplies it
     #[arg(long, value_name = "FILE", env = "NRG_CA_FILE")]
@@ -39,37 +38,27 @@ pub struct WebhookConfig {
     exempt: options::Exempt,
 }
 
-fn url(text: &str) -> Result<Endpoint, &'static str> {
-    let is_https = text.parse::<hyper::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"));
-    let is_valid = is_https && !text.contains(['?', '#', '@']);
-    is_valid
-        .then(|| Endpoint::Url(text.to_owned()))
-        .ok_or("give https://HOST[:PORT], without user, query or fragment")
-}
-
-fn service(text: &str) -> Result<Endpoint, &'static str> {
-    match text.split_once('/') {
-        Some((namespace, name)) if is_dns_label(namespace) && is_dns_label(name) => {
-            Ok(Endpoint::Service { namespace: namespace.to_owned(), name: name.to_owned() })
-        }
-        _ => Err("give NAMESPACE/NAME"),
-    }
-}
-
 impl WebhookConfig {
     pub fn run(self) -> Result<Outcome> {
         // Encoded anew, so that a private key in the same file does not end up in the cluster.
         let authorities = self.ca_file.map(|path| pem::read_certificates("--ca-file", &path)).transpose()?;
+        let profiles = self.profiles.load()?;
         let registration = Registration {
             name: &self.registration,
-            endpoint: self.url.or(self.service).context("give --url or --service")?,
+            endpoint: &self.url.or(self.service).context("give --url or --service")?,
             ca_bundle: authorities.map(|authorities| pem::encode(&authorities)),
             mode: self.mode,
-            profiles: &self.profiles.load()?,
+            guarded: profiles
+                .iter()
+                .map(|profile| Guarded { profile, record: profile.owner.as_deref() })
+                .collect(),
             exemptions: &self.exempt.load(),
         };
         let unfolded = serde_saphyr::ser_options! { prefer_block_scalars: false };
-        output::print(&serde_saphyr::to_string_with_options(&registration.render(), unfolded)?)?;
+        output::print(&serde_saphyr::to_string_with_options(
+            &serde_json::json!(registration.configuration()),
+            unfolded,
+        )?)?;
         Ok(Outcome::Fine)
     }
 }

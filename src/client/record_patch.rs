@@ -2,11 +2,14 @@
 
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf};
 use kube::api::Patch;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{Api, ApiError};
-use crate::policy::{Profile, Record, record::CONFIRM};
+use crate::{
+    object::Meta,
+    policy::{Profile, Record, record::CONFIRM},
+};
 
 pub async fn write(api: &Api, profile: &Profile, read: &Value, wanted: &Record) -> Result<(), ApiError> {
     let patch = Patch::Json(patch(profile, &read["metadata"], wanted));
@@ -25,10 +28,7 @@ fn patch(profile: &Profile, metadata: &Value, wanted: &Record) -> json_patch::Pa
         operations.push(add(&[map], json!({})));
     }
     operations.push(add(&["annotations", CONFIRM], metadata["resourceVersion"].clone()));
-    let label = ("labels", profile.owner_label.as_str(), wanted.owner.as_ref().map(ToString::to_string));
-    for (map, key, value) in
-        wanted.annotations().map(|(key, value)| ("annotations", key, value)).into_iter().chain([label])
-    {
+    for (map, key, value) in wanted.entries(profile, &Meta::deserialize(metadata).unwrap_or_default()) {
         match value {
             Some(value) => operations.push(add(&[map, key], json!(value))),
             None if metadata[map][key].is_null() => {}

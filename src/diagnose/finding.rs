@@ -27,6 +27,8 @@ pub enum Code {
     DeadWebhook,
     SelectorOverlap,
     GuardTrouble,
+    AuditMode,
+    DeclaredOwner,
     Unclaimed,
     NotEnforcing,
     InvalidRecord,

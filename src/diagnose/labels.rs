@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Code, Finding};
 use crate::{
     manifest::Manifest,
-    policy::{Owner, Profile},
+    policy::{Owner, Profile, SCAFFOLD_INSTANCES},
 };
 
 const RECOMMENDED: [&str; 5] = ["name", "instance", "version", "component", "part-of"];
@@ -26,7 +26,7 @@ const SCAFFOLD_VALUES: [(&str, &[&str]); 3] = [
             "project",
         ],
     ),
-    ("instance", &["controller-manager", "system"]),
+    ("instance", &SCAFFOLD_INSTANCES),
     ("part-of", &["project"]),
 ];
 

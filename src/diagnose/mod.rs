@@ -3,6 +3,7 @@
 mod apply;
 pub mod belongings;
 pub mod dead_webhooks;
+pub mod declaration;
 pub mod enforcement;
 pub mod finding;
 pub mod labels;

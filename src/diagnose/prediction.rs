@@ -1,6 +1,6 @@
 //! The verdicts that manifests would get if kubectl applied them in order.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ pub struct Prediction<'a> {
     caller: User,
     stored: HashMap<ObjectRef, Value>,
     existing: Vec<Controller>,
-    pub record: Record,
+    pub record: Arc<Record>,
 }
 
 impl<'a> Prediction<'a> {
@@ -33,7 +33,7 @@ impl<'a> Prediction<'a> {
         existing: Vec<Controller>,
     ) -> serde_json::Result<Self> {
         let mut prediction =
-            Self { profile, caller, stored: HashMap::new(), existing, record: Record::default() };
+            Self { profile, caller, stored: HashMap::new(), existing, record: profile.record(None) };
         crd.map_or(Ok(()), |crd| prediction.store(profile.crd_ref(), crd))?;
         Ok(prediction)
     }
@@ -91,7 +91,7 @@ impl<'a> Prediction<'a> {
 
     fn store(&mut self, object: ObjectRef, value: Value) -> serde_json::Result<()> {
         if object == self.profile.crd_ref() {
-            self.record = Record::read(self.profile, Some(&Meta::deserialize(&value["metadata"])?));
+            self.record = self.profile.record(Some(&Meta::deserialize(&value["metadata"])?));
         } else if Kind::APPS.contains(&object.kind) {
             self.existing.retain(|each| each.workload != object);
             let workload = Workload::new(object.kind, Object::deserialize(&value)?);

@@ -16,8 +16,8 @@ use super::index::{Index, Snapshot};
 use crate::{
     client::{Api, ApiError, Collection, watch::Event},
     clock::Clock,
-    object::{Kind, Lease, Object, Workload},
-    policy::{Controller, Profile},
+    object::{Kind, Lease, Meta, Object, Workload},
+    policy::{Controller, Profile, Record},
     sync::lock,
     tasks::Tasks,
 };
@@ -31,7 +31,7 @@ pub struct ProfileCache {
     index: Mutex<Index>,
     health: watch::Sender<BTreeMap<Kind, Health>>,
     sightings: Mutex<Vec<Controller>>,
-    controllers_changed: watch::Sender<()>,
+    changed: watch::Sender<()>,
 }
 
 #[derive(Clone, Default)]
@@ -46,9 +46,11 @@ pub fn start(
     api: &Api,
     profiles: &[Arc<Profile>],
     clock: Clock,
+    changed: &watch::Sender<()>,
     tasks: &mut Tasks,
 ) -> Vec<Arc<ProfileCache>> {
-    let all: Vec<_> = profiles.iter().map(|profile| Arc::new(ProfileCache::new(profile, clock))).collect();
+    let all: Vec<_> =
+        profiles.iter().map(|profile| Arc::new(ProfileCache::new(profile, clock, changed.clone()))).collect();
     for kind in Kind::APPS {
         let (selecting, receiving) = (profiles.to_vec(), all.clone());
         let watch = api.watch(Collection::of(kind, "")).run(
@@ -60,7 +62,7 @@ pub fn start(
     }
     for each in &all {
         let (kind, cache) = (Kind::CustomResourceDefinition, Arc::clone(each));
-        let on_crd = move |event| cache.apply(kind, &event, Index::on_crd);
+        let on_crd = move |event| cache.on_crd(&event);
         let watch = api.watch(Collection::of(kind, "").named(&each.profile.crd));
         tasks.spawn("crd", watch.run(|crd: Object| crd.metadata, |_| true, on_crd));
         if let Some(name) = &each.profile.lease {
@@ -74,7 +76,7 @@ pub fn start(
 }
 
 impl ProfileCache {
-    fn new(profile: &Arc<Profile>, clock: Clock) -> Self {
+    fn new(profile: &Arc<Profile>, clock: Clock, changed: watch::Sender<()>) -> Self {
         let kinds = Kind::APPS.into_iter().chain([Kind::CustomResourceDefinition]);
         let kinds = kinds.chain(profile.lease.as_ref().map(|_| Kind::Lease));
         Self {
@@ -83,7 +85,7 @@ impl ProfileCache {
             index: Mutex::new(Index::new(Arc::clone(profile), clock)),
             health: watch::Sender::new(kinds.map(|kind| (kind, Health::default())).collect()),
             sightings: Mutex::default(),
-            controllers_changed: watch::Sender::new(()),
+            changed,
         }
     }
 
@@ -104,7 +106,26 @@ impl ProfileCache {
                 }
             }
         });
+        if matches!(event, Event::Listed(_)) {
+            self.changed.send_replace(());
+        }
         outcome
+    }
+
+    fn on_crd(&self, event: &Event<Meta>) {
+        let on_crd = |index: &mut Index, event: &_| {
+            let before = Record::read(&self.profile, index.crd());
+            index.on_crd(event).then(|| (before, Record::read(&self.profile, index.crd())))
+        };
+        let is_first = !self.health.borrow()[&Kind::CustomResourceDefinition].has_listed;
+        let Some((before, after)) = self.apply(Kind::CustomResourceDefinition, event, on_crd) else { return };
+        let (profile, to) = (&self.profile.name, after.to_string());
+        if is_first {
+            tracing::info!(profile, record = to, "read the record on the CRD");
+        } else if before != after {
+            tracing::warn!(profile, from = before.to_string(), to, "the record on the CRD changed");
+        }
+        self.changed.send_replace(());
     }
 
     fn on_workload(&self, kind: Kind, event: &Event<Workload>) {
@@ -112,7 +133,7 @@ impl ProfileCache {
             let mut sightings = lock(&self.sightings);
             sightings.extend(new);
             sightings.truncate(SIGHTINGS_KEPT);
-            self.controllers_changed.send_replace(());
+            self.changed.send_replace(());
         }
     }
 
@@ -122,13 +143,6 @@ impl ProfileCache {
 
     pub fn snapshot(&self) -> Snapshot {
         self.index().snapshot()
-    }
-
-    /// Fires at once, and then whenever a controller comes, goes or changes.
-    pub(super) fn controller_changes(&self) -> watch::Receiver<()> {
-        let mut changes = self.controllers_changed.subscribe();
-        changes.mark_changed();
-        changes
     }
 
     /// The controllers that have appeared since the last call, however briefly.

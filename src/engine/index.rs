@@ -42,10 +42,10 @@ impl Snapshot {
 impl Index {
     pub fn new(profile: Arc<Profile>, clock: Clock) -> Self {
         Self {
+            record: profile.record(None),
             profile,
             clock,
             crd: None,
-            record: Arc::default(),
             controllers: BTreeMap::new(),
             namespaces: BTreeMap::new(),
             existing: OnceCell::new(),
@@ -82,14 +82,16 @@ impl Index {
         }
     }
 
-    pub fn on_crd(&mut self, event: &Event<Meta>) {
+    /// False if the event said nothing about the CRD.
+    pub fn on_crd(&mut self, event: &Event<Meta>) -> bool {
         self.crd = match event {
             Event::Listed(crds) => crds.last().cloned(),
             Event::Written(crd) => Some(crd.clone()),
             Event::Deleted(_) => None,
-            Event::Alive | Event::Interrupted(_) => return,
+            Event::Alive | Event::Interrupted(_) => return false,
         };
-        self.record = Arc::new(Record::read(&self.profile, self.crd.as_ref()));
+        self.record = self.profile.record(self.crd.as_ref());
+        true
     }
 
     pub fn on_lease(&mut self, event: &Event<Lease>) {

@@ -11,7 +11,7 @@ use crate::{
     client::ApiError,
     diagnose::{Code, Finding},
     policy::{
-        Controller, Mode, Request, Verdict,
+        Controller, Mode, Record, Request, Verdict,
         reservation::Hold,
         rules::{self, Confirmed, Need},
     },
@@ -67,7 +67,11 @@ impl Cluster {
         else {
             return Ok(Judgement { cache: None, verdict: Verdict::ALLOW, findings: Vec::new() });
         };
-        let findings = if review.dry_run && request.is_probe() { self.own_findings() } else { Vec::new() };
+        let findings = if review.dry_run && request.is_probe() {
+            self.own_findings(&request.object.name)
+        } else {
+            Vec::new()
+        };
         let patience = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         let mut hearings = Vec::new();
         for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, request)) {
@@ -93,14 +97,27 @@ impl Cluster {
         Ok(Judgement { cache: first, verdict: Verdict::Allow { warnings }, findings })
     }
 
-    fn own_findings(&self) -> Vec<Finding> {
-        let failing = self.troubles.by_duty().into_iter().filter_map(|(duty, cause)| {
+    fn own_findings(&self, crd: &str) -> Vec<Finding> {
+        let failing = self.troubles().into_iter().filter_map(|(duty, cause)| {
             Some(Finding::new(
                 Code::GuardTrouble,
                 &format!("the guard cannot keep its {}: {}", duty.name(), cause?),
             ))
         });
-        failing.collect()
+        let mut findings: Vec<_> = failing.collect();
+        if self.settings.mode == Mode::Audit {
+            findings.push(Finding::new(Code::AuditMode, "the guard admits everything silently"));
+        }
+        for cache in self.caches.iter().filter(|cache| cache.profile.crd == crd) {
+            let shown = Record::read(&cache.profile, cache.index().crd());
+            if let Some(declared) = cache.profile.owner.as_deref().filter(|declared| **declared != shown) {
+                let headline = declared.headline(&cache.profile);
+                let message =
+                    format!("{headline} The guard's configuration says so, and the CRD does not show it.");
+                findings.push(Finding::new(Code::DeclaredOwner, &message));
+            }
+        }
+        findings
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod cache;
 mod duplicates;
+mod election;
 mod events;
 mod fresh;
 mod index;
 mod judge;
+mod keepers;
 mod namespaces;
 mod outcomes;
 mod reservations;
@@ -14,22 +16,33 @@ mod shared_reads;
 mod tests;
 mod troubles;
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout_at},
+};
 
 pub use self::{
     cache::ProfileCache,
+    election::Election,
     index::Snapshot,
     judge::{Judgement, Undecided},
+    keepers::registration::Keeping,
     troubles::{Duty, Troubles},
 };
-use self::{events::Events, fresh::FreshReads, reservations::Reservations};
+use self::{
+    events::Events, fresh::FreshReads, keepers::registration::Registered, reservations::Reservations,
+};
 use crate::{
     admission::review::Review,
     client::Api,
     clock::Clock,
-    policy::{Exemptions, Mode, Profile},
+    policy::{Exemptions, Mode, Profile, Record},
+    sync::lock,
     tasks::Tasks,
     telemetry::counters::Counters,
 };
@@ -39,6 +52,8 @@ pub struct Settings {
     pub profiles: Vec<Arc<Profile>>,
     pub exemptions: Exemptions,
     pub mode: Mode,
+    /// `None` leaves the registration to someone else.
+    pub registration: Option<Keeping>,
 }
 
 /// What an engine has from the process that runs it.
@@ -49,6 +64,19 @@ pub struct Host {
     pub namespace: String,
     pub clock: Clock,
     pub counters: Counters,
+    election: Arc<Election>,
+    troubles: Arc<Troubles>,
+}
+
+impl Host {
+    /// Replicas that keep the same `registration` take turns.
+    pub fn new(api: Api, namespace: String, registration: &str, clock: Clock, tasks: &mut Tasks) -> Self {
+        let troubles = Arc::<Troubles>::default();
+        let election =
+            Arc::new(Election::new(api.clone(), &namespace, registration, clock, Arc::clone(&troubles)));
+        tasks.spawn("election", Arc::clone(&election).renew());
+        Self { api, namespace, clock, counters: Counters::default(), election, troubles }
+    }
 }
 
 /// Dropping it stops its tasks.
@@ -67,17 +95,54 @@ struct Cluster {
     reservations: Reservations,
     events: Events,
     troubles: Troubles,
+    registered: Mutex<Registered>,
+    changed: watch::Sender<()>,
+}
+
+impl Cluster {
+    /// Fires at once, and then whenever a list ends, or a CRD or a controller changes.
+    fn changes(&self) -> watch::Receiver<()> {
+        let mut changes = self.changed.subscribe();
+        changes.mark_changed();
+        changes
+    }
+
+    async fn listed(&self) {
+        drop(self.changes().wait_for(|()| self.caches.iter().all(|cache| cache.has_listed())).await);
+    }
+
+    /// Once registered, the guard's own write of the record needs a guard that is ready. So it goes first.
+    async fn records_attempted(&self) {
+        let is_pending = |cache: &Arc<ProfileCache>| {
+            self.writes_record(cache).is_some()
+                && !self.troubles.has_attempted(Duty::Record, &cache.profile.name)
+        };
+        let patience = Instant::now() + election::RETRY;
+        while self.caches.iter().any(is_pending) && Instant::now() < patience {
+            sleep(election::RETRY / 10).await;
+        }
+    }
+
+    fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
+        cache.profile.owner.clone().filter(|_| self.settings.mode == Mode::Deny)
+    }
+
+    fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
+        self.troubles.by_duty().into_iter().chain(self.host.troubles.by_duty()).collect()
+    }
 }
 
 impl Engine {
     pub fn start(api: Api, host: Host, settings: Settings) -> Self {
-        let mut tasks = Tasks::default();
+        let (mut tasks, changed) = (Tasks::default(), watch::Sender::new(()));
         let cluster = Arc::new(Cluster {
-            caches: cache::start(&api, &settings.profiles, host.clock, &mut tasks),
+            caches: cache::start(&api, &settings.profiles, host.clock, &changed, &mut tasks),
             fresh: FreshReads::new(api.clone()),
             reservations: Reservations::new(&host),
             events: Events::start(api.clone(), host.clock, &mut tasks),
             troubles: Troubles::default(),
+            registered: Mutex::default(),
+            changed,
             api,
             host,
             settings,
@@ -92,6 +157,15 @@ impl Engine {
                 );
                 tasks.spawn("rehearsal", reservations::rehearse(Arc::clone(&cluster), Arc::clone(cache)));
             }
+            if let Some(declared) = cluster.writes_record(cache) {
+                tasks.spawn(
+                    "record",
+                    keepers::record::keep(Arc::clone(&cluster), Arc::clone(cache), declared),
+                );
+            }
+        }
+        if let Some(keeping) = cluster.settings.registration.clone() {
+            keepers::registration::start(&cluster, keeping, &mut tasks);
         }
         Self { cluster, tasks }
     }
@@ -116,11 +190,18 @@ impl Engine {
     /// An API server outage does not. It would hit every replica at once, so there would be nowhere
     /// better to send requests, and recovery would wait for the probes.
     pub fn obstacle(&self) -> Option<String> {
-        self.tasks.failure().or_else(|| {
-            let waiting = self.cluster.caches.iter().find(|cache| !cache.has_listed())?;
+        let Cluster { caches, settings, registered, .. } = &*self.cluster;
+        if let Some(waiting) = caches.iter().find(|cache| !cache.has_listed()) {
             let cause = waiting.interruption().map(|error| format!(": {error}")).unwrap_or_default();
-            Some(format!("waiting for the first list of workloads, CRDs and Leases{cause}"))
-        })
+            return Some(format!("waiting for the first list of workloads, CRDs and Leases{cause}"));
+        }
+        let is_unregistered = settings.registration.is_some() && !lock(registered).has_settled;
+        self.tasks.failure().or_else(|| is_unregistered.then(|| "waiting for the registration".to_owned()))
+    }
+
+    /// Whether the cluster has the registration that it wants. `None` if it does not keep one.
+    pub fn is_registered(&self) -> Option<bool> {
+        self.cluster.settings.registration.as_ref().map(|_| lock(&self.cluster.registered).is_as_wanted)
     }
 
     pub fn tasks(&self) -> &Tasks {
@@ -135,7 +216,8 @@ impl Engine {
         &self.cluster.caches
     }
 
-    pub fn troubles(&self) -> &Troubles {
-        &self.cluster.troubles
+    /// Each duty that has been attempted, with a cause if it is failing.
+    pub fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
+        self.cluster.troubles()
     }
 }

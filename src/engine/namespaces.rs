@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const PER_INTERVAL: usize = 20;
 
 pub async fn follow(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
-    let (mut changes, mut due, mut turn) = (cache.controller_changes(), Instant::now() + INTERVAL, 0);
+    let (mut changes, mut due, mut turn) = (cluster.changes(), Instant::now() + INTERVAL, 0);
     loop {
         drop(timeout_at(due, changes.changed()).await);
         let (mut known, mut unread): (Vec<_>, Vec<_>) =

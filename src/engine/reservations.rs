@@ -79,7 +79,7 @@ impl Reservations {
 /// Notes that a holder has appeared, which lets an uninstall be followed at once by an install
 /// elsewhere. Every replica does it, since the one that admitted the holder may be gone.
 pub async fn mark_sightings(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
-    let mut changes = cache.controller_changes();
+    let mut changes = cluster.changes();
     loop {
         drop(changes.changed().await);
         let mut sighted = cache.take_sightings();

@@ -4,16 +4,18 @@ use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
 
 use crate::sync::lock;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Duty {
     Reservation,
+    Record,
+    Registration,
+    Election,
 }
 
 impl Duty {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Reservation => "reservation",
-        }
+        self.into()
     }
 }
 
@@ -42,6 +44,10 @@ impl Troubles {
             *first = first.take().or_else(|| cause.clone());
         }
         duties
+    }
+
+    pub(super) fn has_attempted(&self, duty: Duty, profile: &str) -> bool {
+        lock(&self.0).contains_key(&(duty, profile.to_owned()))
     }
 
     pub(super) fn is_failing(&self, duty: Duty, profile: &str) -> bool {

@@ -1,17 +1,79 @@
-//! The configuration file: a list of profiles, checked field by field.
+//! The configuration file: the owner and the profiles, checked field by field.
+
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{Profile, image};
+use super::{Owner, Profile, Record, Writer, image};
 use crate::object::syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE};
 
 pub const BUILT_IN: &str = include_str!("builtin.yaml");
+/// They share the API server's budget for one expression.
+pub const MOST_PROFILES: usize = 64;
+/// A CRD's annotations may take 256 KiB in all.
+const LONGEST_ANNOTATION: usize = 16 * 1024;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
-    profiles: Vec<Profile>,
+    #[serde(default, deserialize_with = "declaration")]
+    owner: Option<Arc<Record>>,
+    profiles: Option<Vec<Profile>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a mapping with name and writers")]
+struct Declaration {
+    name: String,
+    writers: Vec<String>,
+    contact: Option<String>,
+    namespace: Option<String>,
+    instance: Option<String>,
+}
+
+pub(super) fn declaration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Arc<Record>>, D::Error> {
+    let declared =
+        Option::<Declaration>::deserialize(deserializer)?.map(Declaration::into_record).transpose();
+    Ok(declared.map_err(|error| D::Error::custom(format!("{error:#}")))?.map(Arc::new))
+}
+
+impl Declaration {
+    fn into_record(self) -> Result<Record> {
+        let Self { name, writers, contact, namespace, instance } = self;
+        // As the CRD would give it back, or the two could never agree.
+        let [contact, namespace, instance] = [contact, namespace, instance]
+            .map(|text| Some(text?.trim().to_owned()).filter(|text| !text.is_empty()));
+        ensure!(syntax::is_label_value(&name), "name: {name:?} is not valid; {LABEL_VALUE_RULE}");
+        ensure!(!writers.is_empty(), "writers: list at least one, as user:NAME or group:NAME");
+        if let Some(name) = &namespace {
+            ensure!(syntax::is_dns_label(name), "namespace: {name:?} is not valid; {DNS_LABEL_RULE}");
+        }
+        if let Some(name) = &instance {
+            ensure!(syntax::is_label_value(name), "instance: {name:?} is not valid; {LABEL_VALUE_RULE}");
+        }
+        let parse = |entries: Vec<String>| {
+            entries
+                .iter()
+                .map(|entry| entry.parse::<Writer>().map_err(anyhow::Error::msg))
+                .collect::<Result<_>>()
+        };
+        let writers = parse(writers).context("writers")?;
+        let record = Record {
+            owner: Some(Owner::new(&name)),
+            namespace,
+            instance,
+            writers,
+            contact,
+            ..Record::default()
+        };
+        for (part, value) in record.parts() {
+            ensure!(value.unwrap_or_default().len() <= LONGEST_ANNOTATION, "{part}: longer than 16 KiB");
+        }
+        Ok(record)
+    }
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
@@ -21,10 +83,25 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
     let options = serde_saphyr::options! { with_snippet: false };
     let tree: serde_json::Value =
         serde_saphyr::from_str_with_options(&text, options).map_err(|error| anyhow!("{error}"))?;
-    ensure!(tree.is_object(), "expected a mapping with the key `profiles`");
-    let Config { profiles } = serde_path_to_error::deserialize(tree)?;
+    ensure!(tree.is_object(), "expected a mapping with the key `owner` or `profiles`");
+    let Config { owner, profiles } = serde_path_to_error::deserialize(tree)?;
 
-    ensure!(!profiles.is_empty(), "profiles: list at least one");
+    let mut profiles = profiles.map_or_else(|| parse(BUILT_IN.as_bytes()), Ok)?;
+    ensure!(!profiles.is_empty(), "profiles: list at least one, or leave the key out for the built-in one");
+    ensure!(
+        profiles.len() <= MOST_PROFILES,
+        "profiles: there are {}, and the most is {MOST_PROFILES}",
+        profiles.len()
+    );
+    for profile in &mut profiles {
+        profile.owner = profile.owner.take().or_else(|| owner.clone());
+        if let Some(name) = profile.owner.as_ref().and_then(|record| record.owner.as_ref()) {
+            ensure!(
+                !profile.placeholder_owners.contains(name),
+                "owner: name: \"{name}\" is a placeholder that means \"unclaimed\"; choose another"
+            );
+        }
+    }
     for (position, profile) in profiles.iter().enumerate() {
         validate(profile, &profiles[..position]).with_context(|| format!("profiles[{position}]"))?;
     }
@@ -108,5 +185,57 @@ mod tests {
         let text = format!("\u{feff}{}", BUILT_IN.replace('\n', "\r\n"));
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(parse(&utf16).unwrap()[0].images, ["node-readiness-controller"]);
+    }
+
+    #[test]
+    fn each_mistake_in_an_owner_names_its_field() {
+        for (owner, expected) in [
+            ("{name: a}", "owner: missing field `writers`"),
+            ("{name: a, writers: []}", "owner: writers: list at least one"),
+            ("{name: a, writers: [bob]}", "owner: writers: writer \"bob\""),
+            ("{name: a, writers: 'user:a'}", "owner.writers: invalid type"),
+            ("{name: 'a b', writers: ['user:a']}", "owner: name: \"a b\""),
+            ("{name: Node-Readiness-Controller, writers: ['user:a']}", "placeholder"),
+            ("{name: a, writers: ['user:a'], namespace: A}", "owner: namespace"),
+            ("{name: a, writer: ['user:a']}", "owner.writer: unknown field"),
+            ("acme", "a mapping with name and writers"),
+        ] {
+            let error = parse(format!("owner: {owner}").as_bytes()).unwrap_err();
+            assert!(format!("{error:#}").contains(expected), "{owner}: {error:#}");
+        }
+    }
+
+    #[test]
+    fn a_profiles_own_owner_replaces_the_common_one() {
+        let owner = |name| format!("owner: {{name: {name}, writers: ['user:{name}']}}");
+        let profiles = format!(
+            "[{{name: a, crd: as.x.io, images: [a]}}, {{name: b, crd: bs.x.io, images: [b], {}}}]",
+            owner("own")
+        );
+        let read = parse(format!("{}\nprofiles: {profiles}", owner("common")).as_bytes()).unwrap();
+        let records: Vec<_> = read.iter().map(|profile| profile.record(None).to_string()).collect();
+        assert_eq!(records, ["owner=common writers=user:common", "owner=own writers=user:own"]);
+    }
+
+    #[test]
+    fn there_is_a_cap_on_profiles() {
+        let profiles = |count| {
+            let each =
+                (0..count).map(|at| format!("- {{name: p{at}, crd: p{at}.example.com, images: [p]}}\n"));
+            parse(format!("profiles:\n{}", each.collect::<Vec<_>>().concat()).as_bytes())
+        };
+        assert_eq!(profiles(MOST_PROFILES).unwrap().len(), 64);
+        assert!(profiles(MOST_PROFILES + 1).unwrap_err().to_string().contains("the most is 64"));
+    }
+
+    #[test]
+    fn a_file_in_the_first_format_reads_whole() {
+        let profile = parse(include_bytes!("../../tests/fixtures/v1/profiles.yaml")).unwrap().remove(0);
+        assert_eq!(
+            (profile.pod_labels.len(), profile.ignore_images.len(), profile.placeholder_owners.len()),
+            (3, 1, 1)
+        );
+        assert_eq!(Vec::from_iter(profile.lease), ["ba65f13e.readiness.node.x-k8s.io"]);
+        assert_eq!((profile.images, profile.owner), (vec!["node-readiness-controller".to_owned()], None));
     }
 }

@@ -28,7 +28,9 @@ impl Handover {
     /// Refuses if the record names someone other than this command expects.
     pub fn check_owner(&self, stored: &Record) -> Result<(), String> {
         match (self, &stored.owner) {
-            (Self::Claim(terms), Some(owner)) if terms.given.owner != stored.owner => {
+            (Self::Claim(terms), Some(owner))
+                if terms.given.owner != stored.owner && !stored.is_nobodys_choice =>
+            {
                 Err(format!("\"{owner}\" has to hand it over first, with `transfer` or `release`."))
             }
             (Self::Transfer { from: expected, .. } | Self::Release(expected), owner)
@@ -99,12 +101,13 @@ fn adopt(wanted: &mut Record, existing: &[Controller]) -> Result<(), String> {
         }
     };
     wanted.namespace = Some(only.installation.namespace.clone());
-    wanted.instance.clone_from(&only.installation.instance);
+    wanted.instance =
+        wanted.instance.take().or_else(|| only.installation.distinctive_instance().map(str::to_owned));
     if wanted.is_foreign(&only.installation) {
         let present = only.installation.managed_by.as_ref().map_or("LABEL", Owner::as_str);
         let owner = wanted.owner.as_ref().map_or("OWNER", Owner::as_str);
         return Err(format!(
-            "{only} carries no instance, so only its label can identify it. Either claim under that label \
+            "{only} carries no instance of its own, so only its label can identify it. Either claim under that label \
              (`claim {present} --adopt`), or first apply its manifests through `stamp {owner}`."
         ));
     }

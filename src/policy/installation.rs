@@ -10,6 +10,9 @@ use crate::{
     text::clipped,
 };
 
+/// What project generators put in the instance label.
+pub const SCAFFOLD_INSTANCES: [&str; 2] = ["controller-manager", "system"];
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Installation {
@@ -26,6 +29,12 @@ impl Installation {
             namespace: workload.namespace.clone(),
             instance: instance.map(str::to_owned),
         }
+    }
+
+    /// Its instance, unless that is a scaffold's, which a tenant's copy would have too.
+    pub fn distinctive_instance(&self) -> Option<&str> {
+        let is_release = self.managed_by.as_ref().is_some_and(Owner::is_helm);
+        self.instance.as_deref().filter(|name| is_release || !SCAFFOLD_INSTANCES.contains(name))
     }
 }
 

@@ -19,7 +19,7 @@ mod verdict;
 pub mod testing;
 
 pub use crate::object::User;
-pub use installation::{Controller, Installation, NamespaceState, installations};
+pub use installation::{Controller, Installation, NamespaceState, SCAFFOLD_INSTANCES, installations};
 pub use leaders::Leaders;
 pub use mode::{Answer, Mode};
 pub use owner::Owner;

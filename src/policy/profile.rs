@@ -1,9 +1,11 @@
 //! What is guarded: one operator's CRD, and how to recognise its controller.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
-use super::{Owner, image};
-use crate::object::{Kind, Labels, ObjectRef, Workload};
+use super::{Owner, Record, config, image};
+use crate::object::{Kind, Labels, Meta, ObjectRef, Workload};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -22,6 +24,9 @@ pub struct Profile {
     pub pod_labels: Vec<Labels>,
     #[serde(default)]
     pub lease: Option<String>,
+    /// The declared owner. With one, that is the record, whatever the CRD says.
+    #[serde(default, deserialize_with = "config::declaration")]
+    pub owner: Option<Arc<Record>>,
 }
 
 fn managed_by() -> String {
@@ -31,6 +36,10 @@ fn managed_by() -> String {
 impl Profile {
     pub fn crd_ref(&self) -> ObjectRef {
         ObjectRef::cluster_scoped(Kind::CustomResourceDefinition, &self.crd)
+    }
+
+    pub fn record(&self, crd: Option<&Meta>) -> Arc<Record> {
+        self.owner.clone().unwrap_or_else(|| Arc::new(Record::read(self, crd)))
     }
 
     /// Whether the workload's pods are the controller, whoever answers for them.

@@ -1,15 +1,17 @@
 //! The owner record: a label on the CRD, refined by annotations.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
 use super::{Installation, Owner, Profile, User, Writer};
 use crate::{
-    object::{Meta, syntax},
-    text::clipped,
+    object::{HELM_RELEASE, Meta, syntax},
+    text::{clipped, printable},
 };
 
+/// Holds the owner's name where the label says `Helm`, because the CRD belongs to a release.
+pub const OWNER: &str = "node-readiness-guard/owner";
 pub const NAMESPACE: &str = "node-readiness-guard/namespace";
 pub const INSTANCE: &str = "node-readiness-guard/instance";
 pub const WRITERS: &str = "node-readiness-guard/writers";
@@ -18,7 +20,7 @@ pub const CONTACT: &str = "node-readiness-guard/contact";
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
 /// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
 pub const PROBE: &str = "status-probe";
-/// The annotations that are part of the record.
+/// The annotations that refine the owner's name.
 pub const ANNOTATIONS: [&str; 4] = [NAMESPACE, INSTANCE, WRITERS, CONTACT];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -28,6 +30,8 @@ pub struct Record {
     pub instance: Option<String>,
     pub writers: BTreeSet<Writer>,
     pub contact: Option<String>,
+    /// It is only the label that Helm put on its own release's CRD.
+    pub is_nobodys_choice: bool,
     /// Entries that could not be parsed. They have no effect.
     pub problems: Vec<String>,
 }
@@ -48,11 +52,16 @@ impl Record {
             return Self::default();
         };
         let text = |key| crd.annotation(key).map(str::trim).filter(|value| !value.is_empty());
-        let owner = crd.label(&profile.owner_label).map(Owner::new);
+        let label = crd.label(&profile.owner_label).map(Owner::new);
+        let named = text(OWNER)
+            .filter(|name| label.as_ref().is_some_and(Owner::is_helm) && syntax::is_label_value(name));
+        let is_bare = named.is_none() && ANNOTATIONS.into_iter().all(|key| text(key).is_none());
+        let owner = named.map(Owner::new).or(label);
         let mut record = Self {
             owner: owner.filter(|owner| !profile.placeholder_owners.contains(owner)),
             instance: text(INSTANCE).map(str::to_owned),
             contact: text(CONTACT).map(str::to_owned),
+            is_nobodys_choice: is_bare && helm_holds_the_label(profile, crd),
             ..Self::default()
         };
         match text(NAMESPACE) {
@@ -79,6 +88,22 @@ impl Record {
             (WRITERS, Some(writers).filter(|list| !list.is_empty())),
             (CONTACT, self.contact.clone()),
         ]
+    }
+
+    /// The labels and annotations that put this record on that CRD. `None` removes one.
+    pub fn entries<'a>(
+        &self,
+        profile: &'a Profile,
+        crd: &Meta,
+    ) -> Vec<(&'static str, &'a str, Option<String>)> {
+        let name = self.owner.as_ref().map(Owner::to_string);
+        let mut entries = self.annotations().map(|(key, value)| ("annotations", key, value)).to_vec();
+        if helm_holds_the_label(profile, crd) {
+            entries.push(("annotations", OWNER, name));
+        } else {
+            entries.extend([("annotations", OWNER, None), ("labels", &*profile.owner_label, name)]);
+        }
+        entries
     }
 
     /// Each part by name, for people to read.
@@ -131,13 +156,28 @@ impl Record {
     }
 }
 
+/// Helm would put its own value back at each upgrade.
+fn helm_holds_the_label(profile: &Profile, crd: &Meta) -> bool {
+    crd.annotation(HELM_RELEASE).is_some()
+        && crd.label(&profile.owner_label).is_some_and(|value| Owner::new(value).is_helm())
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts =
+            self.parts().into_iter().filter_map(|(part, value)| Some(format!("{part}={}", clipped(&value?))));
+        let text = parts.collect::<Vec<_>>().join(" ");
+        formatter.write_str(&printable(if text.is_empty() { "no record" } else { &text }))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
-    use crate::policy::testing::{crd, record, seeded};
+    use crate::policy::testing::{crd, meta, profile, record, seeded};
 
     #[test]
     fn empty_placeholder_and_terminating_records_are_unclaimed() {
@@ -146,6 +186,34 @@ mod tests {
         for object in [crd("", &[]), crd("Node-Readiness-Controller", &[]), terminating] {
             assert_eq!(record(&object), Record::default());
         }
+    }
+
+    #[test]
+    fn a_record_in_the_first_format_reads_whole() {
+        let stored = [
+            ("namespace", "a"),
+            ("instance", "nrc"),
+            ("writers", "user:a,group:b:c"),
+            ("contact", "desk"),
+            ("confirm", "6"),
+        ];
+        assert_eq!(
+            record(&crd("acme", &stored)).to_string(),
+            "owner=acme namespace=a instance=nrc writers=user:a,group:b:c contact=desk"
+        );
+    }
+
+    #[test]
+    fn the_name_moves_to_an_annotation_only_where_helm_holds_the_label() {
+        let (ours, mut released) = (record(&crd("acme", &[])), crd("Helm", &[]));
+        assert!(ours.entries(&profile(), &meta(&released)).iter().any(|(map, ..)| *map == "labels"));
+        released["metadata"]["annotations"][HELM_RELEASE] = json!("nrc");
+        assert!(record(&released).is_nobodys_choice);
+        for (map, key, value) in ours.entries(&profile(), &meta(&released)) {
+            released["metadata"][map][key] = json!(value);
+        }
+        assert_eq!((record(&released), meta(&released).label(&profile().owner_label)), (ours, Some("Helm")));
+        assert_eq!(record(&crd("team", &[("owner", "acme")])).to_string(), "owner=team");
     }
 
     #[test]

@@ -112,6 +112,13 @@ impl Scene {
         Self { profile: profile(), record: record(crd), existing: vec![], leaders: vec![] }
     }
 
+    /// With that CRD's record in the configuration.
+    pub fn declaring(crd: &Value) -> Self {
+        let mut scene = Self::new(crd);
+        scene.profile.owner = Some(scene.record.clone().into());
+        scene
+    }
+
     pub fn running(mut self, workload: &Value) -> Self {
         self.existing.push(controller(workload));
         self

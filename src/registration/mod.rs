@@ -1,6 +1,71 @@
 //! Which requests the API server sends to the guard. The only source of CEL.
+//!
+//! Each expression must select at least what the rules would judge, and must not fail on any object
+//! that an API server accepts: under `failurePolicy: Fail` an error refuses the request.
 
-mod conditions;
+mod cel;
+mod controllers;
 mod webhooks;
 
-pub use webhooks::{DEFAULT_NAME, Endpoint, PATH, Registration, WEBHOOK_SUFFIX};
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+
+pub use self::{controllers::check_limits, webhooks::WEBHOOK_SUFFIX};
+use crate::policy::{Exemptions, Mode, Profile, Record};
+
+pub const DEFAULT_NAME: &str = "node-readiness-guard";
+pub const PATH: &str = "/validate";
+
+#[derive(Debug, Clone)]
+pub enum Endpoint {
+    /// The whole URL, with its path.
+    Url(String),
+    Service {
+        namespace: String,
+        name: String,
+    },
+}
+
+pub struct Registration<'a> {
+    pub name: &'a str,
+    pub endpoint: &'a Endpoint,
+    /// PEM. Without it, the guard or cert-manager fills the field in.
+    pub ca_bundle: Option<ByteString>,
+    pub mode: Mode,
+    pub guarded: Vec<Guarded<'a>>,
+    pub exemptions: &'a Exemptions,
+}
+
+/// A profile, and what is known of its owner. The more that is, the less reaches the guard.
+#[derive(Clone, Copy)]
+pub struct Guarded<'a> {
+    pub profile: &'a Profile,
+    pub record: Option<&'a Record>,
+}
+
+impl Endpoint {
+    pub fn under(base: &str) -> Self {
+        Self::Url(format!("{}{PATH}", base.trim_end_matches('/')))
+    }
+
+    /// The name that the API server expects in the guard's certificate.
+    pub fn host(&self) -> Option<String> {
+        match self {
+            Self::Url(url) => {
+                Some(url.parse::<hyper::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned())
+            }
+            Self::Service { namespace, name } => Some(format!("{name}.{namespace}.svc")),
+        }
+    }
+}
+
+/// The labels and annotations without which some platform would weaken or remove the registration.
+pub fn platform_marks() -> [BTreeMap<String, String>; 2] {
+    let labels =
+        ["hypershift.openshift.io/allow-guest-webhooks", "remediation.webhook.shoot.gardener.cloud/exclude"];
+    // AKS would otherwise exclude kube-system, where duplicates often go.
+    let annotations = ["admissions.enforcer/disabled"];
+    [&labels[..], &annotations]
+        .map(|keys| keys.iter().map(|key| ((*key).to_owned(), "true".to_owned())).collect())
+}

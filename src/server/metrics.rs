@@ -53,8 +53,11 @@ const PER_ENGINE: &[Gauge] = &[
         per_profile(engine, |known| known.leaders.len())
     }),
     ("watch_age_seconds", "Time since each watch last gave a sign of life.", watch_ages),
+    ("registered", "Whether the cluster has the registration that the guard wants.", |engine| {
+        Vec::from_iter(engine.is_registered().map(|is_registered| (Vec::new(), is_registered.into())))
+    }),
     ("failing", "Whether the last attempt at a duty failed.", |engine| {
-        let duties = engine.troubles().by_duty().into_iter();
+        let duties = engine.troubles().into_iter();
         duties.map(|(duty, cause)| (vec![("duty", duty.name().to_owned())], cause.is_some().into())).collect()
     }),
 ];

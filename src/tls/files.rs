@@ -3,8 +3,9 @@
 use std::{convert::Infallible, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
 
-use super::{Pair, Serving, pem};
+use super::{Pair, Serving, Trust, pem};
 
 /// Polled by path, as inotify misses the symlink swap by which a kubelet updates a mounted Secret.
 const POLL: Duration = Duration::from_secs(2);
@@ -12,6 +13,8 @@ const POLL: Duration = Duration::from_secs(2);
 pub struct Files {
     pub certificate: PathBuf,
     pub key: PathBuf,
+    /// The CA's file, and where its certificates go.
+    pub authority: Option<(PathBuf, watch::Sender<Trust>)>,
 }
 
 impl Files {
@@ -41,6 +44,9 @@ impl Files {
     }
 
     pub fn load(&self) -> Result<Pair> {
+        if let Some((path, trust)) = &self.authority {
+            Trust::offer(trust, pem::read_certificates("--ca-file", path)?);
+        }
         let chain = pem::read_certificates("--tls-cert", &self.certificate)?;
         let read_key = || Pair::new(chain, &fs::read(&self.key)?);
         let pair = read_key().with_context(|| format!("--tls-key {}", self.key.display()))?;

@@ -7,12 +7,12 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 
 use anyhow::Result;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
 
 use super::{
-    Serving,
+    Serving, Trust,
     authority::{Identity, is_trusted},
     pem::{self, Certificate},
     store::{Registered, Secret},
@@ -36,7 +36,9 @@ pub struct Managed {
     pub api: Api,
     pub secret: ObjectRef,
     pub registration: String,
-    /// Besides those that the registration uses.
+    /// Where to offer the CAs, if the guard keeps its registration. If not, it sets `caBundle` from here.
+    pub keeper: Option<watch::Sender<Trust>>,
+    /// Besides those in a registration that someone else wrote.
     pub names: BTreeSet<String>,
     pub lifetime: Duration,
     pub clock: Clock,
@@ -86,7 +88,8 @@ impl Managed {
         let secret = Secret::read(&self.api, &self.secret).await?;
         // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
         let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();
-        let names = &self.names | &registered.hosts();
+        let names =
+            if self.keeper.is_some() { self.names.clone() } else { &self.names | &registered.hosts() };
 
         let mut identity = match secret.identity() {
             Some(identity) if identity.is_good_for(&names, now) => identity,
@@ -98,7 +101,15 @@ impl Managed {
                 return Ok(Duration::ZERO);
             }
         };
-        registered.publish(&self.api, &identity.authorities).await?;
+        let is_published = self.keeper.is_none() || registered.trusts(&identity.authorities[0]);
+        match &self.keeper {
+            Some(keeper) => {
+                Trust::offer(keeper, identity.authorities.clone());
+                // The wait for the API servers begins only once the keeper has written.
+                published.take_if(|_| !is_published);
+            }
+            None => registered.publish(&self.api, &identity.authorities).await?,
+        }
 
         let chain = identity.pair.chain();
         let since = published
@@ -111,6 +122,7 @@ impl Managed {
                 && names.iter().all(|name| is_trusted(&present, &identity.authorities, name, now))
         });
         if present_one_works && let Some(rest) = SETTLE.checked_sub(since.elapsed()) {
+            published.take_if(|_| !is_published);
             return Ok(rest);
         }
         self.serving.replace(identity.pair.clone());

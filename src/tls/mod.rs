@@ -9,9 +9,27 @@ mod serving;
 mod store;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use tokio::sync::watch;
 
 pub use pair::Pair;
 pub use serving::Serving;
+
+/// What the registration's `caBundle` should hold.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Trust {
+    /// Whatever someone else puts there.
+    Injected,
+    /// The guard's own CA, once it has one.
+    Pending,
+    Authorities(Vec<pem::Certificate>),
+}
+
+impl Trust {
+    fn offer(channel: &watch::Sender<Self>, authorities: Vec<pem::Certificate>) {
+        let offered = Self::Authorities(authorities);
+        channel.send_if_modified(|present| std::mem::replace(present, offered.clone()) != offered);
+    }
+}
 
 /// A DNS name or an address, spelled as a certificate has to: clients drop a final dot before they compare.
 pub fn host(text: &str) -> Option<String> {

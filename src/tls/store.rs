@@ -92,6 +92,11 @@ impl Registered {
         bundles.flat_map(|bundle| pem::certificates(&bundle.0).unwrap_or_default()).collect()
     }
 
+    /// True too while it has no webhooks.
+    pub fn trusts(&self, authority: &Certificate) -> bool {
+        self.clients().next().is_none() || self.authorities().contains(authority)
+    }
+
     /// Sets `caBundle` and nothing else, unless the registration has changed since the read.
     pub async fn publish(&self, api: &Api, authorities: &[Certificate]) -> Result<()> {
         let bundle = Some(pem::encode(authorities));

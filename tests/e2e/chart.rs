@@ -1,21 +1,16 @@
 //! The Helm chart and the manifests made from it.
 
-use std::fs;
-
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::harness::{
-    ADMIN, Cluster, Guard, Outcome, PROVIDER, REGISTRATION, TENANT, binary,
-    objects::{controller, lease},
+    ADMIN, Cluster, GUARD_CHART, Guard, Outcome, PROVIDER, REGISTRATION, RELEASED_CHART, TENANT,
+    objects::{CRD, controller, lease},
     offline, project, shell, tool, until,
 };
 
-const CHART: &str = "deploy/chart";
-
 fn render(version: u8, values: &Value) -> Outcome {
     let mut helm = tool(&format!("helm{version}"));
-    helm.args(["template", "node-readiness-guard", "-n", "guard", "-f", "-"]).arg(project(CHART));
+    helm.args(["template", "node-readiness-guard", "-n", "guard", "-f", "-"]).arg(project(GUARD_CHART));
     Outcome::of_command(&mut helm, values.to_string())
 }
 
@@ -27,41 +22,29 @@ fn of_kind(objects: &[Value], kind: &str) -> Value {
     objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind}")).clone()
 }
 
+fn smoke(cluster: &Cluster) -> Outcome {
+    let root = project("");
+    let script = format!(
+        "PATH={0}/.tools/bin:$PATH KUBECONFIG=tenant.kubeconfig {0}/scripts/smoke.sh local",
+        root.display()
+    );
+    shell(&cluster.file(""), &script)
+}
+
 #[test]
-fn the_charts_registration_is_webhook_configs() {
-    let odd = "a\"\\ <&> $(HOME), é\u{2028}\n";
-    let custom = json!([
-        {"name": "w", "crd": "ws.example.com", "images": ["w.op", "w2"], "ownerLabel": "example.com/by"},
-        {"name": "true", "crd": "gs.example.com", "podLabels": [{"z": "1", "a": ""}, {"b": "on"}]},
-    ]);
-    let dir = TempDir::new().unwrap();
-    for (values, flags) in [
-        (json!({}), vec![]),
-        (
-            json!({"mode": "warn", "exempt": {"users": [odd, "b"]}}),
-            vec!["--mode=warn", "--exempt-user", odd, "--exempt-user=b"],
-        ),
-        (
-            json!({"profiles": custom, "exempt": {"groups": [odd]}}),
-            vec!["--config=profiles.yaml", "--exempt-group", odd],
-        ),
-    ] {
-        for version in [3, 4] {
-            let rendered = objects(render(version, &values));
-            let config = of_kind(&rendered, "ConfigMap");
-            fs::write(dir.path().join("profiles.yaml"), config["data"]["profiles.yaml"].as_str().unwrap())
-                .unwrap();
-            let mut command = binary();
-            command
-                .current_dir(&dir)
-                .args(["webhook-config", "--service=guard/node-readiness-guard"])
-                .args(&flags);
-            let printed = objects(Outcome::of_command(&mut command, "")).remove(0);
-            let charted = of_kind(&rendered, "ValidatingWebhookConfiguration");
-            for pointer in ["/webhooks", "/metadata/name", "/metadata/annotations"] {
-                assert_eq!(charted.pointer(pointer), printed.pointer(pointer), "Helm {version}, {values}");
-            }
-        }
+fn odd_names_reach_the_guard_as_they_were_given() {
+    let odd = "a\"\\ <&> $(HOME) é: #";
+    let owner =
+        json!({"name": "true", "writers": [format!("group:{odd}")], "contact": format!("{odd}\n{odd}")});
+    for version in [3, 4] {
+        let rendered = objects(render(version, &json!({"owner": owner, "exempt": {"users": [odd]}})));
+        let config = of_kind(&rendered, "ConfigMap")["data"]["profiles.yaml"].as_str().unwrap().to_owned();
+        assert_eq!(serde_saphyr::from_str::<Value>(&config).unwrap(), json!({"owner": owner}));
+        offline("webhook-config --url https://127.0.0.1:1 --config /dev/stdin", config).passes();
+        let flags = &of_kind(&rendered, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"];
+        assert!(
+            flags.as_array().unwrap().contains(&json!(format!("--exempt-user={}", odd.replace('$', "$$"))))
+        );
     }
 }
 
@@ -71,6 +54,7 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
     let everything = json!({
         "tls": {"source": "cert-manager", "clientCAConfigMap": "clients"}, "hostNetwork": true, "port": 10260,
         "networkPolicy": {"enabled": true}, "serviceMonitor": on, "alerts": on, "priorityQuota": true,
+        "podLabels": {"team": "a"}, "nodeSelector": {"pool": "system"}, "extraArgs": ["--max-connections=9"],
     });
     for values in [json!({}), everything.clone()] {
         let rendered = render(4, &values).passes().never_says("caBundle:").out;
@@ -78,9 +62,14 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         offline("check --strict --owner Helm -f -", rendered).passes();
     }
     let rendered = objects(render(3, &everything));
+    assert!(of_kind(&rendered, "PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"].is_string());
+    let pod = &of_kind(&rendered, "Deployment")["spec"]["template"];
+    assert_eq!(pod["metadata"]["labels"]["team"], "a");
+    assert_eq!(pod["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux", "pool": "system"}));
+    assert!(pod["spec"]["tolerations"].as_array().unwrap().iter().all(|each| each["key"].is_string()));
     assert_eq!(
-        of_kind(&rendered, "PrometheusRule")["spec"]["groups"][0]["rules"].as_array().unwrap().len(),
-        4
+        pod["spec"]["containers"][0]["args"].as_array().unwrap().last().unwrap(),
+        "--max-connections=9"
     );
     assert_eq!(of_kind(&rendered, "ServiceMonitor")["metadata"]["labels"]["team"], "a");
     assert_eq!(
@@ -91,6 +80,12 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
     for (values, cause) in [
         (json!({"hostNetwork": true}), "the kubelet's"),
         (json!({"mode": "enforce"}), "mode"),
+        (json!({"owner": {"name": "acme"}}), "writers"),
+        (json!({"owner": {"name": "acme", "writers": []}}), "writers"),
+        (json!({"owner": {"name": "acme", "writers": ["alice"]}}), "writers"),
+        (json!({"owner": {"name": "acme cloud", "writers": ["user:a"]}}), "name"),
+        (json!({"owner": {"name": "node-readiness-controller", "writers": ["user:a"]}}), "owner.name"),
+        (json!({"owner": {"name": "acme", "writers": ["user:a"], "contacts": "x"}}), "contacts"),
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"tls": {"source": "secret", "secretName": "mine"}}), "tls.caBundle"),
         (json!({"profiles": [{"name": "w", "crd": "ws.example.com", "images": ["a|.*"]}]}), "images"),
@@ -121,19 +116,12 @@ fn the_alerts_fire_when_they_should() {
 fn the_charts_rbac_is_enough_and_no_more() {
     let cluster = Cluster::start();
     cluster.kubectl(ADMIN, "label namespace c pod-security.kubernetes.io/warn=restricted", "").passes();
-    let install = "install node-readiness-guard -n c --set exempt.users={admin},networkPolicy.enabled=true,priorityQuota=true";
-    cluster.helm(4, ADMIN, install, CHART).passes().never_says("PodSecurity");
-    let token = cluster.kubectl(ADMIN, "create token node-readiness-guard -n c", "").passes().out;
-    cluster.write_kubeconfig("guard", &cluster.url(), &json!({"token": token.trim()}));
-
-    // No Pod runs here, so the guard stands outside as in a hosted control plane, behind a URL.
-    let guard = Guard::spawn(&cluster, "guard", "--namespace c").ready();
-    let printed =
-        cluster.cli(ADMIN, &format!("webhook-config --url {} --exempt-user admin", guard.url()), "").out;
-    let webhooks = serde_saphyr::from_str::<Value>(&printed).unwrap()["webhooks"].take();
-    cluster.call(ADMIN, "PATCH", REGISTRATION, Some(&json!({"webhooks": webhooks}))).passes();
+    cluster
+        .deploy(4, GUARD_CHART, "--set networkPolicy.enabled=true,priorityQuota=true")
+        .passes()
+        .never_says("PodSecurity");
+    let guard = Guard::deployed(&cluster);
     cluster.given_record("", &[]);
-    until("the guard to be trusted", || cluster.dry_run(PROVIDER, &controller("a", "acme")).ok);
 
     cluster.create(PROVIDER, &controller("a", "acme")).passes();
     cluster.create(TENANT, &controller("b", "team")).denied("SecondInstallation");
@@ -158,19 +146,69 @@ fn the_charts_rbac_is_enough_and_no_more() {
 
     cluster.delete(PROVIDER, &controller("a", "")).passes();
     cluster.kubectl(ADMIN, "delete crds --all", "").passes();
-    let smoke = format!(
-        "PATH={0}/.tools/bin:$PATH KUBECONFIG=tenant.kubeconfig {0}/scripts/smoke.sh local",
-        project("").display()
-    );
-    shell(&cluster.file(""), &smoke).passes().says("OwnerConflict");
+    smoke(&cluster).passes().says("OwnerConflict");
     cluster.kubectl(ADMIN, "get crds", "").never_says("readiness");
 
-    Outcome::of_command(
-        &mut cluster.as_user(ADMIN, tool("helm4"), "uninstall node-readiness-guard -n c"),
-        "",
-    )
-    .passes();
+    cluster.helm_only(4, ADMIN, "uninstall node-readiness-guard -n c").passes();
     cluster.get(REGISTRATION).has_code(404);
     let hosted = include_str!("../../examples/hosted/guard.yaml");
     cluster.kubectl(ADMIN, "apply -n c -f -", hosted).passes().never_says("PodSecurity");
+}
+
+#[test]
+fn one_command_declares_the_owner_and_the_smoke_script_passes_in_every_mode() {
+    let cluster = Cluster::start();
+    let declared = "--set owner.name=acme --set owner.writers={group:operators}";
+    for (mode, objects) in [("audit", false), ("warn", true), ("deny", true)] {
+        cluster.deploy(4, GUARD_CHART, &format!("{declared} --set mode={mode}")).passes();
+        let guard = Guard::deployed(&cluster);
+        let smoked = smoke(&cluster).passes().says(&format!("in {mode} mode"));
+        assert_eq!(smoked.mentions("OwnerConflict"), objects);
+        if mode == "deny" {
+            cluster.given_record("team", &[]);
+            until("the record", || cluster.get(CRD).mentions("group:operators"));
+            assert!(guard.metric("failing") < 1.0, "{}", guard.process.log());
+        }
+    }
+}
+
+#[test]
+fn the_released_chart_upgrades_changes_its_certificate_source_and_rolls_back() {
+    let cluster = Cluster::start();
+    let webhooks = || cluster.get(REGISTRATION).json()["webhooks"].take();
+    let run = || {
+        let guard = Guard::spawn(&cluster, "guard", &cluster.deployed_flags().join(" ")).ready();
+        guard.await_metric("registered", 1);
+        guard
+    };
+    for helm in [3, 4] {
+        cluster.deploy(helm, RELEASED_CHART, "--set mode=warn").passes();
+        let released = webhooks();
+
+        cluster.deploy(helm, GUARD_CHART, "--reuse-values").passes();
+        let first = run();
+        assert_eq!(std::fs::read_to_string(cluster.file("config/profiles.yaml")).unwrap(), "{}\n");
+        cluster.get(REGISTRATION).says("relabelling").never_says("\"Fail\"");
+
+        let own_certificate =
+            "--set mode=deny,tls.source=secret,tls.secretName=mine --set-file tls.caBundle=ca.crt";
+        cluster.deploy(helm, GUARD_CHART, own_certificate).passes();
+        let second = run();
+        drop(first);
+        let bundle = webhooks()[0]["clientConfig"]["caBundle"].as_str().unwrap().to_owned();
+        let bundle =
+            shell(&cluster.file(""), &format!("echo {bundle} | openssl base64 -d -A")).out.replace('\r', "");
+        assert!(bundle.contains(std::fs::read_to_string(cluster.file("ca.crt")).unwrap().trim()), "{bundle}");
+        assert_eq!(webhooks()[0]["failurePolicy"], "Fail");
+
+        // The steps in the docs.
+        drop(second);
+        cluster
+            .kubectl(ADMIN, "delete -n c deployment,validatingwebhookconfiguration node-readiness-guard", "")
+            .passes();
+        cluster.helm_only(helm, ADMIN, "rollback node-readiness-guard 1 -n c").passes();
+        assert_eq!(webhooks(), released);
+        cluster.get("/apis/apps/v1/namespaces/c/deployments/node-readiness-guard").passes();
+        cluster.helm_only(helm, ADMIN, "uninstall node-readiness-guard -n c").passes();
+    }
 }

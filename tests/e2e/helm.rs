@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::harness::{
     ADMIN, Cluster, Guard, PROVIDER, TENANT,
-    objects::{CRD, crd_with_other_schema},
+    objects::{CRD, controller, crd, crd_with_other_schema},
     project,
 };
 
@@ -55,5 +55,23 @@ fn the_snippet_for_chart_authors_passes_a_first_install_and_fails_a_second() {
         cluster.helm(version, TENANT, "install second -n a", &chart).has_code(1).says("belongs to \"acme\"");
         cluster.helm(version, PROVIDER, &format!("upgrade first{version} -n a"), &chart).passes();
         cluster.kubectl(ADMIN, "delete deployments,crds --all -n a", "").passes();
+    }
+}
+
+#[test]
+fn a_crd_in_templates_can_be_uninstalled_or_claimed_and_then_stays_with_its_release() {
+    let cluster = Cluster::start();
+    let _guard = Guard::start(&cluster, "");
+    let chart = |crd| [crd, controller("{{ .Release.Namespace }}", "")];
+    for version in [3, 4] {
+        cluster.helm_with(version, PROVIDER, "install nrc -n a", &chart(crd())).passes();
+        cluster.helm_only(version, PROVIDER, "uninstall nrc -n a --wait").passes();
+
+        cluster.helm_with(version, PROVIDER, "install nrc -n a", &chart(crd())).passes();
+        cluster.cli(PROVIDER, "claim acme --adopt", "").passes();
+        cluster.helm_with(version, PROVIDER, "upgrade nrc -n a", &chart(crd_with_other_schema())).passes();
+        let adoption = format!("install theirs{version} -n b --take-ownership");
+        cluster.helm_with(version, TENANT, &adoption, &chart(crd())).denied("OwnerConflict").says("acme");
+        cluster.helm_only(version, ADMIN, "uninstall nrc -n a --wait").passes();
     }
 }

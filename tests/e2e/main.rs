@@ -8,6 +8,7 @@ mod harness;
 mod certificates;
 mod chart;
 mod check;
+mod declared;
 mod handover;
 mod helm;
 mod lease;

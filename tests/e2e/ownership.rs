@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::harness::{
     ADMIN, Cluster, Guard, PROVIDER, TENANT,
     objects::{
-        CRD, CRDS, Edit, IMAGE, MANAGED_BY, REPORTER, controller, crd, crd_with_other_schema, pod, unrelated,
+        self, CRD, CRDS, Edit, IMAGE, MANAGED_BY, REPORTER, controller, crd, crd_with_other_schema, pod,
+        unrelated,
     },
 };
 
@@ -105,5 +106,23 @@ fn the_record_changes_only_on_purpose_and_counts_at_once() {
         cluster.write_record(ADMIN, &format!("owner-{turn}"), &[]).passes();
         let previous = controller("a", &format!("owner-{}", turn - 1));
         cluster.dry_run(TENANT, &previous).denied("OwnerConflict").says(&format!("owner-{turn}"));
+    }
+}
+
+#[test]
+fn a_status_write_cannot_change_the_record_and_writing_an_object_back_passes() {
+    let cluster = Cluster::start();
+    let _guard = Guard::start(&cluster, "");
+    cluster.given_record("acme", &[("writers", "user:provider")]);
+    let agent = objects::protected(controller("a", "acme").with(&["kind"], "DaemonSet"));
+    cluster.given(&agent);
+    for path in [CRD.to_owned(), objects::path(&agent)] {
+        let status = format!("{path}/status");
+        cluster
+            .call(TENANT, "PATCH", &status, Some(&json!({}).labelled(objects::MANAGED_BY, "team")))
+            .denied("NotAWriter");
+        for route in [&path, &status] {
+            cluster.call(TENANT, "PUT", route, Some(&cluster.get(&path).json())).passes();
+        }
     }
 }

@@ -72,11 +72,8 @@ fn the_cel_selects_exactly_what_the_rules_call_a_controller() {
     let controllers = judged.iter().filter(|(is_controller, _)| *is_controller).count();
     assert!((80..320).contains(&controllers), "a lopsided sample: {controllers} controllers");
 
-    // With the guard gone and every webhook failing closed, a selection and a CEL error both show.
     guard.process.kill();
-    let strict = cluster.get(REGISTRATION).out.replace("\"Ignore\"", "\"Fail\"");
-    cluster.kubectl(ADMIN, "replace -f -", strict).passes();
-    cluster.await_registration();
+    cluster.close_every_entry();
     for (is_controller, workload) in judged {
         let expect = |outcome: Outcome| {
             let as_expected =
@@ -153,4 +150,59 @@ fn other_operators_need_only_a_profile_and_exempt_names_stay_text() {
     until("the new registration", || cluster.dry_run(TENANT, &theirs).mentions("failed calling webhook"));
     cluster.dry_run(PROVIDER, &theirs).passes();
     cluster.dry_run(TENANT, &theirs.running("widget-op:1")).passes();
+}
+
+#[test]
+fn no_object_that_the_api_server_accepts_makes_a_condition_fail() {
+    let cluster = Cluster::start();
+    let numbered = |number| {
+        json!({
+            "name": format!("op{number}"), "crd": format!("op{number}s.example.com"), "images": [format!("an-operator-{number}")],
+            "ignoreImages": [format!("agent-{number}")], "podLabels": [{"app": "web"}, {"tier": format!("op{number}")}],
+        })
+    };
+    let with_containers = |count, tier: &str| {
+        let each =
+            |number| json!({"name": format!("c{number}"), "image": format!("{}/nginx", "x".repeat(294))});
+        let containers: Value = (0..count).map(each).collect();
+        unrelated("a", tier).with(&["spec", "template", "spec", "containers"], containers)
+    };
+    for profiles in [1, 30, 64] {
+        cluster.write(
+            "profiles.json",
+            json!({"profiles": (0..profiles).map(numbered).collect::<Value>()}).to_string(),
+        );
+        drop(Guard::start(&cluster, "--config profiles.json"));
+        cluster.close_every_entry();
+        let registration = cluster.get(REGISTRATION).out;
+        let (_, limit) = registration.split_once("size(cs) \\u003e ").unwrap();
+        let most: usize = limit.split(' ').next().unwrap().parse().unwrap();
+
+        let set = |containers: Value| {
+            unrelated("a", "odd")
+                .with(&["kind"], "StatefulSet")
+                .with(&["spec", "template", "spec", "containers"], containers)
+        };
+        for workload in
+            [with_containers(most, "examined"), set(json!([{"name": "imageless"}])), set(Value::Null)]
+        {
+            // From 1.34 on the API server itself refuses the odd ones.
+            if cluster.dry_run(ADMIN, &workload).code == 422 && workload["kind"] == "StatefulSet" {
+                continue;
+            }
+            cluster.create(TENANT, &workload).passes();
+            cluster.patch(TENANT, &workload, &json!({}).labelled(MANAGED_BY, "team")).passes();
+            cluster.patch(TENANT, &workload, &json!({}).running("nginx")).passes();
+            cluster.delete(TENANT, &workload).passes();
+        }
+        cluster.dry_run(TENANT, &pod(&with_containers(most, "examined"))).passes();
+        // The costliest path: every profile's labels match, and its ignored images are tried too.
+        cluster.dry_run(TENANT, &with_containers(most, "web")).waits();
+
+        let _guard = Guard::start(&cluster, "--config profiles.json");
+        let outsized = with_containers(700, "outsized");
+        cluster.create(TENANT, &outsized).passes();
+        cluster.patch(TENANT, &outsized, &json!({}).labelled(MANAGED_BY, "team")).passes();
+        cluster.delete(TENANT, &outsized).passes();
+    }
 }

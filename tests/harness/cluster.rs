@@ -192,6 +192,21 @@ impl Cluster {
         Outcome::of_command(helm.arg(project(chart)), "")
     }
 
+    /// Runs Helm on a chart that has these objects in `templates/`.
+    pub fn helm_with(&self, version: u8, user: &str, words: &str, objects: &[Value]) -> Outcome {
+        drop(fs::remove_dir_all(self.file("templated")));
+        self.write("templated/Chart.yaml", "apiVersion: v2\nname: templated\nversion: 0.1.0\n");
+        for (number, object) in objects.iter().enumerate() {
+            self.write(&format!("templated/templates/{number}.yaml"), format!("{object:#}"));
+        }
+        self.helm(version, user, words, &self.file("templated").display().to_string())
+    }
+
+    /// For a Helm command that takes no chart.
+    pub fn helm_only(&self, version: u8, user: &str, words: &str) -> Outcome {
+        Outcome::of_command(&mut self.as_user(user, tool(&format!("helm{version}")), words), "")
+    }
+
     pub fn cli(&self, user: &str, words: &str, input: impl ToString) -> Outcome {
         Outcome::of_command(&mut self.as_user(user, super::binary(), words), input.to_string())
     }

@@ -75,9 +75,21 @@ impl Guard {
         format!("https://127.0.0.1:{}", self.port)
     }
 
+    /// Has made its own registration, and is not exempt from it.
+    pub fn keeping(cluster: &Cluster, config: &Value, flags: &str) -> Self {
+        cluster.write("config.json", config.to_string());
+        let own =
+            "--tls-cert tls.crt --tls-key tls.key --ca-file ca.crt --register-url {url} --config config.json";
+        let guard = Self::spawn(cluster, "guard", &format!("{own} {flags}")).ready();
+        guard.await_metric("registered", 1);
+        cluster.await_registration();
+        guard
+    }
+
     pub fn register(&self, cluster: &Cluster, flags: &str) {
         let words =
             format!("webhook-config --url {} --ca-file ca.crt --exempt-user admin {flags}", self.url());
+        cluster.call(ADMIN, "DELETE", REGISTRATION, None);
         cluster.kubectl(ADMIN, "apply -f -", cluster.cli(ADMIN, &words, "").passes().out).passes();
         cluster.await_registration();
     }
@@ -114,6 +126,13 @@ impl Guard {
 }
 
 impl Cluster {
+    /// Makes every entry fail closed, so that with the guard gone both a selection and a CEL error show.
+    pub fn close_every_entry(&self) {
+        let strict = self.get(REGISTRATION).out.replace("\"Ignore\"", "\"Fail\"");
+        self.kubectl(ADMIN, "replace -f -", strict).passes();
+        self.await_registration();
+    }
+
     /// The API server loads registrations from a watch. One that is written later is loaded no sooner.
     pub fn await_registration(&self) {
         let marker = objects::namespace("marker");

@@ -1,5 +1,6 @@
 //! A real control plane and the built guard, as a test's own processes on loopback.
 
+mod chart;
 mod cluster;
 mod guard;
 pub mod objects;
@@ -7,6 +8,7 @@ mod outcome;
 mod process;
 pub mod tls;
 
+pub use chart::{GUARD_CHART, RELEASED_CHART};
 pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
 pub use guard::{Guard, REGISTRATION, binary, offline};
 pub use outcome::Outcome;

@@ -1,9 +1,10 @@
+# `without` keeps whatever labels a Prometheus adds, such as the cluster's.
 groups:
   - name: node-readiness-guard
     rules:
       - alert: NodeReadinessGuardDuplicateRunning
         expr: |
-          max by (profile) (
+          max without (instance, pod) (
             node_readiness_guard_installations > 1
             or node_readiness_guard_foreign_installations > 0
             or node_readiness_guard_live_leaders > 1
@@ -12,22 +13,34 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A duplicate of {{ $labels.profile }} is running; `node-readiness-guard status` names it.
+      - alert: NodeReadinessGuardNotRegistered
+        expr: max without (instance, pod) (node_readiness_guard_registered) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The guard's registration is gone or changed, and the guard cannot mend it; its log has the cause.
       - alert: NodeReadinessGuardNoOwnerRecorded
-        expr: max by (profile) (node_readiness_guard_owner_recorded) == 0
+        expr: max without (instance, pod) (node_readiness_guard_owner_recorded) == 0
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: No owner is recorded for {{ $labels.profile }}; `node-readiness-guard claim` records one.
+          summary: No owner is recorded for {{ $labels.profile }}; declare one in the guard's configuration.
       - alert: NodeReadinessGuardFailingToDecide
         expr: |
-          sum(increase(node_readiness_guard_undecided_total[10m])) > 0
-          or max(node_readiness_guard_watch_age_seconds) > 120
+          sum without (instance, pod) (increase(node_readiness_guard_undecided_total[10m])) > 0
+          or max without (instance, pod, profile, kind) (node_readiness_guard_watch_age_seconds) > 120
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The guard cannot read from the API server, so installations wait; its log has the cause.
+          summary: The guard cannot read from the API server, so installations are refused; its log has the cause.
+      - alert: NodeReadinessGuardDutyFailing
+        expr: max without (instance, pod) (node_readiness_guard_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The guard cannot keep its {{ $labels.duty }}; its log has the cause.
       - alert: NodeReadinessGuardCertificateExpiring
-        expr: min(node_readiness_guard_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        expr: min without (instance, pod) (node_readiness_guard_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -34,9 +34,34 @@ labels:
 {{- end -}}
 {{- end -}}
 
-{{/* The fenced Leases' names, as JSON. */}}
-{{- define "guard.leases" -}}
-{{- $names := list -}}
-{{- range .Values.profiles }}{{ with .lease }}{{ $names = append $names . }}{{ end }}{{ end -}}
-{{- toJson $names -}}
+{{/*
+The guard's configuration, as YAML. `--reuse-values` carries along 0.1.0's copy of the built-in
+profile, which lacks the later keys. It is known by its checksum, and stands for the built-in one.
+*/}}
+{{- define "guard.config" -}}
+{{- $config := dict -}}
+{{- with .Values.owner }}{{ $_ := set $config "owner" . }}{{ end -}}
+{{- with .Values.profiles -}}
+  {{- if ne (toJson . | sha256sum) "6f0ae37987ccf502524e5c45ea91903983b222bd7dc2c277fa5e8c0bde0fd492" -}}
+    {{- $_ := set $config "profiles" . -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- end -}}
+
+{{/* The names that RBAC needs, as JSON: of the profiles, their CRDs and Leases, and the CRDs with a declared owner. */}}
+{{- define "guard.names" -}}
+{{- $builtIn := dict "name" "node-readiness-controller" "crd" "nodereadinessrules.readiness.node.x-k8s.io" "lease" "ba65f13e.readiness.node.x-k8s.io" -}}
+{{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list -}}
+{{- range .Values.profiles | default (list $builtIn) -}}
+  {{- $profiles = append $profiles .name }}{{ $crds = append $crds .crd -}}
+  {{- with .lease }}{{ $leases = append $leases . }}{{ end -}}
+  {{- if or .owner $.Values.owner }}{{ $declared = append $declared .crd }}{{ end -}}
+{{- end -}}
+{{- toJson (dict "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared) -}}
+{{- end -}}
+
+{{/* The kubelet would expand $(NAME) in an argument. */}}
+{{- define "guard.argument" -}}
+{{- replace "$" "$$" . | quote -}}
 {{- end -}}

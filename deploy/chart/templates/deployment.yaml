@@ -4,7 +4,15 @@
 {{- if eq (int .Values.port) (int .Values.opsPort) }}
 {{- fail "port and opsPort must differ" }}
 {{- end }}
-{{- $config := dict "profiles" .Values.profiles | toYaml }}
+{{- with .Values.owner }}
+{{- $placeholders := list "node-readiness-controller" }}
+{{- if $.Values.profiles }}{{ $placeholders = list }}{{ end }}
+{{- range $.Values.profiles }}{{ if not .owner }}{{ $placeholders = concat $placeholders (.placeholderOwners | default list) }}{{ end }}{{ end }}
+{{- if has (lower .name) (toJson $placeholders | lower | fromJsonArray) }}
+{{- fail (printf "owner.name: %q is a placeholder that means \"unclaimed\"; choose another" .name) }}
+{{- end }}
+{{- end }}
+{{- $config := include "guard.config" . }}
 {{- $mountsCertificate := ne .Values.tls.source "self" -}}
 apiVersion: v1
 kind: ConfigMap
@@ -13,6 +21,9 @@ metadata:
 data:
   profiles.yaml: |
     {{- $config | nindent 4 }}
+  {{- if eq .Values.tls.source "secret" }}
+  ca.crt: {{ required "tls.source=secret needs tls.caBundle" .Values.tls.caBundle | quote }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -28,7 +39,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "guard.labels" . | nindent 8 }}
+        {{- merge (include "guard.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- merge (dict "checksum/profiles" (sha256sum $config)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
@@ -39,7 +50,16 @@ spec:
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "tolerations" "nodeSelector" "affinity" }}
+      nodeSelector:
+        {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      tolerations:
+        {{- range .Values.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
+        {{- range .Values.toleratedTaints }}
+        - {{ toJson (dict "key" . "operator" "Exists") }}
+        {{- end }}
+      {{- range $key := list "priorityClassName" "imagePullSecrets" "affinity" }}
       {{- if get $.Values $key }}
       {{- pick $.Values $key | toYaml | nindent 6 }}
       {{- end }}
@@ -76,22 +96,28 @@ spec:
             - --shutdown-delay={{ .Values.shutdownDelaySeconds }}s
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
-            {{- /* The kubelet would expand $(NAME) in an argument. */}}
+            - --registration={{ include "guard.name" . }}
+            - --register-service={{ .Release.Namespace }}/{{ include "guard.name" . }}
             {{- range .Values.exempt.users }}
-            - {{ print "--exempt-user=" . | replace "$" "$$" | quote }}
+            - {{ print "--exempt-user=" . | include "guard.argument" }}
             {{- end }}
             {{- range .Values.exempt.groups }}
-            - {{ print "--exempt-group=" . | replace "$" "$$" | quote }}
+            - {{ print "--exempt-group=" . | include "guard.argument" }}
             {{- end }}
             {{- if $mountsCertificate }}
             - --tls-cert=/etc/guard/tls/tls.crt
             - --tls-key=/etc/guard/tls/tls.key
             {{- else }}
             - --tls-secret={{ include "guard.secret" . }}
-            - --registration={{ include "guard.name" . }}
+            {{- end }}
+            {{- if eq .Values.tls.source "secret" }}
+            - --ca-file=/etc/guard/config/ca.crt
             {{- end }}
             {{- if .Values.tls.clientCAConfigMap }}
             - --client-ca=/etc/guard/client-ca/ca.crt
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
             {{- end }}
           ports:
             - {name: webhook, containerPort: {{ .Values.port }}}

@@ -18,7 +18,8 @@ subjects:
     name: {{ include "guard.name" $ }}
     namespace: {{ quote $.Release.Namespace }}
 {{- end }}
-{{- $name := include "guard.name" . -}}
+{{- $name := include "guard.name" . }}
+{{- $names := include "guard.names" . | fromJson -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -34,28 +35,29 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
-    resourceNames:
-      {{- range .Values.profiles }}
-      - {{ .crd }}
-      {{- end }}
+    resourceNames: {{ toJson $names.crds }}
+  {{- with $names.declared }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [patch]
+    resourceNames: {{ toJson . }}
+  {{- end }}
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
-  {{- if ne (include "guard.leases" .) "[]" }}
+  {{- with $names.leases }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-    resourceNames: {{ include "guard.leases" . }}
+    resourceNames: {{ toJson . }}
   {{- end }}
-  {{- if eq .Values.tls.source "self" }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     verbs: [get, list, watch, patch]
     resourceNames: [{{ $name }}]
-  {{- end }}
 ---
 {{- include "guard.binding" (list . "ClusterRole" $name "") }}
 ---
@@ -69,8 +71,9 @@ rules:
     resources: [leases]
     verbs: [get, create, patch]
     resourceNames:
-      {{- range .Values.profiles }}
-      - node-readiness-guard-{{ .name }}
+      - {{ $name }}.election
+      {{- range $names.profiles }}
+      - node-readiness-guard-{{ . }}
       {{- end }}
   {{- if eq .Values.tls.source "self" }}
   - apiGroups: [""]

@@ -2,6 +2,8 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "guard.metadata" . | nindent 2 }}
+    # Or HyperShift deletes a registration that points here.
+    hypershift.openshift.io/allow-guest-webhooks: "true"
 spec:
   selector:
     {{- include "guard.selector" . | nindent 4 }}

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     diagnose::{self, Code, Finding, SelectingWorkload, finding, labels},
     diagnose::{
-        Survey, belongings, dead_webhooks,
+        Survey, belongings, dead_webhooks, declaration,
         enforcement::{self, Enforcement},
     },
     object::{Kind, Lease, Object, Workload},
@@ -43,7 +43,8 @@ impl Status {
         for profile in &profiles {
             let (crd, read) = (profile.crd_ref(), api.metadata(&profile.crd_ref()).await);
             let read = survey.permitted(crd.to_string(), read)?;
-            let record = read.as_ref().map(|crd| Record::read(profile, crd.as_ref()));
+            let record =
+                read.as_ref().map(|crd| profile.record(crd.as_ref())).or_else(|| profile.owner.clone());
             survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
             crds.push((read.map(|crd| crd.is_some()), record));
         }
@@ -52,7 +53,7 @@ impl Status {
         let (mut reports, mut findings) = (Vec::new(), Vec::new());
         for (profile, (crd_installed, record)) in profiles.iter().zip(crds) {
             let mut inquiry =
-                Inquiry { survey: &mut survey, profile, record: record.as_ref(), findings: &mut findings };
+                Inquiry { survey: &mut survey, profile, record: record.as_deref(), findings: &mut findings };
             reports.push(inquiry.report(crd_installed, &workloads).await?);
         }
         findings.extend(diagnose::overlaps(&workloads).into_iter().map(|(_, finding)| finding));
@@ -93,6 +94,7 @@ impl Inquiry<'_, '_> {
         };
         let now = Timestamp::now();
         let (enforcement, guards_findings) = enforcement::probe(self.survey.api, profile).await?;
+        let is_declared = guards_findings.iter().any(|each| each.code == Code::DeclaredOwner);
         for finding in guards_findings {
             self.note(finding);
         }
@@ -109,7 +111,7 @@ impl Inquiry<'_, '_> {
         let record = self.record.unwrap_or(&unknown);
         self.findings.extend(finding::duplicates(Facts::new(profile, record, &existing, &leaders)));
         self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
-        self.advise_on_record(enforcement);
+        self.advise_on_record(enforcement, is_declared);
         for controller in
             controllers.iter().filter(|each| record.standing(&each.installation) == Standing::Owner)
         {
@@ -118,6 +120,8 @@ impl Inquiry<'_, '_> {
             }
         }
 
+        let caller = self.survey.caller().await;
+        let caller = self.survey.permitted("who you are", caller)?.unwrap_or_default();
         let standing =
             |controller: &Controller| self.record.map(|record| record.standing(&controller.installation));
         Ok(ProfileReport {
@@ -126,6 +130,7 @@ impl Inquiry<'_, '_> {
             crd_installed,
             record: self.record.map(RecordView::new),
             enforcement,
+            matching_owner: declaration::suggest(record, &controllers, &caller),
             installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
             pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),
             leaders: leases.iter().map(|lease| LeaderRow::new(lease, now)).collect(),
@@ -150,16 +155,19 @@ impl Inquiry<'_, '_> {
         Ok(self.survey.list(Kind::Pod, None, select).await?)
     }
 
-    fn advise_on_record(&mut self, enforcement: Enforcement) {
+    fn advise_on_record(&mut self, enforcement: Enforcement, is_declared: bool) {
         if enforcement != Enforcement::Deny && enforcement != Enforcement::Unknown {
             self.findings
                 .push(Finding::new(Code::NotEnforcing, &format!("the guard is {}", enforcement.describe())));
         }
         let Some(record) = self.record else { return };
-        if record.owner.is_none() {
+        if record.owner.is_none() && !is_declared {
             self.findings.push(Finding::new(
                 Code::Unclaimed,
-                &format!("{} `claim` records one.", record.headline(self.profile)),
+                &format!(
+                    "{} Declare one in the guard's configuration, or run `claim`.",
+                    record.headline(self.profile)
+                ),
             ));
         }
         for problem in &record.problems {

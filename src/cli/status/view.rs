@@ -2,12 +2,14 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     cli::{findings::Located, output::table},
-    diagnose::enforcement::Enforcement,
+    diagnose::{declaration::SuggestedOwner, enforcement::Enforcement},
     object::{Kind, Lease, Workload},
     policy::{Controller, Installation, Owner, Record, Standing},
+    text::printable,
 };
 
 #[derive(Serialize)]
@@ -25,6 +27,7 @@ pub struct ProfileReport {
     pub crd_installed: Option<bool>,
     pub record: Option<RecordView>,
     pub enforcement: Enforcement,
+    pub matching_owner: Option<SuggestedOwner>,
     pub installations: Vec<ControllerRow>,
     pub pods: Vec<PodRow>,
     pub leaders: Vec<LeaderRow>,
@@ -177,7 +180,19 @@ impl ProfileReport {
                 self.leaders.iter().map(LeaderRow::cells),
                 &empty("Leaders", 2),
             ),
+            self.owner_block().unwrap_or_default(),
         ]
         .concat()
+    }
+
+    fn owner_block(&self) -> Option<String> {
+        let unfolded = serde_saphyr::ser_options! { prefer_block_scalars: false };
+        let block =
+            serde_saphyr::to_string_with_options(&json!({"owner": self.matching_owner.as_ref()?}), unfolded)
+                .ok()?;
+        let lines: String = block.lines().map(|line| printable(line).into_owned() + "\n").collect();
+        Some(format!(
+            "# To declare what runs, for the guard's configuration or the chart's values:\n{lines}\n"
+        ))
     }
 }

@@ -1,6 +1,7 @@
 //! An engine against the in-memory API, with time paused.
 
 mod installations;
+mod keepers;
 mod lifecycle;
 mod watches;
 
@@ -41,13 +42,23 @@ fn cluster(objects: &[Value]) -> MemoryApi {
 }
 
 fn settings() -> Settings {
-    Settings { profiles: vec![profile().into()], exemptions: Exemptions::default(), mode: Mode::Deny }
+    Settings {
+        profiles: vec![profile().into()],
+        exemptions: Exemptions::default(),
+        mode: Mode::Deny,
+        registration: None,
+    }
 }
 
 async fn start_with(memory: &MemoryApi, settings: Settings) -> Engine {
     let (api, clock) = (Api::new(memory.client(), "memory".to_owned()), Clock::simulated(memory.now()));
-    let host = Host { api: api.clone(), namespace: "guard".to_owned(), clock, counters: Counters::default() };
-    let engine = Engine::start(api, host, settings);
+    let mut tasks = Tasks::default();
+    let host = Host::new(api.clone(), "guard".to_owned(), "guard", clock, &mut tasks);
+    let mut engine = Engine::start(api, host, settings);
+    engine.tasks.spawn("host", async move {
+        let _stops_with_the_engine = tasks;
+        std::future::pending().await
+    });
     pass(1).await;
     engine
 }
@@ -82,6 +93,6 @@ impl Engine {
     }
 
     fn trouble(&self, duty: Duty) -> Option<String> {
-        self.troubles().by_duty().remove(&duty).flatten()
+        self.troubles().remove(&duty).flatten()
     }
 }

@@ -9,8 +9,6 @@ use crate::{
     },
 };
 
-pub const RECORD_AN_INSTANCE: &str = "An owner that installs with Helm records its release first, with `node-readiness-guard claim --instance`.";
-
 pub fn concerns(profile: &Profile, change: &Change<Workload>) -> bool {
     change.after().is_some_and(|new| {
         !new.is_managed_pod()
@@ -49,12 +47,46 @@ pub fn decide(
     })
 }
 
+/// Under a declaration the record cannot be stale, but it can be wrong, and a writer knows better.
+fn may_depart_from_the_record(facts: Facts<'_>, user: &User) -> bool {
+    facts.profile.owner.is_some() && facts.record.has_writer(user)
+}
+
+fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {
+    format!(
+        "{} does not match the declared owner: {}",
+        controller.workload,
+        facts.mismatch(&controller.installation)
+    )
+}
+
+/// With a hint for someone who is, or may well be, the owner.
+fn next_step(facts: Facts<'_>, user: &User, installation: &Installation, by_helm: bool) -> String {
+    let record = facts.record;
+    let shares_a_name = record.owner == installation.managed_by
+        || (record.instance.is_some() && record.instance == installation.instance);
+    if record.has_writer(user) {
+        format!("You act for the owner, so mend the mismatch: {}.", facts.mismatch(installation))
+    } else if record.writers.is_empty() && (by_helm || shares_a_name) {
+        format!("{ASK_THE_OWNER} If you are the owner: {}.", facts.mismatch(installation))
+    } else {
+        ASK_THE_OWNER.to_owned()
+    }
+}
+
 fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pods_changed: bool) -> Verdict {
     let record = facts.record;
+    if record.is_foreign(&new.installation) && may_depart_from_the_record(facts, user) {
+        return Verdict::warn([mismatch_warning(facts, new)]);
+    }
     if record.standing(&old.installation) == Standing::Owner {
         if record.is_foreign(&new.installation) {
             let conflict = format!("This would replace the owner's controller with {new}");
-            return facts.deny(Reason::OwnerConflict, &conflict, ASK_THE_OWNER);
+            return facts.deny(
+                Reason::OwnerConflict,
+                &conflict,
+                &next_step(facts, user, &new.installation, false),
+            );
         }
         if pods_changed && record.shuts_out(user) {
             return facts.not_a_writer(user, &format!("change the pods of {}", old.workload));
@@ -67,30 +99,35 @@ fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pod
 
 fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Result<Verdict, Need> {
     let Facts { profile, record, controllers, .. } = facts;
-    if record.is_foreign(&arriving.installation) {
-        let next_step =
-            if by_helm { format!("{ASK_THE_OWNER} {RECORD_AN_INSTANCE}") } else { ASK_THE_OWNER.to_owned() };
+    let is_foreign = record.is_foreign(&arriving.installation);
+    if is_foreign && !may_depart_from_the_record(facts, user) {
         let place = if record.allows_namespace(&arriving.installation.namespace) {
             ""
         } else {
             ", outside the owner's namespace"
         };
         let conflict = format!("{arriving} would be another installation{place}");
-        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &next_step));
+        return Ok(facts.deny(
+            Reason::OwnerConflict,
+            &conflict,
+            &next_step(facts, user, &arriving.installation, by_helm),
+        ));
     }
     if record.shuts_out(user) {
         return Ok(facts.not_a_writer(user, &format!("install {}", arriving.workload)));
     }
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(is_foreign.then(|| mismatch_warning(facts, arriving)));
     if let Some(denial) = second_installation(facts, user, arriving, &mut warnings)? {
         return Ok(denial);
     }
     if record.owner.is_none() {
         warnings.push(format!("{} Record one with `node-readiness-guard claim`.", record.headline(profile)));
     }
-    let stranger = controllers
-        .iter()
-        .find(|each| record.is_foreign(&each.installation) && each.workload != arriving.workload);
+    let stranger = controllers.iter().find(|each| {
+        record.is_foreign(&each.installation)
+            && each.workload != arriving.workload
+            && each.installation != arriving.installation
+    });
     warnings.extend(
         stranger.map(|stranger| format!("{stranger} also runs {} and should be removed", profile.name)),
     );

@@ -2,18 +2,30 @@
 
 use super::{ASK_THE_OWNER, Facts, Need};
 use crate::{
-    object::Meta,
-    policy::{Change, HelmApply, Owner, Reason, Record, User, Verdict, record::CONFIRM},
+    object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Meta},
+    policy::{
+        Change, Edit, HelmApply, Owner, Reason, Record, Request, User, Verdict,
+        record::{CONFIRM, OWNER},
+    },
     text::clipped,
 };
 
-pub fn decide(
-    facts: Facts<'_>,
-    user: &User,
-    change: &Change<Meta>,
-    schema_changed: bool,
-    helm_apply: Option<&HelmApply>,
-) -> Result<Verdict, Need> {
+#[derive(Clone, Copy)]
+pub struct CrdWrite<'a> {
+    pub request: &'a Request,
+    pub change: &'a Change<Meta>,
+    pub schema_changed: bool,
+    pub helm_apply: Option<&'a HelmApply>,
+}
+
+impl CrdWrite<'_> {
+    pub fn is_confirmed(self) -> bool {
+        matches!(self.change, Change::Update { old, new } if new.annotation(CONFIRM) == Some(&old.resource_version))
+    }
+}
+
+pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
+    let CrdWrite { request: Request { user, .. }, change, schema_changed, helm_apply } = write;
     let Facts { profile, record, .. } = facts;
     if record.shuts_out(user) {
         return Ok(facts.not_a_writer(user, "change its CRD"));
@@ -22,18 +34,22 @@ pub fn decide(
         return Ok(delete(facts, user));
     };
     let wanted = Record::read(profile, Some(new));
-    let confirmed = change.before().is_some_and(|old| new.annotation(CONFIRM) == Some(&old.resource_version));
-    if let Some(denial) = invalid_record(facts, user, &wanted, confirmed) {
+    let (is_update, confirmed) = (change.before().is_some(), write.is_confirmed());
+    let is_restore = !is_update && record.owner.is_none() && wanted.shuts_out(user);
+    if let Some(denial) = invalid_record(facts, user, &wanted, confirmed || is_restore) {
         return Ok(denial);
     }
     let Some(owner) = &record.owner else {
-        return unclaimed(facts, &wanted, confirmed, schema_changed);
+        let verdict = unclaimed(facts, &wanted, confirmed, schema_changed)?;
+        return Ok(if is_restore && verdict.denial().is_none() { restored(user) } else { verdict });
     };
 
-    let is_update = change.before().is_some();
     let is_casual_update = is_update && !confirmed;
     if is_casual_update && wanted.owner != record.owner {
-        return Ok(owner_change(facts, wanted.owner.as_ref()));
+        return Ok(owner_change(facts, owner, &wanted, new));
+    }
+    if is_casual_update && let Some(denial) = taken_by_another_release(facts, write) {
+        return Ok(denial);
     }
     if record.has_writer(user) {
         return Ok(Verdict::warn(is_casual_update.then(|| dropped_parts(record, &wanted)).flatten()));
@@ -50,7 +66,7 @@ pub fn decide(
         let manifest_has_label =
             helm_apply.is_none_or(|apply| apply.label_keys.contains(&profile.owner_label));
         let named = wanted.owner.as_ref().filter(|_| manifest_has_label);
-        if let Some(denial) = installs_again(facts, owner, named, schema_changed) {
+        if let Some(denial) = installs_again(facts, user, owner, named, schema_changed) {
             return Ok(denial);
         }
     }
@@ -60,7 +76,7 @@ pub fn decide(
 }
 
 fn delete(facts: Facts<'_>, user: &User) -> Verdict {
-    if facts.record.owner.is_none() || facts.record.has_writer(user) {
+    if facts.record.owner.is_none() || facts.record.is_nobodys_choice || facts.record.has_writer(user) {
         return Verdict::ALLOW;
     }
     facts.deny(
@@ -106,19 +122,58 @@ fn unclaimed(
     Ok(Verdict::warn(affected.map(|running| format!("this changes the CRD's schema under {running}"))))
 }
 
-fn owner_change(facts: Facts<'_>, wanted: Option<&Owner>) -> Verdict {
-    let conflict = match wanted {
-        Some(owner) => format!("This would change the owner to \"{owner}\""),
+pub fn restored(user: &User) -> Verdict {
+    let name = clipped(&user.name);
+    Verdict::warn([format!(
+        "taken for a restore: the CRD's writers leave you (\"{name}\") out, so you cannot change it again"
+    )])
+}
+
+fn owner_change(facts: Facts<'_>, owner: &Owner, wanted: &Record, new: &Meta) -> Verdict {
+    let conflict = match &wanted.owner {
+        Some(other) => format!("This would change the owner to \"{other}\""),
         None => "This would remove the owner from the CRD".to_owned(),
     };
-    let next_step = "The owner keeps the record in its manifests with `node-readiness-guard stamp`, \
-                     and hands over with `transfer`; anyone else should ask the owner.";
-    facts.deny(Reason::OwnerChange, &conflict, next_step)
+    let next_step = if new.annotation(HELM_RELEASE).is_some()
+        && wanted.owner.as_ref().is_some_and(Owner::is_helm)
+    {
+        format!(
+            "If this release is the owner's, annotate the CRD with {OWNER}={owner} first; anyone else should ask the owner."
+        )
+    } else {
+        "The owner keeps the record in its manifests with `node-readiness-guard stamp`, or declares it in the \
+         guard's configuration, and hands over with `transfer`; anyone else should ask the owner."
+            .to_owned()
+    };
+    facts.deny(Reason::OwnerChange, &conflict, &next_step)
+}
+
+/// Uninstalling that release would delete the CRD.
+fn taken_by_another_release(facts: Facts<'_>, write: CrdWrite<'_>) -> Option<Verdict> {
+    let (record, new) = (facts.record, write.change.after()?);
+    let release = new.annotation(HELM_RELEASE)?;
+    let is_recorded = record.instance.as_deref() == Some(release)
+        && record.allows_namespace(new.annotation(HELM_RELEASE_NAMESPACE).unwrap_or_default());
+    let is_first_by_a_writer =
+        record.has_writer(&write.request.user) && write.change.before()?.annotation(HELM_RELEASE).is_none();
+    let is_taken =
+        write.request.edit.as_ref().is_some_and(Edit::changes_release) && !record.is_nobodys_choice;
+    (is_taken && !is_recorded && !is_first_by_a_writer).then(|| {
+        let conflict = format!("This would move its CRD into the Helm release \"{}\"", clipped(release));
+        facts.deny(
+            Reason::OwnerConflict,
+            &conflict,
+            &format!(
+                "{ASK_THE_OWNER} The owner records its release with `node-readiness-guard claim --instance`."
+            ),
+        )
+    })
 }
 
 /// Refusing here stops a chart before it has created anything.
 fn installs_again(
     facts: Facts<'_>,
+    user: &User,
     owner: &Owner,
     named: Option<&Owner>,
     schema_changed: bool,
@@ -132,11 +187,16 @@ fn installs_again(
         }
         None if !owner_uses_helm => (
             "This would install its CRD again".to_owned(),
-            format!("{ASK_THE_OWNER} {}", super::controller::RECORD_AN_INSTANCE),
+            format!(
+                "{ASK_THE_OWNER} An owner that installs with Helm records its release first, with `node-readiness-guard claim --instance`."
+            ),
         ),
         None if schema_changed => (
             "This would replace the schema of its CRD".to_owned(),
-            format!("{ASK_THE_OWNER} The owner upgrades the CRD with kubectl, before the chart."),
+            format!(
+                "{ASK_THE_OWNER} If you are the owner, run `node-readiness-guard claim {owner} --writer user:{}`.",
+                clipped(&user.name)
+            ),
         ),
         None => return None,
     };
@@ -274,5 +334,34 @@ mod tests {
         assert_eq!(update("migrator", &stored, written_back.clone()), Verdict::ALLOW);
         written_back["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
         update("tenant", &stored, written_back).assert_denied(Reason::NotAWriter, "tenant");
+    }
+
+    #[test]
+    fn a_missing_crd_may_be_restored_by_someone_who_is_no_writer() {
+        let restore = |stored| Scene::new(&stored).judge("velero", Create(crd("acme", &[WRITERS])));
+        restore(crd("", &[])).assert_warns("restore");
+        restore(crd("acme", &[])).assert_denied(Reason::InvalidRecord, "lock you");
+    }
+
+    #[test]
+    fn a_releases_crd_is_nobodys_until_claimed_and_then_stays_with_that_release() {
+        let released = |release, annotations: &[_]| {
+            let mut crd = crd("Helm", annotations);
+            crd["metadata"]["annotations"]["meta.helm.sh/release-name"] = json!(release);
+            crd
+        };
+        let delete = |crd: Value| Scene::new(&crd).judge("tenant", Delete(crd.clone()));
+        assert_eq!(delete(released("ours", &[])), Verdict::ALLOW);
+        let record = [("owner", "acme"), ("instance", "ours")];
+        let claimed = released("ours", &record);
+        delete(claimed.clone()).assert_denied(Reason::OwnedCrdDeletion, "acme");
+        assert_eq!(update("provider", &claimed, with_other_schema(claimed.clone())).denial(), None);
+        update("tenant", &claimed, released("theirs", &record))
+            .assert_denied(Reason::OwnerConflict, "theirs");
+
+        let plain = crd("acme", &record[1..]);
+        update("provider", &plain, released("ours", &record[1..]))
+            .assert_denied(Reason::OwnerChange, "/owner=acme");
+        assert_eq!(update("provider", &crd("acme", &record), claimed), Verdict::ALLOW);
     }
 }

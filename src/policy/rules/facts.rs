@@ -72,7 +72,11 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn require_record(self) -> Result<(), Need> {
-        if self.confirmed.is_none_or(|confirmed| confirmed.record) { Ok(()) } else { Err(Need::Record) }
+        if self.profile.owner.is_some() || self.confirmed.is_none_or(|confirmed| confirmed.record) {
+            Ok(())
+        } else {
+            Err(Need::Record)
+        }
     }
 
     /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].

@@ -2,8 +2,10 @@
 
 mod controller;
 mod crd;
+mod declared;
 mod facts;
 mod lease;
+mod mending;
 pub mod protected;
 
 pub use facts::{Confirmed, Facts, Need};
@@ -27,7 +29,7 @@ pub fn decide(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
         return Ok(Verdict::ALLOW);
     }
     if let Some(crd) = request.stored_crd() {
-        return by_subject(facts.with_record(&Record::read(facts.profile, Some(crd))), request);
+        return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }
     // Leaders renew every two seconds, so only a refusal is worth reads.
     if matches!(request.subject, Subject::Lease(_))
@@ -65,7 +67,17 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let user = &request.user;
     match &request.subject {
         Subject::Crd { change, schema_changed, helm_apply } => {
-            crd::decide(facts, user, change, *schema_changed, helm_apply.as_ref())
+            let write = crd::CrdWrite {
+                request,
+                change,
+                schema_changed: *schema_changed,
+                helm_apply: helm_apply.as_ref(),
+            };
+            if facts.profile.owner.is_some() {
+                Ok(declared::decide(facts, write))
+            } else {
+                crd::decide(facts, write)
+            }
         }
         Subject::Workload { change, pods_changed } => controller::decide(facts, user, change, *pods_changed),
         Subject::Lease(change) => lease::decide(facts, user, change),
@@ -92,6 +104,10 @@ impl Facts<'_> {
     fn not_a_writer(self, user: &User, action: &str) -> Verdict {
         let conflict =
             format!("Only the owner's writers may {action}, and \"{}\" is not one", clipped(&user.name));
-        self.deny(Reason::NotAWriter, &conflict, "Ask the owner to make the change, or to hand it over.")
+        let next_step = format!(
+            "Ask the owner to make the change. If you act for the owner, {}.",
+            self.how_to_list(user)
+        );
+        self.deny(Reason::NotAWriter, &conflict, &next_step)
     }
 }

@@ -55,6 +55,9 @@ pub fn decide(facts: Facts<'_>, request: &Request) -> Option<Verdict> {
     if CONTROL_PLANE.contains(&request.user.name.as_str()) {
         return Some(Verdict::ALLOW);
     }
+    if facts.profile.owner.is_some() && facts.record.has_writer(&request.user) {
+        return None;
+    }
     if facts.record.shuts_out(&request.user) {
         return Some(facts.not_a_writer(&request.user, &format!("change or delete {}", request.object)));
     }

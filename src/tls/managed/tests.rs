@@ -38,6 +38,7 @@ async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDura
         api: client(memory),
         secret: secret(),
         registration: "guard".to_owned(),
+        keeper: None,
         names: BTreeSet::new(),
         lifetime,
         clock: Clock::simulated(memory.now() + clock_ahead),

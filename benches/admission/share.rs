@@ -1,0 +1,62 @@
+//! The share of an unrelated request that the API server spends on the guard's registration, by its own metrics.
+
+use serde_json::json;
+
+use crate::{
+    harness::{
+        ADMIN, Cluster, Guard, Outcome, TENANT,
+        objects::{Edit, lease, pod, unrelated},
+    },
+    recording::typical,
+};
+
+type Work<'a> = &'a dyn Fn(usize) -> Outcome;
+
+const REQUESTS: usize = 1500;
+
+/// Seconds so far in validating webhooks and policies, and in whole requests.
+fn seconds(cluster: &Cluster, resource: &str) -> [f64; 2] {
+    let page = cluster.get("/metrics").out;
+    let sum = |series: &str, wanted: &dyn Fn(&str) -> bool| {
+        let lines = page.lines().filter(|line| line.starts_with(series) && wanted(line));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    let is_write =
+        |line: &str| ["POST", "PATCH"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")));
+    [
+        sum("apiserver_admission_controller_admission_duration_seconds_sum", &|line| {
+            line.contains("name=\"ValidatingAdmission")
+        }),
+        sum("apiserver_request_duration_seconds_sum", &|line| {
+            line.contains(&format!("resource=\"{resource}\"")) && is_write(line)
+        }),
+    ]
+}
+
+pub fn measure(cluster: &Cluster) {
+    let kinds =
+        "validatingwebhookconfigurations,validatingadmissionpolicybindings,validatingadmissionpolicies";
+    cluster.kubectl(ADMIN, &format!("delete --all {kinds}"), "").passes();
+    let owner = json!({"name": "acme", "writers": ["group:operators"], "namespace": "a"});
+    let _guard = Guard::keeping(cluster, &json!({"owner": owner}), "");
+
+    let web = |number| typical(unrelated("b", &format!("shop-{number}")), "nginx");
+    let replica = |number| pod(&web(number)).labelled("pod-template-hash", "5d8f7");
+    let heartbeat = || lease("kube-node-lease", 0).named("kubelet");
+    cluster.given(&heartbeat());
+    let works: [(&str, &str, Work<'_>); 4] = [
+        ("A ReplicaSet's Pod", "pods", &|number| cluster.create(TENANT, &replica(number))),
+        ("A node Lease", "leases", &|_| cluster.patch(TENANT, &heartbeat(), &heartbeat())),
+        ("Unrelated Deployment create", "deployments", &|number| cluster.create(TENANT, &web(number))),
+        ("Unrelated Deployment update", "deployments", &|number| {
+            cluster.patch(TENANT, &web(number), &typical(json!({}), "nginx:2"))
+        }),
+    ];
+    println!("\n| Request | Share spent on the registration |\n|---|---|");
+    for (name, resource, work) in works {
+        let before = seconds(cluster, resource);
+        (0..REQUESTS).for_each(|number| drop(work(number).passes()));
+        let after = seconds(cluster, resource);
+        println!("| {name} | {:.1} % |", 100.0 * (after[0] - before[0]) / (after[1] - before[1]));
+    }
+}

@@ -1,0 +1,5 @@
+//! The tasks that put back what someone has changed.
+
+mod mirror;
+pub mod record;
+pub mod registration;

@@ -1,0 +1,129 @@
+use tokio::sync::watch;
+
+use super::*;
+use crate::{
+    policy::testing::record,
+    registration::Endpoint,
+    tls::{Trust, pem::Certificate},
+};
+
+const REGISTRATIONS: &str = "validatingwebhookconfigurations";
+const WRITERS: (&str, &str) = ("writers", "user:provider");
+
+pub fn declaring(crd: &Value) -> Settings {
+    let mut profile = profile();
+    profile.owner = Some(record(crd).into());
+    Settings { profiles: vec![profile.into()], ..settings() }
+}
+
+pub fn keeping(settings: Settings, trust: Trust) -> Settings {
+    let (name, endpoint) = ("guard".to_owned(), Endpoint::under("https://guard.example.com"));
+    Settings { registration: Some(Keeping { name, endpoint, trust: watch::channel(trust).1 }), ..settings }
+}
+
+fn registration(api: &MemoryApi) -> Value {
+    api.get(REGISTRATIONS, "", "guard")
+}
+
+fn stored_record(api: &MemoryApi) -> String {
+    record(&api.all("customresourcedefinitions")[0]).to_string()
+}
+
+fn authority() -> Certificate {
+    rcgen::generate_simple_self_signed([]).unwrap().cert.der().clone()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_declared_owner_needs_no_read_to_refuse_and_no_crd() {
+    let api = cluster(&[]);
+    let engine = start_with(&api, declaring(&crd("acme", &[WRITERS]))).await;
+    let calls = api.state().calls.len();
+    engine.create(&deployment("b", "team")).await.unwrap().assert_denied(Reason::OwnerConflict, "acme");
+    assert_eq!(api.state().calls.len(), calls);
+    assert!(api.all("customresourcedefinitions").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_keeps_coming_back_is_replaced_once_a_minute_and_reported() {
+    let (stock, api) = (crd("", &[]), cluster(&[]));
+    let engine = start_with(&api, declaring(&crd("acme", &[WRITERS]))).await;
+    for _ in 0..600 {
+        if api.all("customresourcedefinitions").is_empty() || stored_record(&api) != "no record" {
+            api.put(&stock);
+        }
+        pass(1).await;
+    }
+    assert_eq!(api.count("patch customresourcedefinitions"), 5 + 9);
+    assert!(engine.trouble(Duty::Record).unwrap().contains("keeps changing it back to (no record)"));
+    assert_eq!(events(&api, "RecordContested"), 1);
+
+    pass(180).await;
+    assert_eq!(engine.trouble(Duty::Record), None);
+    api.put(&stock);
+    pass(1).await;
+    assert_eq!(stored_record(&api), "owner=acme writers=user:provider");
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_are_forbidden_are_reported_and_it_goes_on_judging() {
+    let api = cluster(&[crd("", &[])]);
+    let calls = ["patch customresourcedefinitions", "patch validatingwebhookconfigurations", "patch leases"];
+    api.change(|state| state.refusals.extend(calls.map(|call| (call, 403))));
+    let engine = start_with(&api, keeping(declaring(&crd("acme", &[WRITERS])), Trust::Injected)).await;
+    for duty in [Duty::Record, Duty::Registration, Duty::Election] {
+        assert!(engine.trouble(duty).unwrap().contains("HTTP 403"), "{duty:?}");
+    }
+    assert_eq!((engine.obstacle(), engine.is_registered()), (None, Some(false)));
+    engine.create(&deployment("b", "team")).await.unwrap().assert_denied(Reason::OwnerConflict, "acme");
+
+    api.change(|state| state.refusals.clear());
+    pass(11).await;
+    assert!(engine.is_registered() == Some(true) && engine.troubles().values().all(Option::is_none));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_not_ready_before_it_has_registered() {
+    let api = cluster(&[]);
+    api.change(|state| state.refusals.insert("patch validatingwebhookconfigurations", 500));
+    let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    assert_eq!(engine.obstacle().unwrap(), "waiting for the registration");
+    api.change(|state| state.refusals.clear());
+    pass(3).await;
+    assert_eq!(engine.obstacle(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_newest_replica_writes_and_an_older_one_takes_over_within_five_seconds() {
+    let api = cluster(&[]);
+    let policy = || registration(&api)["webhooks"][0]["failurePolicy"].clone();
+    let old = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    let new = start_with(&api, keeping(Settings { mode: Mode::Warn, ..settings() }, Trust::Injected)).await;
+    pass(600).await;
+    assert_eq!((policy(), api.count("patch validatingwebhookconfigurations")), (json!("Ignore"), 2));
+    assert_eq!([old.is_registered(), new.is_registered()], [Some(false), Some(true)]);
+
+    drop(new);
+    api.remove(&registration(&api));
+    pass(5).await;
+    assert_eq!(policy(), "Fail");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_injected_bundle_is_left_alone_and_the_last_replicas_ca_stays_for_five_minutes() {
+    let (api, [before, after]) = (cluster(&[]), [authority(), authority()]);
+    let bundle = || registration(&api)["webhooks"][1]["clientConfig"]["caBundle"].clone();
+    let encoded = |authorities: &[&Certificate]| {
+        json!(crate::tls::pem::encode(&authorities.iter().copied().cloned().collect::<Vec<_>>()))
+    };
+    let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    let mut injected = registration(&api);
+    injected["webhooks"][0]["clientConfig"]["caBundle"] = encoded(&[&before]);
+    api.put(&injected);
+    pass(1).await;
+    assert_eq!((bundle(), engine.is_registered()), (encoded(&[&before]), Some(true)));
+
+    let _next = start_with(&api, keeping(settings(), Trust::Authorities(vec![after.clone()]))).await;
+    assert_eq!(bundle(), encoded(&[&after, &before]));
+    pass(361).await;
+    assert_eq!(bundle(), encoded(&[&after]));
+}
