@@ -12,7 +12,7 @@ demo:
 
 # Each end-to-end test runs an API server of its own, of about 300 MiB.
 test:
-	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager helm3 helm4 promtool
+	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager kube-scheduler helm3 helm4 promtool
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
 
 # The checks that are too slow for every change.

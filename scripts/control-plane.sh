@@ -27,6 +27,8 @@ admin system:masters
 provider system:masters,operators
 tenant system:masters
 guard system:masters
+acme-nrc system:masters
+static-pod system:masters
 viewer viewers
 system:kube-controller-manager system:masters
 USERS

@@ -44,6 +44,9 @@ ports_are_free() {
 registration_is_loaded() {
   kubectl create --dry-run=server -f examples/manifests/provider.yaml 2>&1 | grep 'no recorded owner'
 }
+fence_is_up() {
+  ! kubectl create --dry-run=server -f examples/manifests/lease.yaml
+}
 
 for _ in $(seq 20); do
   port=$((10000 + RANDOM % 9000))
@@ -72,5 +75,17 @@ fi
 printf '\n3. Anything else passes, without reaching the guard at all.\n'
 as tenant create deployment storefront --image nginx || fail "an unrelated Deployment was refused"
 if grep -q storefront "$dir/guard.log"; then fail "an unrelated Deployment reached the guard"; fi
+
+printf '\n4. The provider says who acts for it, and whom its controller runs as.\n'
+claim=(claim acme-cloud --writer user:provider --runs-as user:acme-nrc)
+echo "provider\$ node-readiness-guard ${claim[*]}"
+"$guard" --kubeconfig "$dir/provider.kubeconfig" "${claim[@]}" | sed 's/^/    /'
+await "the fence" fence_is_up
+
+printf '\n5. A static Pod, which admission never saw, tries to lead. Only the provider'"'"'s controller may.\n'
+if as static-pod create -f examples/manifests/lease.yaml || ! grep -q LeaderElsewhere "$dir/said"; then
+  fail "the guard did not stop the static Pod"
+fi
+as acme-nrc create -f examples/manifests/lease.yaml || fail "the provider's controller was refused"
 
 printf '\nDone. Cleaning up.\n'

@@ -63,7 +63,7 @@ locate() {
     return
   fi
   case $1 in
-    kubectl | kube-apiserver | kube-controller-manager)
+    kubectl | kube-apiserver | kube-controller-manager | kube-scheduler)
       base=https://dl.k8s.io/release/v$KUBERNETES/bin/$os/$arch/$1
       from_conda "kubernetes-$KUBERNETES" "$1" "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" ||
         from_release "$1-$KUBERNETES" "$base" "$base.sha256" ;;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use aws_lc_rs::digest;
+
 /// Escapes whatever could start a new line, drive a terminal or reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_plain_ascii = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
@@ -21,6 +23,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 pub fn is_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// 128 bits that stand for the bytes, the same in every release.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    hex::encode(&digest::digest(&digest::SHA256, bytes).as_ref()[..16])
 }
 
 /// Shortens text that has no length limit of its own, such as an annotation.

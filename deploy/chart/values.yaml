@@ -9,6 +9,8 @@ owner: {}
   # namespace: kube-system
   # # The controller's Helm release, if it is installed with Helm.
   # instance: nrc
+  # # Its controller's own identity. No one else may then lead, or do the controller's work.
+  # runsAs: [user:acme-nrc]
 
 image:
   # No image is published. Build deploy/Dockerfile, push it, and name it here.

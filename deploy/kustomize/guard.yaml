@@ -79,6 +79,10 @@ rules:
     resources: [validatingwebhookconfigurations]
     verbs: [get, list, watch, patch]
     resourceNames: [node-readiness-guard]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, list, watch, create, patch, delete]
+    resourceNames: [node-readiness-guard]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

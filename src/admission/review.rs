@@ -47,6 +47,7 @@ struct Envelope<Object> {
 struct Wire<Object> {
     uid: String,
     kind: GroupKind,
+    resource: Option<GroupResource>,
     operation: String,
     sub_resource: Option<String>,
     namespace: Option<String>,
@@ -62,6 +63,14 @@ struct Wire<Object> {
 struct GroupKind {
     group: Option<String>,
     kind: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct GroupResource {
+    #[serde(deserialize_with = "null_as_default")]
+    group: String,
+    resource: String,
 }
 
 #[derive(Deserialize)]
@@ -93,7 +102,16 @@ fn open<'a, Object: Deserialize<'a>>(body: &'a str) -> Result<Wire<Object>, BadR
 impl<Object> Wire<Object> {
     fn judged_kind(&self) -> Option<Kind> {
         let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
-        Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind).filter(|_| is_write)
+        let by_resource = || match (self.sub_resource.as_deref()?, self.resource.as_ref()?) {
+            ("scale", GroupResource { group, resource }) => {
+                Kind::APPS.into_iter().find(|kind| kind.group() == group && kind.plural() == resource)
+            }
+            ("status", _) => Some(Kind::CustomResource),
+            _ => None,
+        };
+        Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind)
+            .or_else(by_resource)
+            .filter(|_| is_write)
     }
 
     fn review(&self) -> Review {
@@ -129,10 +147,24 @@ fn interpret(wire: Wire<RawObject<'_>>) -> Result<Review, BadReview> {
         }
         _ => None,
     };
+    let is_scale = wire.sub_resource.as_deref() == Some("scale");
+    if is_scale
+        && !matches!(&change, Change::Update { old, new } if old.has_replicas() && !new.has_replicas())
+    {
+        return Ok(review);
+    }
     let mut request = write::request(kind, wire.user_info, change)?;
+    request.field_manager = manager;
     request.through_subresource = wire.sub_resource.is_some_and(|name| !name.is_empty());
-    if let Subject::Crd { helm_apply, .. } = &mut request.subject {
-        *helm_apply = applied_labels.map(|label_keys| HelmApply { label_keys });
+    match (&mut request.subject, wire.resource) {
+        (Subject::Crd { helm_apply, .. }, _) => {
+            *helm_apply = applied_labels.map(|label_keys| HelmApply { label_keys });
+        }
+        (subject, _) if is_scale => *subject = Subject::ScaleToZero,
+        (subject, Some(GroupResource { group, resource })) if kind == Kind::CustomResource => {
+            *subject = Subject::Status { crd: format!("{resource}.{group}") };
+        }
+        _ => {}
     }
     Ok(Review { request: Some(request), ..review })
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    object::{Kind, Lease, Meta, Object, User, Workload},
+    object::{Kind, Lease, Meta, NodeSpec, Object, User, Workload},
     policy::{Change, Edit, KeyChange, Request, Subject},
 };
 
@@ -29,6 +29,11 @@ impl<'de: 'a, 'a> Deserialize<'de> for RawObject<'a> {
 }
 
 impl RawObject<'_> {
+    /// Of a Scale, which leaves a zero out.
+    pub fn has_replicas(&self) -> bool {
+        text(&nested(&self.fields, "spec"), "replicas").is_some_and(|count| count != "0")
+    }
+
     /// The labels that `manager` set by server-side apply, if it has applied anything.
     pub fn labels_applied_by(&self, manager: &str) -> serde_json::Result<Option<Vec<String>>> {
         let entries: Vec<Value> =
@@ -55,6 +60,10 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
             helm_apply: None,
         },
         Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
+        Kind::Node => {
+            let taints = |raw| typed::<NodeSpec>(raw).map(|node| node.spec.unwrap_or_default().taints);
+            Subject::Node(change.map(taints).transpose()?)
+        }
         _ if kind.is_workload() => {
             let template_changed =
                 change.differs(|workload| text(&nested(&workload.fields, "spec"), "template"));
@@ -65,7 +74,7 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
         }
         _ => Subject::Other(change.map(|other| other.metadata)),
     };
-    Ok(Request { object, user, subject, edit, through_subresource: false })
+    Ok(Request { object, user, subject, edit, through_subresource: false, field_manager: String::new() })
 }
 
 pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Request> {

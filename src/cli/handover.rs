@@ -83,6 +83,9 @@ struct TermFlags {
     /// user:NAME or group:NAME; repeatable. Only writers act for the owner
     #[arg(long, value_name = "WRITER", value_delimiter = ',')]
     writer: Vec<Writer>,
+    /// user:NAME or group:NAME of the owner's controller; repeatable. No one else may then do its work
+    #[arg(long, value_name = "IDENTITY", value_delimiter = ',')]
+    runs_as: Vec<Writer>,
     /// Where a refused person should turn
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     contact: Option<String>,
@@ -104,6 +107,7 @@ impl TermFlags {
             namespace: self.controller_namespace,
             instance: self.instance,
             writers: self.writer.into_iter().collect(),
+            runs_as: self.runs_as.into_iter().collect(),
             contact: self.contact.map(|contact| contact.trim().to_owned()),
             ..Record::default()
         };

@@ -67,8 +67,13 @@ pub struct ChosenProfiles {
 }
 
 impl ChosenProfiles {
+    /// Also those that `--profile` leaves out.
+    pub fn known(&self) -> Result<Vec<Profile>> {
+        self.profiles.load()
+    }
+
     pub fn all(&self) -> Result<Vec<Profile>> {
-        let mut profiles = self.profiles.load()?;
+        let mut profiles = self.known()?;
         if let Some(name) = &self.profile {
             let known = names(&profiles);
             profiles.retain(|profile| profile.name == *name);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Outcome, options, output};
-use crate::policy::{Owner, rules::protected};
+use crate::policy::{Owner, PROTECT};
 
 /// Print manifests with the owner label merged into every object's own labels
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ impl Stamp {
         options::refuse_placeholder(&profile, &self.owner)?;
         let mut labels = vec![(profile.owner_label.as_str(), self.owner.as_str())];
         if self.protect {
-            labels.push((protected::LABEL, &profile.name));
+            labels.push((PROTECT, &profile.name));
         }
         // All or nothing: half of an installation must not reach the kubectl behind the pipe.
         let stamped = self.files.read()?.into_iter().map(|document| document.stamped(&labels));

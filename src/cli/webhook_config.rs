@@ -50,7 +50,7 @@ impl WebhookConfig {
             mode: self.mode,
             guarded: profiles
                 .iter()
-                .map(|profile| Guarded { profile, record: profile.owner.as_deref() })
+                .map(|profile| Guarded { profile, record: profile.owner.as_deref(), controllers: &[] })
                 .collect(),
             exemptions: &self.exempt.load(),
         };

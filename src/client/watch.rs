@@ -7,7 +7,6 @@ use std::{convert::Infallible, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use http_body_util::BodyExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{api::WatchParams, core::Status};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
@@ -47,17 +46,6 @@ pub trait Versioned: DeserializeOwned {
 impl<Spec: DeserializeOwned> Versioned for Object<Spec> {
     fn version(&self) -> &str {
         &self.metadata.resource_version
-    }
-}
-
-/// One of k8s-openapi's types.
-#[derive(Deserialize)]
-#[serde(transparent)]
-pub struct Typed<T>(pub T);
-
-impl<T: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned> Versioned for Typed<T> {
-    fn version(&self) -> &str {
-        self.0.metadata().resource_version.as_deref().unwrap_or_default()
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Finding>, ApiError> {
-    let (plural, group) = profile.crd.split_once('.').unwrap_or_default();
+    let (plural, group) = profile.resource();
     let covers = |rule: &RuleWithOperations| {
         let has = |list: &Option<Vec<String>>, names: &[&str]| {
             list.iter().flatten().any(|name| names.contains(&&**name))
@@ -31,7 +31,7 @@ pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Find
         serde_json::from_value::<ValidatingWebhookConfiguration>(value).ok()
     };
     let mut findings = Vec::new();
-    for kind in [Kind::ValidatingWebhookConfiguration, Kind::MutatingWebhookConfiguration] {
+    for kind in Kind::WEBHOOKS {
         let listed = survey.api.list(&Collection::of(kind, ""), read).await;
         for configuration in survey.permitted(kind.plural(), listed)?.unwrap_or_default() {
             for webhook in configuration.webhooks.into_iter().flatten() {

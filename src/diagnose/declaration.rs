@@ -6,6 +6,7 @@ use crate::policy::{Controller, Owner, Record, User, Writer, installations};
 
 /// The keys are the configuration's.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SuggestedOwner {
     name: Owner,
     writers: Vec<String>,
@@ -14,6 +15,8 @@ pub struct SuggestedOwner {
     instance: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     contact: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    runs_as: Vec<String>,
 }
 
 /// `None` unless one installation stands out, and something about it can identify it.
@@ -43,5 +46,6 @@ pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Op
         namespace: installation.namespace.clone(),
         instance,
         contact: record.contact.clone(),
+        runs_as: record.runs_as.iter().map(Writer::to_string).collect(),
     })
 }

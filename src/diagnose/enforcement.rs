@@ -45,7 +45,7 @@ impl Enforcement {
 /// A dry run of creating the CRD with a malformed record. Admission sees it even if the CRD exists.
 /// The guard answers it with its own findings too.
 pub async fn probe(api: &Api, profile: &Profile) -> Result<(Enforcement, Vec<Finding>), ApiError> {
-    let (plural, group) = profile.crd.split_once('.').unwrap_or_default();
+    let (plural, group) = profile.resource();
     let annotations = json!({WRITERS: PROBE, "api-approved.kubernetes.io": "unapproved, never stored"});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let crd = json!({

@@ -5,8 +5,13 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    policy::{Reason, installations, rules::Facts},
-    text::printable,
+    policy::{
+        Profile, Reason,
+        fence::{GIVES_WAY_AFTER, Phase},
+        installations,
+        rules::{Facts, Recent},
+    },
+    text::{clipped, printable},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -27,6 +32,10 @@ pub enum Code {
     DeadWebhook,
     SelectorOverlap,
     GuardTrouble,
+    Rival,
+    FenceGivenWay,
+    NoRunsAs,
+    IneffectiveLabel,
     AuditMode,
     DeclaredOwner,
     Unclaimed,
@@ -57,6 +66,8 @@ impl Code {
             | Self::MultipleLeaders
             | Self::DeadWebhook
             | Self::SelectorOverlap
+            | Self::Rival
+            | Self::FenceGivenWay
             | Self::GuardTrouble => Severity::Error,
             _ => Severity::Advice,
         }
@@ -116,4 +127,31 @@ pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>
         findings.push(Finding::new(Code::MultipleLeaders, &message));
     }
     findings
+}
+
+pub fn fence(profile: &Profile, recent: &Recent) -> Vec<Finding> {
+    let rivals = (!recent.rivals.is_empty()).then(|| rivals(profile, &recent.rivals));
+    rivals.into_iter().chain((recent.fence != Phase::Up).then(|| given_way(profile))).collect()
+}
+
+pub fn rivals(profile: &Profile, names: &[String]) -> Finding {
+    const MOST_NAMED: usize = 5;
+    let quoted: Vec<_> = names.iter().take(MOST_NAMED).map(|name| format!("\"{}\"", clipped(name))).collect();
+    let more = if names.len() > MOST_NAMED {
+        format!(" and {} more", names.len() - MOST_NAMED)
+    } else {
+        String::new()
+    };
+    let message =
+        format!("A copy of {} that is not the owner's runs as {}{more}.", profile.name, quoted.join(", "));
+    Finding::new(Code::Rival, &message)
+}
+
+pub fn given_way(profile: &Profile) -> Finding {
+    let message = format!(
+        "None of the owner's identities has led {} for {GIVES_WAY_AFTER:#}, so other copies are only warned. \
+         Check that the owner's controller runs, elects a leader, and runs as the record says.",
+        profile.name
+    );
+    Finding::new(Code::FenceGivenWay, &message)
 }

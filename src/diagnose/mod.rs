@@ -8,6 +8,7 @@ pub mod enforcement;
 pub mod finding;
 pub mod labels;
 mod prediction;
+pub mod protection;
 mod selectors;
 mod survey;
 

@@ -14,7 +14,6 @@ use crate::object::{Kind, Labels, Object, Workload};
 #[derive(Debug, Clone)]
 pub struct SelectingWorkload {
     pub workload: Workload,
-    pub service_account: String,
     selector: Option<Selector>,
 }
 
@@ -25,10 +24,7 @@ impl SelectingWorkload {
             Option::<LabelSelector>::deserialize(&spec["selector"])?.map(Selector::try_from).transpose();
         Ok(Self {
             workload: Workload::new(kind, Object::deserialize(value)?),
-            service_account: spec["template"]["spec"]["serviceAccountName"]
-                .as_str()
-                .unwrap_or("default")
-                .to_owned(),
+
             selector: selector.map_err(serde_json::Error::custom)?.filter(|selector| !selector.selects_all()),
         })
     }

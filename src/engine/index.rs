@@ -4,14 +4,23 @@ use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use crate::{
     client::watch::Event,
     clock::Clock,
-    object::{Kind, Lease, Meta, ObjectRef, Workload},
-    policy::{Controller, Leaders, NamespaceState, Profile, Record, rules::Facts},
+    object::{Kind, Lease, Meta, ObjectRef, Release, Workload},
+    policy::{
+        Controller, Leaders, NamespaceState, Profile, Record,
+        fence::Fence,
+        rules::{Facts, Recent},
+    },
 };
+
+/// Longer than one run of Helm takes between two objects.
+const ADOPTERS_KEPT_FOR: Duration = Duration::from_mins(10);
+const MOST_ADOPTERS: usize = 32;
 
 pub struct Index {
     profile: Arc<Profile>,
@@ -24,6 +33,9 @@ pub struct Index {
     /// Worked out once for each change, and not for each request.
     existing: OnceCell<Arc<[Controller]>>,
     leaders: Leaders,
+    /// `None` while the record raises none.
+    fence: Option<Fence>,
+    adopters: Vec<(Release, Duration)>,
 }
 
 /// The index at one moment.
@@ -31,18 +43,22 @@ pub struct Snapshot {
     pub record: Arc<Record>,
     pub existing: Arc<[Controller]>,
     pub leaders: Vec<Lease>,
+    pub recent: Recent,
 }
 
 impl Snapshot {
     pub fn facts<'a>(&'a self, profile: &'a Profile) -> Facts<'a> {
-        Facts::new(profile, &self.record, &self.existing, &self.leaders)
+        Facts::new(profile, &self.record, &self.existing, &self.leaders).remembering(&self.recent)
     }
 }
 
 impl Index {
     pub fn new(profile: Arc<Profile>, clock: Clock) -> Self {
+        let record = profile.record(None);
         Self {
-            record: profile.record(None),
+            fence: Fence::following(None, &record, clock.now()),
+            adopters: Vec::new(),
+            record,
             profile,
             clock,
             crd: None,
@@ -59,11 +75,31 @@ impl Index {
         };
         let existing =
             self.existing.get_or_init(|| self.controllers.values().filter(exists).cloned().collect());
+        let uptime = self.clock.uptime();
+        let adopters = self.adopters.iter().filter(|(_, then)| uptime < *then + ADOPTERS_KEPT_FOR);
         Snapshot {
             record: Arc::clone(&self.record),
             existing: Arc::clone(existing),
-            leaders: self.leaders.live(self.clock.uptime()),
+            leaders: self.leaders.live(uptime),
+            recent: Recent {
+                fence: self.fence.as_ref().map(|fence| fence.phase(self.clock.now())).unwrap_or_default(),
+                rivals: self.fence.as_ref().map(Fence::rivals).unwrap_or_default(),
+                adopters: adopters.map(|(release, _)| release.clone()).collect(),
+            },
         }
+    }
+
+    /// Brought up to date with the time and the Leases.
+    pub fn fence(&mut self) -> Option<&mut Fence> {
+        let fence = self.fence.as_mut()?;
+        fence.observe(self.leaders.last_led, self.clock.now());
+        Some(fence)
+    }
+
+    pub fn on_adoption(&mut self, release: Release) {
+        self.adopters.retain(|(known, _)| *known != release);
+        self.adopters.insert(0, (release, self.clock.uptime()));
+        self.adopters.truncate(MOST_ADOPTERS);
     }
 
     pub fn crd(&self) -> Option<&Meta> {
@@ -91,6 +127,7 @@ impl Index {
             Event::Alive | Event::Interrupted(_) => return false,
         };
         self.record = self.profile.record(self.crd.as_ref());
+        self.fence = Fence::following(self.fence.take(), &self.record, self.clock.now());
         true
     }
 
@@ -99,6 +136,8 @@ impl Index {
             Event::Listed(leases) => self.leaders.listed(leases.clone()),
             Event::Written(lease) => {
                 self.leaders.written(lease.clone(), self.clock.uptime(), self.clock.now());
+                // At once, as a later renewal may be one that does not count.
+                self.fence();
             }
             Event::Deleted(lease) => self.leaders.deleted(&lease.namespace),
             Event::Alive | Event::Interrupted(_) => {}

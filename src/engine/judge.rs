@@ -5,15 +5,15 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
-use super::{Cluster, Duty, ProfileCache, Snapshot};
+use super::{Cluster, Duty, ProfileCache, Snapshot, fence, reservations};
 use crate::{
     admission::review::Review,
     client::ApiError,
-    diagnose::{Code, Finding},
+    diagnose::{Code, Finding, finding},
     policy::{
         Controller, Mode, Record, Request, Verdict,
         reservation::Hold,
-        rules::{self, Confirmed, Need},
+        rules::{self, Confirmed, Need, identity},
     },
 };
 
@@ -57,7 +57,7 @@ struct Hearing<'a, 'r> {
 enum Progress {
     Decided(Verdict),
     /// Nothing but the reservation is left to ask for.
-    WouldReserve(Controller),
+    WouldReserve(Box<Controller>),
 }
 
 impl Cluster {
@@ -67,18 +67,21 @@ impl Cluster {
         else {
             return Ok(Judgement { cache: None, verdict: Verdict::ALLOW, findings: Vec::new() });
         };
+        let patience = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         let findings = if review.dry_run && request.is_probe() {
-            self.own_findings(&request.object.name)
+            Box::pin(self.own_findings(&request.object.name, patience)).await
         } else {
             Vec::new()
         };
-        let patience = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         let mut hearings = Vec::new();
         for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, request)) {
             let (known, confirmed) = (cache.snapshot(), Confirmed::default());
             let mut hearing = Hearing { cluster: self, cache, request, known, confirmed, patience };
             match hearing.advance().await? {
                 Progress::Decided(verdict @ Verdict::Deny(_)) => {
+                    if !review.dry_run {
+                        hearing.learn_from(&verdict).await;
+                    }
                     return Ok(Judgement { cache: Some(cache), verdict, findings });
                 }
                 progress => hearings.push((hearing, progress)),
@@ -97,7 +100,7 @@ impl Cluster {
         Ok(Judgement { cache: first, verdict: Verdict::Allow { warnings }, findings })
     }
 
-    fn own_findings(&self, crd: &str) -> Vec<Finding> {
+    async fn own_findings(&self, crd: &str, patience: Instant) -> Vec<Finding> {
         let failing = self.troubles().into_iter().filter_map(|(duty, cause)| {
             Some(Finding::new(
                 Code::GuardTrouble,
@@ -116,6 +119,10 @@ impl Cluster {
                     format!("{headline} The guard's configuration says so, and the CRD does not show it.");
                 findings.push(Finding::new(Code::DeclaredOwner, &message));
             }
+            if cache.snapshot().record.fences_by_identity() {
+                fence::sync(self, cache, patience).await;
+                findings.extend(finding::fence(&cache.profile, &cache.snapshot().recent));
+            }
         }
         findings
     }
@@ -127,7 +134,7 @@ impl Hearing<'_, '_> {
         loop {
             match rules::decide(self.known.facts(profile).confirmed_by(&self.confirmed), self.request) {
                 Ok(verdict) => return Ok(Progress::Decided(verdict)),
-                Err(Need::Reservation(arriving)) => return Ok(Progress::WouldReserve(*arriving)),
+                Err(Need::Reservation(arriving)) => return Ok(Progress::WouldReserve(arriving)),
                 Err(Need::Unobtainable(cause)) => return Err(Undecided::Unobtainable(cause)),
                 Err(Need::Record) => {
                     self.known.record = Arc::new(Box::pin(fresh.record(profile)).await?);
@@ -138,11 +145,27 @@ impl Hearing<'_, '_> {
                         try_join_all(workloads.iter().map(|each| fresh.controller(profile, each))).await?;
                     self.confirmed.controllers.extend(workloads.into_iter().zip(found));
                 }
+                Err(Need::Rivals) => {
+                    Box::pin(fence::sync(self.cluster, self.cache, self.patience)).await;
+                    (self.known.recent, self.confirmed.rivals) = (self.cache.snapshot().recent, true);
+                }
+                Err(Need::Scaled) => {
+                    self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
+                }
                 Err(Need::Watches) => {
                     self.confirmed.watches = Some(self.cache.workloads_current(self.patience).await);
                     self.known.existing = self.cache.snapshot().existing;
                 }
             }
+        }
+    }
+
+    async fn learn_from(&self, denial: &Verdict) {
+        if let Some(release) = self.request.adopter() {
+            self.cache.index().on_adoption(release);
+        }
+        if identity::makes_a_rival(&self.known.record, self.request, denial) {
+            Box::pin(fence::refused(self.cluster, self.cache, &self.request.user.name, self.patience)).await;
         }
     }
 
@@ -159,14 +182,15 @@ impl Hearing<'_, '_> {
     }
 
     async fn reserve(&self, arriving: &Controller, dry_run: bool) -> Result<Hold, String> {
-        let Cluster { settings, reservations, fresh, troubles, .. } = self.cluster;
+        let Cluster { settings, troubles, .. } = self.cluster;
         if settings.mode != Mode::Deny {
             return Ok(Hold::Free);
         }
         // A bare Pod respects the reservation but does not take it.
         let dry_run = dry_run || !arriving.can_make_installation_exist();
         let hold =
-            reservations.take(fresh, (&self.cache.profile, &self.known.record), arriving, dry_run).await;
+            reservations::take(self.cluster, (&self.cache.profile, &self.known.record), arriving, dry_run)
+                .await;
         troubles.note(Duty::Reservation, &self.cache.profile.name, &hold);
         hold.map_err(|error| error.to_string())
     }

@@ -4,6 +4,7 @@ mod cache;
 mod duplicates;
 mod election;
 mod events;
+mod fence;
 mod fresh;
 mod index;
 mod judge;
@@ -12,6 +13,7 @@ mod namespaces;
 mod outcomes;
 mod reservations;
 mod shared_reads;
+mod state;
 #[cfg(test)]
 mod tests;
 mod troubles;
@@ -34,9 +36,7 @@ pub use self::{
     keepers::registration::Keeping,
     troubles::{Duty, Troubles},
 };
-use self::{
-    events::Events, fresh::FreshReads, keepers::registration::Registered, reservations::Reservations,
-};
+use self::{events::Events, fresh::FreshReads, keepers::registration::Registered, state::SharedState};
 use crate::{
     admission::review::Review,
     client::Api,
@@ -92,7 +92,7 @@ struct Cluster {
     settings: Settings,
     caches: Vec<Arc<ProfileCache>>,
     fresh: FreshReads,
-    reservations: Reservations,
+    state: SharedState,
     events: Events,
     troubles: Troubles,
     registered: Mutex<Registered>,
@@ -138,7 +138,7 @@ impl Engine {
         let cluster = Arc::new(Cluster {
             caches: cache::start(&api, &settings.profiles, host.clock, &changed, &mut tasks),
             fresh: FreshReads::new(api.clone()),
-            reservations: Reservations::new(&host),
+            state: SharedState::new(&host),
             events: Events::start(api.clone(), host.clock, &mut tasks),
             troubles: Troubles::default(),
             registered: Mutex::default(),
@@ -150,6 +150,7 @@ impl Engine {
         for cache in &cluster.caches {
             tasks.spawn("namespaces", namespaces::follow(Arc::clone(&cluster), Arc::clone(cache)));
             tasks.spawn("duplicates", duplicates::report(Arc::clone(&cluster), Arc::clone(cache)));
+            tasks.spawn("fence", fence::keep(Arc::clone(&cluster), Arc::clone(cache)));
             if cluster.settings.mode == Mode::Deny {
                 tasks.spawn(
                     "sightings",

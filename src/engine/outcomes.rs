@@ -62,7 +62,11 @@ fn log(mode: Mode, review: &Review, judgement: &Judgement<'_>) {
     match verdict {
         Verdict::Deny(_) => log!(warn),
         // A healthy leader would write a line every two seconds.
-        Verdict::Allow { .. } if request.is_some_and(|request| request.object.kind == Kind::Lease) => {
+        Verdict::Allow { .. }
+            if request.is_some_and(|request| {
+                [Kind::Lease, Kind::CustomResource, Kind::Node].contains(&request.object.kind)
+            }) =>
+        {
             log!(debug);
         }
         Verdict::Allow { .. } => log!(info),

@@ -6,13 +6,13 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Cluster, Duty, Host, ProfileCache, fresh::FreshReads};
+use super::{Cluster, Duty, ProfileCache, state};
 use crate::{
     client::{Api, ApiError},
-    object::{Kind, Meta, ObjectRef},
+    object::Meta,
     policy::{
         Controller, Profile, Record,
-        reservation::{Admitted, Hold, Reservation},
+        reservation::{Hold, Reservation},
     },
 };
 
@@ -23,57 +23,42 @@ const POLL: Duration = Duration::from_millis(50);
 const REHEARSE_EVERY: Duration = Duration::from_mins(5);
 const REHEARSE_IN_TROUBLE: Duration = Duration::from_secs(10);
 
-pub struct Reservations {
-    host: Host,
-    leases: FreshReads,
-}
-
-impl Reservations {
-    pub fn new(host: &Host) -> Self {
-        Self { host: host.clone(), leases: FreshReads::new(host.api.clone()) }
-    }
-
-    fn lease(&self, profile: &Profile) -> ObjectRef {
-        let name = format!("node-readiness-guard-{}", profile.name);
-        ObjectRef { kind: Kind::Lease, namespace: self.host.namespace.clone(), name }
-    }
-
-    /// `Hold::Free` means that the arrival now holds the reservation, or in a dry run that it would.
-    pub async fn take(
-        &self,
-        workloads: &FreshReads,
-        (profile, record): (&Profile, &Record),
-        arriving: &Controller,
-        dry_run: bool,
-    ) -> Result<Hold, ApiError> {
-        let (lease, api, began) = (self.lease(profile), self.host.api.rehearsing(dry_run), Instant::now());
-        loop {
-            let Some(stored) = self.leases.metadata(&lease).await? else {
-                api.ensure_exists(&lease).await?;
-                if dry_run {
-                    return Ok(Hold::Free);
-                }
-                continue;
-            };
-            let holders = reservation_in(&stored).map(Reservation::into_holders).unwrap_or_default();
-            let reads = holders.iter().map(|each| workloads.controller(profile, &each.controller.workload));
-            let holders: Vec<_> = try_join_all(reads).await?.into_iter().zip(holders).collect();
-            match Reservation::succeed(holders, arriving, record, self.host.clock.now()) {
-                Ok(next) if swap(&api, &stored, &next).await? => return Ok(Hold::Free),
-                Ok(_) => {}
-                Err(Hold::Pending(_)) if began.elapsed() < PATIENCE => sleep(POLL).await,
-                Err(hold) => return Ok(hold),
+/// `Hold::Free` means that the arrival now holds the reservation, or in a dry run that it would.
+pub async fn take(
+    cluster: &Cluster,
+    (profile, record): (&Profile, &Record),
+    arriving: &Controller,
+    dry_run: bool,
+) -> Result<Hold, ApiError> {
+    let Cluster { host, state, fresh, .. } = cluster;
+    let (api, began) = (host.api.rehearsing(dry_run), Instant::now());
+    loop {
+        let Some(stored) = state.read(profile).await? else {
+            api.ensure_exists(&state.lease(profile)).await?;
+            if dry_run {
+                return Ok(Hold::Free);
             }
+            continue;
+        };
+        let holders = state::part(&stored, ANNOTATION).map(Reservation::into_holders).unwrap_or_default();
+        let reads = holders.iter().map(|each| fresh.controller(profile, &each.controller.workload));
+        let holders: Vec<_> = try_join_all(reads).await?.into_iter().zip(holders).collect();
+        match Reservation::succeed(holders, arriving, record, host.clock.now()) {
+            Ok(next) if swap(&api, &stored, &next).await? => return Ok(Hold::Free),
+            Ok(_) => {}
+            Err(Hold::Pending(_)) if began.elapsed() < PATIENCE => sleep(POLL).await,
+            Err(hold) => return Ok(hold),
         }
     }
+}
 
-    async fn mark(&self, profile: &Profile, sighted: &[Controller]) -> Result<(), ApiError> {
-        while let Some(lease) = self.leases.metadata(&self.lease(profile)).await?
-            && let Some(marked) = reservation_in(&lease).and_then(|stored| stored.having_seen(sighted))
-            && !swap(&self.host.api, &lease, &marked).await?
-        {}
-        Ok(())
-    }
+async fn mark(cluster: &Cluster, profile: &Profile, sighted: &[Controller]) -> Result<(), ApiError> {
+    while let Some(lease) = cluster.state.read(profile).await?
+        && let Some(marked) =
+            state::part(&lease, ANNOTATION).and_then(|stored: Reservation| stored.having_seen(sighted))
+        && !swap(&cluster.host.api, &lease, &marked).await?
+    {}
+    Ok(())
 }
 
 /// Notes that a holder has appeared, which lets an uninstall be followed at once by an install
@@ -88,7 +73,7 @@ pub async fn mark_sightings(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> 
         }
         sighted.extend_from_slice(&cache.snapshot().existing);
         // No second try: an unmarked reservation lapses by itself.
-        if let Err(error) = cluster.reservations.mark(&cache.profile, &sighted).await {
+        if let Err(error) = mark(&cluster, &cache.profile, &sighted).await {
             tracing::warn!(cause = error.to_string(), "cannot mark the reservation as seen");
         }
     }
@@ -96,7 +81,7 @@ pub async fn mark_sightings(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> 
 
 /// Tries the writes in a dry run, so that a missing namespace or a full quota shows before anyone installs.
 pub async fn rehearse(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
-    let (lease, api) = (cluster.reservations.lease(&cache.profile), cluster.host.api.rehearsing(true));
+    let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.rehearsing(true));
     let name = &cache.profile.name;
     loop {
         let outcome = async { api.metadata(&lease).await.and(api.ensure_exists(&lease).await) }.await;
@@ -109,17 +94,7 @@ pub async fn rehearse(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infall
     }
 }
 
-/// False if the Lease is no longer as it was read.
 async fn swap(api: &Api, read: &Meta, reservation: &Reservation) -> Result<bool, ApiError> {
-    let Admitted { controller, .. } = &reservation.latest;
-    let change = json!({
-        "metadata": {"annotations": {ANNOTATION: json!(reservation).to_string()}},
-        "spec": {"holderIdentity": controller.workload.to_string()},
-    });
-    api.swap(&read.to_ref(Kind::Lease), &read.resource_version, change).await
-}
-
-/// A reservation that someone has mangled counts as none: it must not keep everyone out for good.
-fn reservation_in(lease: &Meta) -> Option<Reservation> {
-    serde_json::from_str(lease.annotation(ANNOTATION)?).ok()
+    let holder = json!({"spec": {"holderIdentity": reservation.latest.controller.workload.to_string()}});
+    state::swap(api, read, ANNOTATION, reservation, holder).await
 }

@@ -10,6 +10,8 @@ pub enum Duty {
     Reservation,
     Record,
     Registration,
+    Policy,
+    Fence,
     Election,
 }
 

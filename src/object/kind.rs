@@ -26,13 +26,22 @@ pub enum Kind {
     SelfSubjectReview,
     ValidatingWebhookConfiguration,
     MutatingWebhookConfiguration,
+    ValidatingAdmissionPolicy,
+    ValidatingAdmissionPolicyBinding,
+    Node,
+    /// An object of some CRD. The guard never reads one.
+    CustomResource,
 }
 
 impl Kind {
     /// The workloads whose presence makes an installation exist.
     pub const APPS: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
 
-    const JUDGED: [Self; 13] = [
+    pub const WEBHOOKS: [Self; 2] =
+        [Self::ValidatingWebhookConfiguration, Self::MutatingWebhookConfiguration];
+
+    const JUDGED: [Self; 14] = [
+        Self::Node,
         Self::CustomResourceDefinition,
         Self::Deployment,
         Self::DaemonSet,
@@ -74,6 +83,14 @@ impl Kind {
             Self::ClusterRole => ("ClusterRole", RBAC, "clusterroles"),
             Self::RoleBinding => ("RoleBinding", RBAC, "rolebindings"),
             Self::ClusterRoleBinding => ("ClusterRoleBinding", RBAC, "clusterrolebindings"),
+            Self::Node => ("Node", "", "nodes"),
+            Self::CustomResource => ("CustomResource", "", ""),
+            Self::ValidatingAdmissionPolicy => {
+                ("ValidatingAdmissionPolicy", ADMISSION, "validatingadmissionpolicies")
+            }
+            Self::ValidatingAdmissionPolicyBinding => {
+                ("ValidatingAdmissionPolicyBinding", ADMISSION, "validatingadmissionpolicybindings")
+            }
             Self::Event => ("Event", "", "events"),
             Self::Endpoints => ("Endpoints", "", "endpoints"),
             Self::EndpointSlice => ("EndpointSlice", "discovery.k8s.io", "endpointslices"),
@@ -117,6 +134,9 @@ impl Kind {
                 | Self::SelfSubjectReview
                 | Self::ValidatingWebhookConfiguration
                 | Self::MutatingWebhookConfiguration
+                | Self::ValidatingAdmissionPolicy
+                | Self::ValidatingAdmissionPolicyBinding
+                | Self::Node
         )
     }
 }

@@ -49,6 +49,11 @@ impl Meta {
         filled(&self.annotations, key)
     }
 
+    pub fn release(&self) -> Option<Release> {
+        let namespace = self.annotation(HELM_RELEASE_NAMESPACE).unwrap_or(&self.namespace).to_owned();
+        Some(Release { name: self.annotation(HELM_RELEASE)?.to_owned(), namespace })
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
@@ -56,6 +61,13 @@ impl Meta {
     pub fn to_ref(&self, kind: Kind) -> ObjectRef {
         ObjectRef { kind, namespace: self.namespace.clone(), name: self.name.clone() }
     }
+}
+
+/// The Helm release that an object belongs to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
 }
 
 fn filled<'a>(map: &'a Labels, key: &str) -> Option<&'a str> {

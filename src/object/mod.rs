@@ -3,6 +3,7 @@
 mod kind;
 mod lease;
 mod meta;
+mod node;
 pub mod syntax;
 mod user;
 mod workload;
@@ -11,8 +12,11 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 pub use kind::Kind;
 pub use lease::Lease;
-pub use meta::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef};
-pub use user::User;
+pub use meta::{
+    HELM_RELEASE, HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release,
+};
+pub use node::{NodeSpec, Taint};
+pub use user::{KUBELETS, User};
 pub use workload::{REVISION_LABELS, Workload};
 
 /// Any object, with as much of its `spec` as the reader asks for.

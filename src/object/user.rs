@@ -4,6 +4,8 @@ use serde::Deserialize;
 
 use super::null_as_default;
 
+pub const KUBELETS: &str = "system:nodes";
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct User {
@@ -14,6 +16,10 @@ pub struct User {
 }
 
 impl User {
+    pub fn is_kubelet(&self) -> bool {
+        self.name.starts_with("system:node:") || self.groups.iter().any(|group| group == KUBELETS)
+    }
+
     /// Its namespace and name.
     pub fn service_account(&self) -> Option<(&str, &str)> {
         self.name.strip_prefix("system:serviceaccount:")?.split_once(':')

@@ -14,6 +14,7 @@ pub struct Workload {
     pub pod_labels: Labels,
     pub images: Vec<String>,
     pub init_images: Vec<String>,
+    pub service_account: String,
 }
 
 impl Workload {
@@ -31,6 +32,10 @@ impl Workload {
             pod_labels,
             images: images(pod.containers),
             init_images: images(pod.init_containers),
+            service_account: pod
+                .service_account_name
+                .filter(|name| !name.is_empty())
+                .unwrap_or_else(|| "default".to_owned()),
         }
     }
 
@@ -56,6 +61,7 @@ impl Workload {
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadSpec {
     template: Option<Box<Template>>,
+    service_account_name: Option<String>,
     #[serde(deserialize_with = "null_as_default")]
     containers: Vec<Container>,
     #[serde(deserialize_with = "null_as_default")]

@@ -16,3 +16,8 @@ profiles:
       # The static Pod.
       - component: node-readiness-controller
     lease: ba65f13e.readiness.node.x-k8s.io
+    ownsStatus: true
+    taints:
+      - readiness.k8s.io/
+    webhooks:
+      - vnodereadinessrule.readiness.node.x-k8s.io

@@ -6,7 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{Owner, Profile, Record, Writer, image};
-use crate::object::syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE};
+use crate::object::{
+    null_as_default,
+    syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
+};
 
 pub const BUILT_IN: &str = include_str!("builtin.yaml");
 /// They share the API server's budget for one expression.
@@ -30,6 +33,8 @@ struct Declaration {
     contact: Option<String>,
     namespace: Option<String>,
     instance: Option<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    runs_as: Vec<String>,
 }
 
 pub(super) fn declaration<'de, D: Deserializer<'de>>(
@@ -42,7 +47,7 @@ pub(super) fn declaration<'de, D: Deserializer<'de>>(
 
 impl Declaration {
     fn into_record(self) -> Result<Record> {
-        let Self { name, writers, contact, namespace, instance } = self;
+        let Self { name, writers, contact, namespace, instance, runs_as } = self;
         // As the CRD would give it back, or the two could never agree.
         let [contact, namespace, instance] = [contact, namespace, instance]
             .map(|text| Some(text?.trim().to_owned()).filter(|text| !text.is_empty()));
@@ -66,6 +71,7 @@ impl Declaration {
             namespace,
             instance,
             writers,
+            runs_as: parse(runs_as).context("runsAs")?,
             contact,
             ..Record::default()
         };
@@ -141,6 +147,15 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
     if let Some(lease) = lease {
         ensure!(syntax::is_dns_subdomain(lease), "lease: {lease:?} is not a Lease's name");
     }
+    for prefix in &profile.taints {
+        ensure!(
+            !prefix.is_empty() && syntax::is_label_key(&format!("{prefix}x")),
+            "taints: {prefix:?} is not the start of a taint's key"
+        );
+    }
+    for webhook in &profile.webhooks {
+        ensure!(syntax::is_dns_subdomain(webhook), "webhooks: {webhook:?} is not a webhook's name");
+    }
     for other in earlier {
         ensure!(other.name != *name, "name: {name:?} is used twice");
         ensure!(other.crd != *crd, "crd: profile {:?} already guards {crd}", other.name);
@@ -170,6 +185,8 @@ mod tests {
             (format!("{{{valid}, podLabels: [{{a: 'x\"'}}]}}"), "is not a label value"),
             (format!("{{{valid}, images: [w], ownerLabel: 'a b'}}"), "ownerLabel"),
             (format!("{{{valid}, images: [w], lease: A}}"), "lease"),
+            (format!("{{{valid}, images: [w], taints: ['']}}"), "taints"),
+            (format!("{{{valid}, images: [w], webhooks: ['a b']}}"), "webhooks"),
             (format!("{{{valid}, images: [w]}}, {{{valid}, images: [w]}}"), "profiles[1]: name"),
             ("{name: w, crd: widgets, images: [w]}".to_owned(), "crd: \"widgets\""),
             ("{name: w, images: [w]}".to_owned(), "missing field `crd`"),
@@ -192,7 +209,8 @@ mod tests {
         for (owner, expected) in [
             ("{name: a}", "owner: missing field `writers`"),
             ("{name: a, writers: []}", "owner: writers: list at least one"),
-            ("{name: a, writers: [bob]}", "owner: writers: writer \"bob\""),
+            ("{name: a, writers: [bob]}", "owner: writers: \"bob\" is neither"),
+            ("{name: a, writers: ['user:a'], runsAs: [bob]}", "owner: runsAs: \"bob\""),
             ("{name: a, writers: 'user:a'}", "owner.writers: invalid type"),
             ("{name: 'a b', writers: ['user:a']}", "owner: name: \"a b\""),
             ("{name: Node-Readiness-Controller, writers: ['user:a']}", "placeholder"),

@@ -60,6 +60,12 @@ impl Handover {
             if wanted.writers.is_empty() {
                 wanted.writers.clone_from(&stored.writers);
             }
+            if wanted.runs_as.is_empty() {
+                wanted.runs_as.clone_from(&stored.runs_as);
+            }
+        }
+        if wanted.writers.is_empty() && !wanted.runs_as.is_empty() {
+            return Err("--runs-as has no effect without writers. Add --writer.".to_owned());
         }
         if terms.force {
             return Ok(wanted);

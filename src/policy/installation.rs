@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Owner, Profile};
+use super::{Owner, Profile, Provenance, Record, Standing};
 use crate::{
     object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, Workload},
     text::clipped,
@@ -45,6 +45,11 @@ pub struct Controller {
     /// Empty for an object that the API server has not seen.
     pub uid: String,
     pub installation: Installation,
+    /// Its service account, as a request names it.
+    #[serde(skip)]
+    pub user_name: String,
+    #[serde(skip)]
+    provenance: Provenance,
     #[serde(skip)]
     is_terminating: bool,
 }
@@ -79,6 +84,12 @@ impl Controller {
         self.can_make_installation_exist() && !self.is_terminating && namespace == NamespaceState::Active
     }
 
+    /// A declared owner's needs no label.
+    pub fn is_protected(&self, profile: &Profile, record: &Record) -> bool {
+        self.provenance.is_protected(record)
+            || (profile.owner.is_some() && record.standing(&self.installation) == Standing::Owner)
+    }
+
     /// A bare Pod cannot: nothing brings it back, and watching all Pods would cost too much.
     pub fn can_make_installation_exist(&self) -> bool {
         Kind::APPS.contains(&self.workload.kind)
@@ -89,6 +100,11 @@ impl Controller {
             workload: workload.to_ref(),
             uid: workload.meta.uid.clone(),
             installation: Installation::of(profile, &workload.meta),
+            user_name: format!(
+                "system:serviceaccount:{}:{}",
+                workload.meta.namespace, workload.service_account
+            ),
+            provenance: Provenance::of(profile, &workload.meta),
             is_terminating: workload.meta.is_terminating(),
         }
     }

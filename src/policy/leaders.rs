@@ -11,7 +11,11 @@ const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 
 /// One profile's Leases, by namespace. Times count from any fixed moment.
 #[derive(Debug, Default)]
-pub struct Leaders(BTreeMap<String, Tracked>);
+pub struct Leaders {
+    leases: BTreeMap<String, Tracked>,
+    /// When any of them last gave a sign of life.
+    pub last_led: Option<Timestamp>,
+}
 
 #[derive(Debug)]
 struct Tracked {
@@ -22,27 +26,30 @@ struct Tracked {
 impl Leaders {
     /// A list shows no sign of life: controllers leave their Lease behind when they stop.
     pub fn listed(&mut self, leases: Vec<Lease>) {
-        let mut known = std::mem::take(&mut self.0);
+        let mut known = std::mem::take(&mut self.leases);
         for lease in leases {
             let seen_renewed = known.remove(&lease.namespace).and_then(|known| known.seen_renewed);
-            self.0.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
+            self.leases.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
         }
     }
 
     /// A renewal always counts. A creation may be a restore from a backup, with no process behind it.
     pub fn written(&mut self, lease: Lease, now: Duration, time: Timestamp) {
-        let known = self.0.get(&lease.namespace);
+        let known = self.leases.get(&lease.namespace);
         let is_recent = |stamp| time.duration_since(stamp).abs() < JUST_STAMPED;
         let seen_renewed = match known {
             Some(known) if !lease.renews(Some(&known.lease)) => known.seen_renewed,
             Some(_) => Some(now),
             None => (lease.looks_live(time) && lease.term.renew_time.is_some_and(is_recent)).then_some(now),
         };
-        self.0.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
+        if seen_renewed == Some(now) {
+            self.last_led = Some(time);
+        }
+        self.leases.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
     }
 
     pub fn deleted(&mut self, namespace: &str) {
-        self.0.remove(namespace);
+        self.leases.remove(namespace);
     }
 
     pub fn live(&self, now: Duration) -> Vec<Lease> {
@@ -50,7 +57,7 @@ impl Leaders {
             let duration = Duration::from_secs(lease.term.lease_duration_seconds.into());
             lease.is_held() && seen_renewed.is_some_and(|then| now < then + duration)
         };
-        self.0.values().filter(is_live).map(|tracked| tracked.lease.clone()).collect()
+        self.leases.values().filter(is_live).map(|tracked| tracked.lease.clone()).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the guard decides. Everything here is pure: no async, no clock, no client.
 
 pub mod config;
+pub mod fence;
 pub mod handover;
 pub mod image;
 mod installation;
@@ -8,6 +9,7 @@ mod leaders;
 mod mode;
 mod owner;
 mod profile;
+mod provenance;
 pub mod record;
 mod request;
 pub mod reservation;
@@ -24,7 +26,8 @@ pub use leaders::Leaders;
 pub use mode::{Answer, Mode};
 pub use owner::Owner;
 pub use profile::Profile;
+pub use provenance::{PROTECT, Provenance};
 pub use record::{Record, Standing};
-pub use request::{Change, Edit, HelmApply, KeyChange, Request, Subject};
-pub use user::{Exemptions, Writer};
+pub use request::{Change, Edit, HelmApply, KUBECTL, KeyChange, Request, Subject};
+pub use user::{CONTROL_PLANE, Exemptions, Writer};
 pub use verdict::{Denial, Reason, Verdict};

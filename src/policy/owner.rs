@@ -25,6 +25,16 @@ impl Owner {
         self.0.eq_ignore_ascii_case("helm")
     }
 
+    /// Its spellings as an RE2 pattern. Of the characters in a label's value only `.` needs escaping.
+    pub fn pattern(&self) -> String {
+        match self.without_tool_version() {
+            name if name.eq_ignore_ascii_case("kustomize") => {
+                "(?i)^kustomize(-v[0-9]+[.][0-9].*)?$".to_owned()
+            }
+            name => format!("(?i)^{}$", name.replace('.', "[.]")),
+        }
+    }
+
     /// kustomize appends its own version, which changes when the tool is upgraded.
     fn without_tool_version(&self) -> &str {
         match self.0.split_once('-') {

@@ -24,6 +24,15 @@ pub struct Profile {
     pub pod_labels: Vec<Labels>,
     #[serde(default)]
     pub lease: Option<String>,
+    /// Only the controller writes the status of `crd`'s objects.
+    #[serde(default)]
+    pub owns_status: bool,
+    /// How the keys of the controller's taints start.
+    #[serde(default)]
+    pub taints: Vec<String>,
+    /// The names of the operator's own webhooks.
+    #[serde(default)]
+    pub webhooks: Vec<String>,
     /// The declared owner. With one, that is the record, whatever the CRD says.
     #[serde(default, deserialize_with = "config::declaration")]
     pub owner: Option<Arc<Record>>,
@@ -36,6 +45,11 @@ fn managed_by() -> String {
 impl Profile {
     pub fn crd_ref(&self) -> ObjectRef {
         ObjectRef::cluster_scoped(Kind::CustomResourceDefinition, &self.crd)
+    }
+
+    /// The CRD's plural and group.
+    pub fn resource(&self) -> (&str, &str) {
+        self.crd.split_once('.').unwrap_or_default()
     }
 
     pub fn record(&self, crd: Option<&Meta>) -> Arc<Record> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
-use super::{Installation, Owner, Profile, User, Writer};
+use super::{Controller, Installation, Owner, Profile, User, Writer};
 use crate::{
     object::{HELM_RELEASE, Meta, syntax},
     text::{clipped, printable},
@@ -15,13 +15,14 @@ pub const OWNER: &str = "node-readiness-guard/owner";
 pub const NAMESPACE: &str = "node-readiness-guard/namespace";
 pub const INSTANCE: &str = "node-readiness-guard/instance";
 pub const WRITERS: &str = "node-readiness-guard/writers";
+pub const RUNS_AS: &str = "node-readiness-guard/runs-as";
 pub const CONTACT: &str = "node-readiness-guard/contact";
 /// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
 /// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
 pub const PROBE: &str = "status-probe";
 /// The annotations that refine the owner's name.
-pub const ANNOTATIONS: [&str; 4] = [NAMESPACE, INSTANCE, WRITERS, CONTACT];
+pub const ANNOTATIONS: [&str; 5] = [NAMESPACE, INSTANCE, WRITERS, CONTACT, RUNS_AS];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
@@ -30,6 +31,8 @@ pub struct Record {
     pub instance: Option<String>,
     pub writers: BTreeSet<Writer>,
     pub contact: Option<String>,
+    /// The identity of the owner's controller.
+    pub runs_as: BTreeSet<Writer>,
     /// It is only the label that Helm put on its own release's CRD.
     pub is_nobodys_choice: bool,
     /// Entries that could not be parsed. They have no effect.
@@ -70,23 +73,28 @@ impl Record {
             }
             name => record.namespace = name.map(str::to_owned),
         }
-        for entry in text(WRITERS).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty()) {
-            match entry.parse() {
-                Ok(writer) => drop(record.writers.insert(writer)),
-                Err(problem) => record.problems.push(problem),
+        for (key, list) in [(WRITERS, &mut record.writers), (RUNS_AS, &mut record.runs_as)] {
+            for entry in text(key).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty()) {
+                match entry.parse() {
+                    Ok(identity) => drop(list.insert(identity)),
+                    Err(problem) => record.problems.push(problem),
+                }
             }
         }
         record
     }
 
     /// The value of each of [`ANNOTATIONS`].
-    pub fn annotations(&self) -> [(&'static str, Option<String>); 4] {
-        let writers = self.writers.iter().map(Writer::to_string).collect::<Vec<_>>().join(",");
+    pub fn annotations(&self) -> [(&'static str, Option<String>); 5] {
+        let joined = |list: &BTreeSet<Writer>| {
+            (!list.is_empty()).then(|| list.iter().map(Writer::to_string).collect::<Vec<_>>().join(","))
+        };
         [
             (NAMESPACE, self.namespace.clone()),
             (INSTANCE, self.instance.clone()),
-            (WRITERS, Some(writers).filter(|list| !list.is_empty())),
+            (WRITERS, joined(&self.writers)),
             (CONTACT, self.contact.clone()),
+            (RUNS_AS, joined(&self.runs_as)),
         ]
     }
 
@@ -107,10 +115,10 @@ impl Record {
     }
 
     /// Each part by name, for people to read.
-    pub fn parts(&self) -> [(&'static str, Option<String>); 5] {
-        let [namespace, instance, writers, contact] =
+    pub fn parts(&self) -> Vec<(&'static str, Option<String>)> {
+        let refinements =
             self.annotations().map(|(key, value)| (key.rsplit('/').next().unwrap_or(key), value));
-        [("owner", self.owner.as_ref().map(Owner::to_string)), namespace, instance, writers, contact]
+        [("owner", self.owner.as_ref().map(Owner::to_string))].into_iter().chain(refinements).collect()
     }
 
     pub fn standing(&self, installation: &Installation) -> Standing {
@@ -145,13 +153,39 @@ impl Record {
         !self.writers.is_empty() && !self.has_writer(user)
     }
 
-    /// The sentence that opens every denial.
+    /// Whether only the owner's identities may do what its controller does.
+    pub fn fences_by_identity(&self) -> bool {
+        self.owner.is_some() && !self.writers.is_empty() && !self.runs_as.is_empty()
+    }
+
+    /// Everyone who may do what the owner's controller does.
+    pub fn identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+        let own = controllers.iter().filter(|each| self.standing(&each.installation) == Standing::Owner);
+        let accounts: BTreeSet<_> = own.map(|each| Writer::User(each.user_name.clone())).collect();
+        let recorded = self.runs_as.iter().filter(|_| self.fences_by_identity()).chain(&self.writers);
+        recorded.cloned().chain(accounts).collect()
+    }
+
+    /// For someone who knows the guard.
     pub fn headline(&self, profile: &Profile) -> String {
+        format!("{} on this cluster {}.", profile.name, self.ownership())
+    }
+
+    /// For someone who has never heard of it.
+    pub fn invitation(&self, profile: &Profile) -> String {
+        let whose = if self.owner.is_some() { format!(" It {}.", self.ownership()) } else { String::new() };
+        format!(
+            "{} is already provided on this cluster, so you can simply create its resources.{whose}",
+            profile.name
+        )
+    }
+
+    fn ownership(&self) -> String {
         let contact =
             self.contact.as_deref().map(|to| format!(" (contact: {})", clipped(to))).unwrap_or_default();
         match &self.owner {
-            Some(owner) => format!("{} on this cluster belongs to \"{owner}\"{contact}.", profile.name),
-            None => format!("{} on this cluster has no recorded owner{contact}.", profile.name),
+            Some(owner) => format!("belongs to \"{owner}\"{contact}"),
+            None => format!("has no recorded owner{contact}"),
         }
     }
 }

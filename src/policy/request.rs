@@ -1,7 +1,7 @@
 //! A write to the API server, reduced to what the rules look at.
 
 use super::{User, record};
-use crate::object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Lease, Meta, ObjectRef, Workload};
+use crate::object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Lease, Meta, ObjectRef, Release, Taint, Workload};
 
 #[derive(Debug)]
 pub struct Request {
@@ -12,6 +12,8 @@ pub struct Request {
     pub edit: Option<Edit>,
     /// Through `/status` or the like, which can change labels and annotations too.
     pub through_subresource: bool,
+    /// What the client calls itself. Often empty, and always for a delete.
+    pub field_manager: String,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -39,6 +41,11 @@ impl Edit {
         !self.labels.is_empty() || self.changes_release()
     }
 
+    pub fn only_adds_keys(&self) -> bool {
+        let mut keys = self.labels.iter().chain(&self.annotations).peekable();
+        !self.content && !self.changes_release() && keys.peek().is_some() && keys.all(|each| each.is_new)
+    }
+
     pub fn changes_release(&self) -> bool {
         self.annotations.iter().any(|each| [HELM_RELEASE, HELM_RELEASE_NAMESPACE].contains(&&*each.key))
     }
@@ -46,9 +53,23 @@ impl Edit {
 
 #[derive(Debug)]
 pub enum Subject {
-    Crd { change: Change<Meta>, schema_changed: bool, helm_apply: Option<HelmApply> },
-    Workload { change: Change<Workload>, pods_changed: bool },
+    Crd {
+        change: Change<Meta>,
+        schema_changed: bool,
+        helm_apply: Option<HelmApply>,
+    },
+    Workload {
+        change: Change<Workload>,
+        pods_changed: bool,
+    },
     Lease(Change<Lease>),
+    /// The status of an object of the CRD with that name.
+    Status {
+        crd: String,
+    },
+    Node(Change<Vec<Taint>>),
+    /// Through `/scale`, whose review does not show the workload's labels.
+    ScaleToZero,
     Other(Change<Meta>),
 }
 
@@ -117,7 +138,29 @@ impl<T, E> Change<Result<T, E>> {
     }
 }
 
+/// How the field managers of kubectl start.
+pub const KUBECTL: &str = "kubectl";
+
 impl Request {
+    pub fn is_by_a_person(&self) -> bool {
+        self.field_manager.starts_with(KUBECTL)
+    }
+
+    /// `None` for a subject whose labels no rule looks at.
+    pub fn metadata(&self) -> Option<Change<&Meta>> {
+        match &self.subject {
+            Subject::Crd { change, .. } | Subject::Other(change) => Some(change.as_ref()),
+            Subject::Workload { change, .. } => Some(change.as_ref().map(|workload| &workload.meta)),
+            _ => None,
+        }
+    }
+
+    /// The Helm release that this moves an existing object into, as `--take-ownership` does.
+    pub fn adopter(&self) -> Option<Release> {
+        self.edit.as_ref().filter(|edit| edit.changes_release())?;
+        self.metadata()?.after()?.release()
+    }
+
     pub fn is_probe(&self) -> bool {
         matches!(&self.subject, Subject::Crd { change: Change::Create(crd), .. }
             if crd.annotation(record::WRITERS) == Some(record::PROBE))

@@ -129,7 +129,8 @@ mod tests {
             Reservation::succeed(holders, arriving, record, Timestamp::from_second(second).unwrap()).err()
         };
 
-        assert_eq!(hold(&pending, &rival, None, &unclaimed, 129), Some(Hold::Pending(holder.clone().into())));
+        let waiting = hold(&pending, &rival, None, &unclaimed, 129);
+        assert!(matches!(waiting, Some(Hold::Pending(first)) if first.to_string() == holder.to_string()));
         assert_eq!(
             hold(&seen, &rival, Some(&holder), &unclaimed, 999),
             Some(Hold::Installed(holder.clone().into()))

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Change, Controller, Profile, Reason, Record, Request, User, Verdict, config,
-    rules::{self, Facts},
+    rules::{self, Facts, Recent},
 };
 use crate::object::{Kind, Lease, Meta, Workload};
 
@@ -105,11 +105,18 @@ pub struct Scene {
     pub record: Record,
     pub existing: Vec<Controller>,
     pub leaders: Vec<Lease>,
+    pub recent: Recent,
 }
 
 impl Scene {
     pub fn new(crd: &Value) -> Self {
-        Self { profile: profile(), record: record(crd), existing: vec![], leaders: vec![] }
+        Self {
+            profile: profile(),
+            record: record(crd),
+            existing: vec![],
+            leaders: vec![],
+            recent: Recent::default(),
+        }
     }
 
     /// With that CRD's record in the configuration.
@@ -125,7 +132,7 @@ impl Scene {
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts::new(&self.profile, &self.record, &self.existing, &self.leaders)
+        Facts::new(&self.profile, &self.record, &self.existing, &self.leaders).remembering(&self.recent)
     }
 
     pub fn decide(&self, request: &Request) -> Verdict {

@@ -1,10 +1,10 @@
 //! Lists of people and programs: those who act for the owner, and those who are exempt.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::LazyLock};
 
 use crate::{object::User, text::clipped};
 
-/// Someone who may act for the owner.
+/// Someone who may act for the owner, or whom its controller runs as.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Writer {
     User(String),
@@ -28,7 +28,7 @@ impl FromStr for Writer {
         match entry.trim().split_once(':').map(|(kind, name)| (kind, name.trim())) {
             Some(("user", name)) if is_name(name) => Ok(Self::User(name.to_owned())),
             Some(("group", name)) if is_name(name) => Ok(Self::Group(name.to_owned())),
-            _ => Err(format!("writer \"{}\" is neither user:NAME nor group:NAME", clipped(entry.trim()))),
+            _ => Err(format!("\"{}\" is neither user:NAME nor group:NAME", clipped(entry.trim()))),
         }
     }
 }
@@ -41,6 +41,28 @@ impl fmt::Display for Writer {
         }
     }
 }
+
+/// The parts of kube-controller-manager, each of which has a service account in `kube-system`.
+const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer certificate-controller \
+    clusterrole-aggregation-controller cronjob-controller daemon-set-controller deployment-controller \
+    device-taint-eviction-controller disruption-controller endpoint-controller endpointslice-controller \
+    endpointslicemirroring-controller ephemeral-volume-controller expand-controller generic-garbage-collector \
+    horizontal-pod-autoscaler job-controller legacy-service-account-token-cleaner namespace-controller \
+    node-controller persistent-volume-binder pod-garbage-collector pv-protection-controller \
+    pvc-protection-controller replicaset-controller replication-controller resource-claim-controller \
+    resourcequota-controller root-ca-cert-publisher route-controller selinux-warning-controller \
+    service-account-controller service-cidrs-controller service-controller statefulset-controller \
+    storage-version-garbage-collector storage-version-migrator-controller token-cleaner \
+    ttl-after-finished-controller ttl-controller validatingadmissionpolicy-status-controller \
+    volumeattributesclass-protection-controller";
+
+/// They only carry out what someone else was allowed to ask for.
+pub static CONTROL_PLANE: LazyLock<Vec<Writer>> = LazyLock::new(|| {
+    let accounts =
+        CONTROL_PLANE_ACCOUNTS.split(' ').map(|name| format!("system:serviceaccount:kube-system:{name}"));
+    let programs = ["system:apiserver", "system:kube-controller-manager"].map(str::to_owned);
+    programs.into_iter().chain(accounts).map(Writer::User).collect()
+});
 
 /// Users and groups that pass every rule.
 #[derive(Debug, Clone, Default)]

@@ -19,6 +19,14 @@ impl Verdict {
         }
     }
 
+    #[must_use]
+    pub fn also_warning(mut self, warning: &str) -> Self {
+        if let Self::Allow { warnings } = &mut self {
+            warnings.push(printable(warning).into_owned());
+        }
+        self
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Allow { .. } => "allow",
@@ -56,6 +64,7 @@ pub enum Reason {
     InvalidRecord,
     SecondInstallation,
     LeaderElsewhere,
+    NotTheController,
 }
 
 impl Reason {

@@ -59,18 +59,22 @@ pub fn is_exempt(Exemptions { users, groups }: &Exemptions) -> String {
     is_user(&Vec::from_iter(users), &Vec::from_iter(groups))
 }
 
-/// It only ever spares someone a review. So it may stop short of a list that would make it too long.
-pub fn is_one_of<'a>(listed: impl IntoIterator<Item = &'a Writer>) -> String {
-    let (mut users, mut groups, mut room) = (Vec::new(), Vec::new(), 8192_usize);
+pub fn is_any_of<'a>(listed: impl IntoIterator<Item = &'a Writer>) -> String {
+    let (mut users, mut groups) = (Vec::new(), Vec::new());
     for each in listed {
-        let (list, name) = match each {
-            Writer::User(name) => (&mut users, name),
-            Writer::Group(name) => (&mut groups, name),
-        };
-        if let Some(left) = room.checked_sub(name.len() + 3) {
-            room = left;
-            list.push(name);
+        match each {
+            Writer::User(name) => users.push(name),
+            Writer::Group(name) => groups.push(name),
         }
     }
     is_user(&users, &groups)
+}
+
+/// For sparing someone a review. So it may stop short of a list that would make the expression too long.
+pub fn is_among_first<'a>(listed: impl IntoIterator<Item = &'a Writer>) -> String {
+    let mut length = 0;
+    is_any_of(listed.into_iter().take_while(|each| {
+        length += each.to_string().len();
+        length <= 8192
+    }))
 }

@@ -5,14 +5,18 @@
 
 mod cel;
 mod controllers;
+mod entry;
+mod fence;
+mod policy;
+mod protection;
 mod webhooks;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 
-pub use self::{controllers::check_limits, webhooks::WEBHOOK_SUFFIX};
-use crate::policy::{Exemptions, Mode, Profile, Record};
+pub use self::{controllers::check_limits, entry::WEBHOOK_SUFFIX};
+use crate::policy::{Controller, Exemptions, Mode, Profile, Record};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
 pub const PATH: &str = "/validate";
@@ -42,6 +46,7 @@ pub struct Registration<'a> {
 pub struct Guarded<'a> {
     pub profile: &'a Profile,
     pub record: Option<&'a Record>,
+    pub controllers: &'a [Controller],
 }
 
 impl Endpoint {

@@ -12,7 +12,7 @@ use prometheus_client::{
 use super::Service;
 use crate::{
     engine::{Engine, Snapshot},
-    policy::installations,
+    policy::{fence::Phase, installations},
 };
 
 pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {
@@ -52,6 +52,14 @@ const PER_ENGINE: &[Gauge] = &[
     ("live_leaders", "Leader Leases that were renewed within their duration.", |engine| {
         per_profile(engine, |known| known.leaders.len())
     }),
+    ("rivals", "Identities that have shown themselves to be a copy of the controller.", |engine| {
+        per_profile(engine, |known| known.recent.rivals.len())
+    }),
+    (
+        "fence_given_way",
+        "Whether copies are only warned, because none of the owner's identities leads.",
+        |engine| per_profile(engine, |known| (known.recent.fence != Phase::Up).into()),
+    ),
     ("watch_age_seconds", "Time since each watch last gave a sign of life.", watch_ages),
     ("registered", "Whether the cluster has the registration that the guard wants.", |engine| {
         Vec::from_iter(engine.is_registered().map(|is_registered| (Vec::new(), is_registered.into())))

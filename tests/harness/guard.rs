@@ -90,7 +90,7 @@ impl Guard {
         let words =
             format!("webhook-config --url {} --ca-file ca.crt --exempt-user admin {flags}", self.url());
         cluster.call(ADMIN, "DELETE", REGISTRATION, None);
-        cluster.kubectl(ADMIN, "apply -f -", cluster.cli(ADMIN, &words, "").passes().out).passes();
+        cluster.kubectl(ADMIN, "create -f -", cluster.cli(ADMIN, &words, "").passes().out).passes();
         cluster.await_registration();
     }
 

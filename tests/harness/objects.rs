@@ -114,6 +114,22 @@ pub fn lease(namespace: &str, held_for_seconds: i64) -> Value {
     })
 }
 
+pub fn rule(name: &str) -> Value {
+    json!({"apiVersion": "readiness.node.x-k8s.io/v1alpha1", "kind": "NodeReadinessRule", "metadata": {"name": name}})
+}
+
+/// The controller's own webhook, which fails closed and here has nothing behind it.
+pub fn rules_webhook(namespace: &str) -> Value {
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "nrc"},
+        "webhooks": [{
+            "name": "vnodereadinessrule.readiness.node.x-k8s.io", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": {"service": {"namespace": namespace, "name": "absent"}},
+            "rules": [{"apiGroups": ["readiness.node.x-k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["*"]}],
+        }],
+    })
+}
+
 pub fn review(object: &Value) -> Value {
     let (group, version) = object["apiVersion"].as_str().unwrap().split_once('/').unwrap_or(("", "v1"));
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {

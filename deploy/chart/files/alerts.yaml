@@ -13,6 +13,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A duplicate of {{ $labels.profile }} is running; `node-readiness-guard status` names it.
+      - alert: NodeReadinessGuardRival
+        expr: max without (instance, pod) (node_readiness_guard_rivals) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A copy of {{ $labels.profile }} that is not the owner's is being refused; `node-readiness-guard status` names it.
+      - alert: NodeReadinessGuardFenceGivenWay
+        expr: max without (instance, pod) (node_readiness_guard_fence_given_way) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: None of the owner's identities leads {{ $labels.profile }}, so any copy may; check the controller and `runsAs`.
+      - alert: NodeReadinessGuardNobodyLeads
+        # Only a profile with a Lease has the third series.
+        expr: |
+          max without (instance, pod) (node_readiness_guard_live_leaders) == 0
+          and max without (instance, pod) (node_readiness_guard_owner_recorded) == 1
+          and max without (instance, pod, kind) (node_readiness_guard_watch_age_seconds{kind="Lease"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The owner's {{ $labels.profile }} is not running, or elects no leader.
       - alert: NodeReadinessGuardNotRegistered
         expr: max without (instance, pod) (node_readiness_guard_registered) == 0
         for: 2m

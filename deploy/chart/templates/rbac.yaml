@@ -58,6 +58,10 @@ rules:
     resources: [validatingwebhookconfigurations]
     verbs: [get, list, watch, patch]
     resourceNames: [{{ $name }}]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, list, watch, create, patch, delete]
+    resourceNames: [{{ $name }}]
 ---
 {{- include "guard.binding" (list . "ClusterRole" $name "") }}
 ---

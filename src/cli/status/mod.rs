@@ -18,6 +18,7 @@ use crate::{
     diagnose::{
         Survey, belongings, dead_webhooks, declaration,
         enforcement::{self, Enforcement},
+        protection,
     },
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
@@ -48,12 +49,17 @@ impl Status {
             survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
             crds.push((read.map(|crd| crd.is_some()), record));
         }
-        let workloads = survey.workloads().await?;
+        let (workloads, known) = (survey.workloads().await?, self.profiles.known()?);
 
         let (mut reports, mut findings) = (Vec::new(), Vec::new());
         for (profile, (crd_installed, record)) in profiles.iter().zip(crds) {
-            let mut inquiry =
-                Inquiry { survey: &mut survey, profile, record: record.as_deref(), findings: &mut findings };
+            let mut inquiry = Inquiry {
+                survey: &mut survey,
+                known: &known,
+                profile,
+                record: record.as_deref(),
+                findings: &mut findings,
+            };
             reports.push(inquiry.report(crd_installed, &workloads).await?);
         }
         findings.extend(diagnose::overlaps(&workloads).into_iter().map(|(_, finding)| finding));
@@ -71,6 +77,7 @@ impl Status {
 
 struct Inquiry<'a, 'api> {
     survey: &'a mut Survey<'api>,
+    known: &'a [Profile],
     profile: &'a Profile,
     /// `None` if the CRD may not be read.
     record: Option<&'a Record>,
@@ -120,6 +127,10 @@ impl Inquiry<'_, '_> {
             }
         }
 
+        self.advise_on_identity(record, &controllers);
+        let protection = protection::find(self.survey, self.known, (profile, record), &controllers).await?;
+        protection.findings.into_iter().for_each(|finding| self.note(finding));
+
         let caller = self.survey.caller().await;
         let caller = self.survey.permitted("who you are", caller)?.unwrap_or_default();
         let standing =
@@ -134,6 +145,7 @@ impl Inquiry<'_, '_> {
             installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
             pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),
             leaders: leases.iter().map(|lease| LeaderRow::new(lease, now)).collect(),
+            protected: protection.objects,
             complete: [&Kind::APPS[..], &[Kind::Pod], &[Kind::Lease]].map(|kinds| self.survey.saw_all(kinds)),
         })
     }
@@ -173,6 +185,24 @@ impl Inquiry<'_, '_> {
         for problem in &record.problems {
             self.findings.push(Finding::new(Code::InvalidRecord, &format!("{problem}, and is ignored")));
         }
+    }
+
+    fn advise_on_identity(&mut self, record: &Record, controllers: &[Controller]) {
+        let is_visible =
+            controllers.iter().any(|each| record.standing(&each.installation) == Standing::Owner);
+        let message = if !record.runs_as.is_empty() && record.writers.is_empty() {
+            "runs-as has no effect, as no writers are listed"
+        } else if record.owner.is_some()
+            && record.runs_as.is_empty()
+            && !is_visible
+            && self.survey.saw_all(&Kind::APPS)
+        {
+            "the owner has no workload here, so the guard cannot tell its controller from a copy; \
+             record its identity with owner.runsAs, or `claim --runs-as`"
+        } else {
+            return;
+        };
+        self.findings.push(Finding::new(Code::NoRunsAs, message));
     }
 
     async fn advise_on_labels(&mut self, record: &Record, controller: &SelectingWorkload) -> Result<()> {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     cli::{findings::Located, output::table},
     diagnose::{declaration::SuggestedOwner, enforcement::Enforcement},
-    object::{Kind, Lease, Workload},
+    object::{Kind, Lease, ObjectRef, Workload},
     policy::{Controller, Installation, Owner, Record, Standing},
     text::printable,
 };
@@ -31,20 +31,23 @@ pub struct ProfileReport {
     pub installations: Vec<ControllerRow>,
     pub pods: Vec<PodRow>,
     pub leaders: Vec<LeaderRow>,
+    pub protected: Vec<ObjectRef>,
     /// Whether each of the three lists could be read in full.
     #[serde(skip)]
     pub complete: [bool; 3],
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RecordView {
     owner: Option<Owner>,
     namespace: Option<String>,
     instance: Option<String>,
     writers: Vec<String>,
     contact: Option<String>,
+    runs_as: Vec<String>,
     #[serde(skip)]
-    parts: [(&'static str, Option<String>); 5],
+    parts: Vec<(&'static str, Option<String>)>,
 }
 
 #[derive(Serialize)]
@@ -74,9 +77,10 @@ pub struct LeaderRow {
 
 impl RecordView {
     pub fn new(record: &Record) -> Self {
-        let Record { owner, namespace, instance, writers, contact, .. } = record.clone();
-        let writers = writers.iter().map(ToString::to_string).collect();
-        Self { owner, namespace, instance, writers, contact, parts: record.parts() }
+        let Record { owner, namespace, instance, writers, contact, runs_as, .. } = record.clone();
+        let [writers, runs_as] =
+            [writers, runs_as].map(|list| list.iter().map(ToString::to_string).collect());
+        Self { owner, namespace, instance, writers, contact, runs_as, parts: record.parts() }
     }
 }
 
@@ -179,6 +183,11 @@ impl ProfileReport {
                 &["LEASE IN", "HOLDER", "RENEWED", "STATE"],
                 self.leaders.iter().map(LeaderRow::cells),
                 &empty("Leaders", 2),
+            ),
+            table(
+                &["PROTECTED"],
+                self.protected.iter().map(|object| vec![object.to_string()]),
+                "Protected: nothing",
             ),
             self.owner_block().unwrap_or_default(),
         ]

@@ -1,15 +1,15 @@
 //! One object, as its watch shows it.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::{
     client::{
         Api, ApiError, Collection,
-        watch::{Event, Typed},
+        watch::{Event, Versioned},
     },
-    object::ObjectRef,
+    object::{Labels, ObjectRef},
 };
 
 #[derive(Clone)]
@@ -37,14 +37,36 @@ impl<T: Clone> Mirrored<T> {
     }
 }
 
+/// What the keepers look at in the objects that they keep.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Kept<Body> {
+    pub metadata: KeptMeta,
+    #[serde(alias = "webhooks")]
+    pub spec: Body,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KeptMeta {
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner_references: Value,
+}
+
+impl<Body: DeserializeOwned + Default> Versioned for Kept<Body> {
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
 /// The mirror, and the task that keeps it.
-pub fn mirror<T>(
+pub fn mirror<T: Versioned>(
     api: &Api,
     object: &ObjectRef,
-) -> (watch::Receiver<Mirrored<T>>, impl Future<Output = std::convert::Infallible> + use<T>)
-where
-    T: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned,
-{
+) -> (watch::Receiver<Mirrored<T>>, impl Future<Output = std::convert::Infallible> + use<T>) {
     let (sender, receiver) = watch::channel(Mirrored { has_listed: false, object: None, interruption: None });
     let report = move |event: Event<T>| {
         sender.send_if_modified(|mirrored| {
@@ -59,10 +81,6 @@ where
             true
         });
     };
-    let slim = |Typed::<T>(mut object)| {
-        object.metadata_mut().managed_fields = None;
-        object
-    };
     let watch = api.watch(Collection::of(object.kind, &object.namespace).named(&object.name));
-    (receiver, watch.run(slim, |_| true, report))
+    (receiver, watch.run(|object| object, |_| true, report))
 }

@@ -1,5 +1,6 @@
 //! The tasks that put back what someone has changed.
 
 mod mirror;
+mod policy;
 pub mod record;
 pub mod registration;

@@ -2,14 +2,20 @@
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
-use k8s_openapi::{ByteString, api::admissionregistration::v1::ValidatingWebhookConfiguration};
+use k8s_openapi::{
+    ByteString,
+    api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration},
+};
 use serde_json::json;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 
-use super::mirror::{Mirrored, Sight, mirror};
+use super::{
+    mirror::{Kept, Mirrored, Sight, mirror},
+    policy,
+};
 use crate::{
     client::ApiError,
     engine::{Cluster, Duty, election},
@@ -39,6 +45,21 @@ pub struct Keeping {
     pub trust: watch::Receiver<Trust>,
 }
 
+impl Keeping {
+    /// Makes something of the registration that the cluster should have now, without its CAs.
+    pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
+        let Cluster { caches, settings, .. } = cluster;
+        let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
+        let guarded = caches.iter().zip(&snapshots).map(|(cache, known)| Guarded {
+            profile: &cache.profile,
+            record: Some(&known.record),
+            controllers: &known.existing,
+        });
+        let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
+        make(Registration { name, endpoint, ca_bundle: None, mode, guarded: guarded.collect(), exemptions })
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Registered {
     /// The cluster has the registration that this replica wants.
@@ -47,11 +68,13 @@ pub struct Registered {
     pub has_settled: bool,
 }
 
+pub(super) type Stored = Kept<Vec<ValidatingWebhook>>;
+
 struct Keeper {
     cluster: Arc<Cluster>,
     keeping: Keeping,
     object: ObjectRef,
-    stored: watch::Receiver<Mirrored<ValidatingWebhookConfiguration>>,
+    stored: watch::Receiver<Mirrored<Stored>>,
     inherited: Option<Vec<Certificate>>,
     writes: VecDeque<Instant>,
 }
@@ -71,6 +94,7 @@ pub fn start(cluster: &Arc<Cluster>, keeping: Keeping, tasks: &mut Tasks) {
     let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &keeping.name);
     let (stored, watch) = mirror(&cluster.api, &object);
     tasks.spawn("registration watch", watch);
+    policy::start(cluster, &keeping, stored.clone(), tasks);
     let cluster = Arc::clone(cluster);
     tasks.spawn(
         "registration",
@@ -114,8 +138,9 @@ impl Keeper {
         };
         let is_first = self.inherited.is_none();
         let Some(wanted) = self.wanted(stored.as_ref()) else { return Standing::Waiting };
-        let is_as_wanted =
-            stored.as_ref().is_some_and(|stored| stored.webhooks == wanted.webhooks && is_marked(stored));
+        let is_as_wanted = stored
+            .as_ref()
+            .is_some_and(|stored| Some(&stored.spec) == wanted.webhooks.as_ref() && is_marked(stored));
         let is_missing = stored.is_none() && matches!(self.keeping.endpoint, Endpoint::Service { .. });
         let has_work = !is_as_wanted && !is_missing;
         let is_my_turn = (is_first || has_work) && self.cluster.host.election.is_my_turn().await;
@@ -129,32 +154,13 @@ impl Keeper {
         }
     }
 
-    fn wanted(
-        &mut self,
-        stored: Option<&ValidatingWebhookConfiguration>,
-    ) -> Option<ValidatingWebhookConfiguration> {
-        let mut webhooks = stored.and_then(|stored| stored.webhooks.as_ref()).into_iter().flatten();
+    fn wanted(&mut self, stored: Option<&Stored>) -> Option<ValidatingWebhookConfiguration> {
+        let mut webhooks = stored.into_iter().flat_map(|stored| &stored.spec);
         let present = webhooks.find_map(|webhook| webhook.client_config.ca_bundle.clone());
         let ca_bundle = self.bundle(present)?;
-        let Cluster { caches, settings, .. } = &*self.cluster;
-        let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
-        let guarded = caches
-            .iter()
-            .zip(&snapshots)
-            .map(|(cache, known)| Guarded { profile: &cache.profile, record: Some(&known.record) });
-        let Keeping { name, endpoint, .. } = &self.keeping;
-        let (mode, exemptions) = (settings.mode, &settings.exemptions);
-        Some(
-            Registration {
-                name,
-                endpoint,
-                ca_bundle: ca_bundle.0,
-                mode,
-                guarded: guarded.collect(),
-                exemptions,
-            }
-            .configuration(),
-        )
+        Some(self.keeping.describe(&self.cluster, |registration| {
+            Registration { ca_bundle: ca_bundle.0, ..registration }.configuration()
+        }))
     }
 
     /// `None` while the guard has no CA yet.
@@ -179,7 +185,7 @@ impl Keeper {
 
     async fn write(
         &mut self,
-        stored: Option<ValidatingWebhookConfiguration>,
+        stored: Option<Stored>,
         wanted: ValidatingWebhookConfiguration,
     ) -> Result<(), ApiError> {
         self.writes.retain(|then| then.elapsed() < Duration::from_mins(1));
@@ -194,7 +200,7 @@ impl Keeper {
         let [labels, annotations] = platform_marks();
         let change =
             json!({"metadata": {"labels": labels, "annotations": annotations}, "webhooks": wanted.webhooks});
-        if api.swap(&self.object, &stored.metadata.resource_version.unwrap_or_default(), change).await? {
+        if api.swap(&self.object, &stored.metadata.resource_version, change).await? {
             tracing::info!(registration = self.object.name, "wrote the registration");
         }
         Ok(())
@@ -227,10 +233,9 @@ impl Keeper {
 /// Empty while whoever injects it has not.
 struct Bundle(Option<ByteString>);
 
-fn is_marked(stored: &ValidatingWebhookConfiguration) -> bool {
-    let has = |present: &Option<Labels>, marks: &Labels| {
-        marks.iter().all(|(key, value)| present.as_ref().and_then(|map| map.get(key)) == Some(value))
-    };
+fn is_marked(stored: &Stored) -> bool {
+    let has =
+        |present: &Labels, marks: &Labels| marks.iter().all(|(key, value)| present.get(key) == Some(value));
     let [labels, annotations] = platform_marks();
     has(&stored.metadata.labels, &labels) && has(&stored.metadata.annotations, &annotations)
 }

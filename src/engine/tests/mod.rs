@@ -1,5 +1,6 @@
 //! An engine against the in-memory API, with time paused.
 
+mod fence;
 mod installations;
 mod keepers;
 mod lifecycle;

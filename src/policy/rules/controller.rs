@@ -1,6 +1,6 @@
 //! Writes to a workload that runs the controller. The first rule that applies decides.
 
-use super::{ASK_THE_OWNER, Facts, Need};
+use super::{Facts, Need};
 use crate::{
     object::{HELM_RELEASE, Workload},
     policy::{
@@ -60,7 +60,7 @@ fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {
     )
 }
 
-/// With a hint for someone who is, or may well be, the owner.
+/// For someone who is, or may well be, the owner.
 fn next_step(facts: Facts<'_>, user: &User, installation: &Installation, by_helm: bool) -> String {
     let record = facts.record;
     let shares_a_name = record.owner == installation.managed_by
@@ -68,9 +68,9 @@ fn next_step(facts: Facts<'_>, user: &User, installation: &Installation, by_helm
     if record.has_writer(user) {
         format!("You act for the owner, so mend the mismatch: {}.", facts.mismatch(installation))
     } else if record.writers.is_empty() && (by_helm || shares_a_name) {
-        format!("{ASK_THE_OWNER} If you are the owner: {}.", facts.mismatch(installation))
+        format!("If you are the owner: {}.", facts.mismatch(installation))
     } else {
-        ASK_THE_OWNER.to_owned()
+        String::new()
     }
 }
 
@@ -177,7 +177,7 @@ fn already_installed(facts: Facts<'_>, first: &Controller, arriving: &Controller
     facts.deny(
         Reason::SecondInstallation,
         &format!("It is already installed as {first}, and {} would be a second copy", arriving.workload),
-        "Use or upgrade that installation, or have it uninstalled first.",
+        "If that one is yours, upgrade it, or uninstall it first.",
     )
 }
 
@@ -206,17 +206,6 @@ mod tests {
 
     fn owned() -> Scene {
         Scene::new(&crd("acme", &[("contact", "help@acme.example")]))
-    }
-
-    #[test]
-    fn a_tenant_learns_who_owns_it_and_what_to_do() {
-        assert_eq!(
-            owned().judge("tenant", Create(deployment("b", "kustomize"))).denial().unwrap().to_string(),
-            "OwnerConflict: node-readiness-controller on this cluster belongs to \"acme\" (contact: \
-             help@acme.example). Deployment b/nrc (managed by \"kustomize\") would be another installation. \
-             Use the owner's installation, or ask the owner to hand it over. Objects applied before this one \
-             may be shared with the running installation: do not delete them."
-        );
     }
 
     #[test]

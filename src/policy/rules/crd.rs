@@ -1,6 +1,6 @@
 //! Writes to the guarded CRD. The first rule that applies decides.
 
-use super::{ASK_THE_OWNER, Facts, Need};
+use super::{Facts, Need};
 use crate::{
     object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Meta},
     policy::{
@@ -82,7 +82,7 @@ fn delete(facts: Facts<'_>, user: &User) -> Verdict {
     facts.deny(
         Reason::OwnedCrdDeletion,
         "Deleting its CRD would erase the owner record and every object of that kind",
-        "Leave the CRD in place. An owner that is uninstalling runs `node-readiness-guard release` first.",
+        "An owner that is uninstalling runs `node-readiness-guard release` first.",
     )
 }
 
@@ -113,7 +113,7 @@ fn unclaimed(
             return Ok(facts.deny(
                 Reason::OwnerChange,
                 &format!("This would record an owner that {running} does not match"),
-                "Use that installation. If it is yours, run `node-readiness-guard claim --adopt` or `stamp` it first.",
+                "If that installation is yours, run `node-readiness-guard claim --adopt` or `stamp` it first.",
             ));
         }
         facts.require_watches()?;
@@ -137,12 +137,10 @@ fn owner_change(facts: Facts<'_>, owner: &Owner, wanted: &Record, new: &Meta) ->
     let next_step = if new.annotation(HELM_RELEASE).is_some()
         && wanted.owner.as_ref().is_some_and(Owner::is_helm)
     {
-        format!(
-            "If this release is the owner's, annotate the CRD with {OWNER}={owner} first; anyone else should ask the owner."
-        )
+        format!("If this release is the owner's, annotate the CRD with {OWNER}={owner} first.")
     } else {
         "The owner keeps the record in its manifests with `node-readiness-guard stamp`, or declares it in the \
-         guard's configuration, and hands over with `transfer`; anyone else should ask the owner."
+         guard's configuration, and hands over with `transfer`."
             .to_owned()
     };
     facts.deny(Reason::OwnerChange, &conflict, &next_step)
@@ -163,9 +161,7 @@ fn taken_by_another_release(facts: Facts<'_>, write: CrdWrite<'_>) -> Option<Ver
         facts.deny(
             Reason::OwnerConflict,
             &conflict,
-            &format!(
-                "{ASK_THE_OWNER} The owner records its release with `node-readiness-guard claim --instance`."
-            ),
+            "The owner records its release with `node-readiness-guard claim --instance`.",
         )
     })
 }
@@ -183,18 +179,16 @@ fn installs_again(
     let (conflict, next_step) = match named {
         Some(named) if named == owner => return None,
         Some(named) => {
-            (format!("This would install its CRD again for \"{named}\""), ASK_THE_OWNER.to_owned())
+            (format!("This would install its CRD again for \"{named}\""), String::new())
         }
         None if !owner_uses_helm => (
             "This would install its CRD again".to_owned(),
-            format!(
-                "{ASK_THE_OWNER} An owner that installs with Helm records its release first, with `node-readiness-guard claim --instance`."
-            ),
+            "An owner that installs with Helm records its release first, with `node-readiness-guard claim --instance`.".to_owned(),
         ),
         None if schema_changed => (
             "This would replace the schema of its CRD".to_owned(),
             format!(
-                "{ASK_THE_OWNER} If you are the owner, run `node-readiness-guard claim {owner} --writer user:{}`.",
+                "If you are the owner, run `node-readiness-guard claim {owner} --writer user:{}`.",
                 clipped(&user.name)
             ),
         ),
@@ -208,6 +202,7 @@ fn changed_part(stored: &Record, wanted: &Record) -> Option<&'static str> {
         (stored.namespace != wanted.namespace, "namespace"),
         (stored.instance != wanted.instance, "instance"),
         (stored.writers != wanted.writers, "writers"),
+        (stored.runs_as != wanted.runs_as, "runs-as"),
     ]
     .into_iter()
     .find_map(|(changed, part)| changed.then_some(part))

@@ -1,10 +1,10 @@
 //! What the rules know, and how they ask for more.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    object::{Lease, ObjectRef},
-    policy::{Controller, Profile, Record, reservation::Hold},
+    object::{Lease, ObjectRef, Release, Workload},
+    policy::{Controller, Profile, Record, Request, fence::Phase, reservation::Hold},
 };
 
 /// The most controllers that a rule asks to have read at a time.
@@ -19,24 +19,47 @@ pub struct Facts<'a> {
     pub controllers: &'a [Controller],
     /// The leader Leases that are live.
     pub leaders: &'a [Lease],
+    pub recent: &'a Recent,
+    /// The one being judged, for the wording of a denial.
+    pub(super) request: Option<&'a Request>,
     /// `None` takes everything on trust.
     confirmed: Option<&'a Confirmed>,
 }
+
+/// What the guard has learnt from earlier requests.
+#[derive(Debug, Default)]
+pub struct Recent {
+    pub fence: Phase,
+    pub rivals: Vec<String>,
+    /// Helm releases that have tried to take the owner's objects over.
+    pub adopters: Vec<Release>,
+}
+
+static NOTHING: Recent = Recent { fence: Phase::Up, rivals: Vec::new(), adopters: Vec::new() };
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]
 pub struct Confirmed {
     pub record: bool,
+    pub rivals: bool,
+    /// The workload that is being scaled.
+    pub scaled: Option<Scaled>,
     /// Each workload that was read, and its controller if one exists.
     pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
     pub watches: Option<Result<(), String>>,
     pub reservation: Option<Result<Hold, String>>,
 }
 
+/// `None` if it has gone.
+pub type Scaled = Option<Arc<Workload>>;
+
 /// What a rule cannot decide without.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
     Record,
+    /// Those that other replicas know too.
+    Rivals,
+    Scaled,
     Controllers(Vec<ObjectRef>),
     /// That no watch of workloads is known to be missing changes.
     Watches,
@@ -52,7 +75,15 @@ impl<'a> Facts<'a> {
         controllers: &'a [Controller],
         leaders: &'a [Lease],
     ) -> Self {
-        Self { profile, record, controllers, leaders, confirmed: None }
+        Self { profile, record, controllers, leaders, recent: &NOTHING, request: None, confirmed: None }
+    }
+
+    pub fn remembering(self, recent: &'a Recent) -> Self {
+        Self { recent, ..self }
+    }
+
+    pub(super) fn hearing(self, request: &'a Request) -> Self {
+        Self { request: Some(request), ..self }
     }
 
     /// From now on a fact that can turn a verdict counts only once it is in `confirmed`.
@@ -77,6 +108,15 @@ impl<'a> Facts<'a> {
         } else {
             Err(Need::Record)
         }
+    }
+
+    pub(super) fn require_rivals(self) -> Result<(), Need> {
+        if self.confirmed.is_none_or(|confirmed| confirmed.rivals) { Ok(()) } else { Err(Need::Rivals) }
+    }
+
+    pub(super) fn scaled(self) -> Result<Option<&'a Workload>, Need> {
+        self.confirmed
+            .map_or(Ok(None), |confirmed| confirmed.scaled.as_ref().map(Option::as_deref).ok_or(Need::Scaled))
     }
 
     /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].

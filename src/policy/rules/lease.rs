@@ -39,7 +39,7 @@ pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<V
                     "It already leads in namespace {}, so the copy in {} may not",
                     other.namespace, lease.namespace
                 ),
-                "Stop this copy, which may be a static Pod or run outside the cluster.",
+                "",
             ));
         }
     }

@@ -54,6 +54,22 @@ impl Facts<'_> {
         }
     }
 
+    pub(super) fn how_to_keep(self) -> String {
+        let owner = self.owner_name();
+        format!(
+            "Keep its label {}={owner}, or record its Helm release with `node-readiness-guard claim {owner} --instance`.",
+            self.profile.owner_label
+        )
+    }
+
+    pub(super) fn how_to_record(self, user: &User) -> String {
+        let entry = format!("user:{}", clipped(&user.name));
+        match self.profile.owner {
+            Some(_) => format!("add {entry} to owner.runsAs in the guard's configuration"),
+            None => format!("run `node-readiness-guard claim {} --runs-as {entry}`", self.owner_name()),
+        }
+    }
+
     pub(super) fn how_to_list(self, user: &User) -> String {
         let entry = format!("user:{}", clipped(&user.name));
         match self.profile.owner {

@@ -4,45 +4,58 @@ mod controller;
 mod crd;
 mod declared;
 mod facts;
+pub mod identity;
 mod lease;
 mod mending;
+mod messages;
 pub mod protected;
 
-pub use facts::{Confirmed, Facts, Need};
+pub use facts::{Confirmed, Facts, Need, Recent};
 
-use super::{Denial, Profile, Reason, Record, Request, Subject, User, Verdict};
-use crate::text::{clipped, printable};
+use super::{Profile, Record, Request, Subject, Verdict};
 
 /// Whether the profile has anything to say. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, request: &Request) -> bool {
     match &request.subject {
         Subject::Crd { .. } => request.object.name == profile.crd,
         Subject::Lease(_) => profile.lease.as_ref() == Some(&request.object.name),
+        Subject::Status { crd } => profile.owns_status && *crd == profile.crd,
+        Subject::Node(change) => identity::is_the_controllers_kind_of_write(profile, request, change),
+        Subject::ScaleToZero => true,
         Subject::Workload { change, .. } if controller::concerns(profile, change) => true,
-        Subject::Workload { .. } | Subject::Other(_) => protected::change(profile, request).is_some(),
+        Subject::Workload { .. } | Subject::Other(_) => {
+            protected::change(profile, request).is_some() || protected::deletes_a_namespace(request)
+        }
     }
 }
 
 /// The verdict, or the next fact that it depends on.
-pub fn decide(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
     if !concerns(facts.profile, request) || is_harmless(facts.profile, request) {
         return Ok(Verdict::ALLOW);
     }
+    let facts = facts.hearing(request);
     if let Some(crd) = request.stored_crd() {
         return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }
-    // Leaders renew every two seconds, so only a refusal is worth reads.
-    if matches!(request.subject, Subject::Lease(_))
-        && let allowed @ Ok(Verdict::Allow { .. }) = by_subject(facts.on_trust(), request)
+    // These are frequent, or mostly unrelated, so only a refusal is worth a read of the record.
+    let first_look = match request.subject {
+        Subject::Lease(_) | Subject::Status { .. } => Some(facts.on_trust()),
+        Subject::Node(_) | Subject::ScaleToZero => Some(facts),
+        Subject::Other(_) if protected::change(facts.profile, request).is_none() => Some(facts),
+        _ => None,
+    };
+    if let Some(allowed @ Verdict::Allow { .. }) =
+        first_look.map(|facts| by_subject(facts, request)).transpose()?
     {
-        return allowed;
+        return Ok(allowed);
     }
     facts.require_record()?;
     by_subject(facts, request)
 }
 
 /// For a caller that has just read all the facts, and so can be asked for none.
-pub fn decide_at_once(facts: Facts<'_>, request: &Request) -> Verdict {
+pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
     decide(facts.on_trust(), request).unwrap_or(Verdict::ALLOW)
 }
 
@@ -54,16 +67,13 @@ fn is_harmless(profile: &Profile, request: &Request) -> bool {
             !change.differs(|crd| Record::read(profile, Some(crd))) && !edit.changes_release()
         }
         Subject::Crd { helm_apply: Some(_), .. } => false,
-        _ if request.through_subresource => !edit.relabels(),
+        Subject::Workload { .. } | Subject::Other(_) if request.through_subresource => !edit.relabels(),
         // Storage migrators and key rotation write every object back.
         _ => edit.is_empty(),
     }
 }
 
 fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
-    if let Some(verdict) = protected::decide(facts, request) {
-        return Ok(verdict);
-    }
     let user = &request.user;
     match &request.subject {
         Subject::Crd { change, schema_changed, helm_apply } => {
@@ -79,35 +89,14 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
                 crd::decide(facts, write)
             }
         }
-        Subject::Workload { change, pods_changed } => controller::decide(facts, user, change, *pods_changed),
+        Subject::Workload { change, pods_changed } => {
+            protected::decide(facts, request, || controller::decide(facts, user, change, *pods_changed))
+        }
+        Subject::Other(_) => protected::decide(facts, request, || protected::namespace(facts, request)),
+        Subject::ScaleToZero => protected::scale_to_zero(facts, request),
+        Subject::Lease(change) if facts.record.fences_by_identity() => identity::lease(facts, user, change),
         Subject::Lease(change) => lease::decide(facts, user, change),
-        Subject::Other(_) => Ok(Verdict::ALLOW),
-    }
-}
-
-const ASK_THE_OWNER: &str = "Use the owner's installation, or ask the owner to hand it over.";
-
-impl Facts<'_> {
-    fn deny(self, reason: Reason, conflict: &str, next_step: &str) -> Verdict {
-        // kubectl goes on after a denial, and undoing the whole file would remove the owner's objects.
-        let caution = match reason {
-            Reason::InvalidRecord | Reason::LeaderElsewhere | Reason::OwnedCrdDeletion => "",
-            _ => {
-                " Objects applied before this one may be shared with the running installation: do not delete them."
-            }
-        };
-        let explanation = format!("{} {conflict}. {next_step}{caution}", self.record.headline(self.profile));
-        Verdict::Deny(Denial { reason, explanation: printable(&explanation).into_owned() })
-    }
-
-    /// Never lists the writers: that would say whom to impersonate.
-    fn not_a_writer(self, user: &User, action: &str) -> Verdict {
-        let conflict =
-            format!("Only the owner's writers may {action}, and \"{}\" is not one", clipped(&user.name));
-        let next_step = format!(
-            "Ask the owner to make the change. If you act for the owner, {}.",
-            self.how_to_list(user)
-        );
-        self.deny(Reason::NotAWriter, &conflict, &next_step)
+        Subject::Status { .. } => identity::status(facts, request),
+        Subject::Node(_) => identity::taint(facts, request),
     }
 }

@@ -1,12 +1,12 @@
-//! Objects that the owner has labelled as protected. The first rule that applies decides.
+//! The owner's protected objects. The first rule that applies decides.
 
-use super::Facts;
+use super::{Facts, Need};
 use crate::{
-    object::{Kind, Meta},
-    policy::{Change, Owner, Profile, Reason, Request, Subject, Verdict},
+    object::{Kind, Meta, Workload},
+    policy::{
+        CONTROL_PLANE, Change, Controller, Edit, Profile, Provenance, Reason, Request, Subject, User, Verdict,
+    },
 };
-
-pub const LABEL: &str = "node-readiness-guard/protect";
 
 /// Grouped by API group, as the registration lists them.
 pub const KINDS: [Kind; 11] = [
@@ -23,48 +23,100 @@ pub const KINDS: [Kind; 11] = [
     Kind::StatefulSet,
 ];
 
-/// They only carry out what someone else was allowed to ask for.
-const CONTROL_PLANE: [&str; 4] = [
-    "system:kube-controller-manager",
-    "system:serviceaccount:kube-system:generic-garbage-collector",
-    "system:serviceaccount:kube-system:namespace-controller",
-    "system:serviceaccount:kube-system:clusterrole-aggregation-controller",
-];
-
-/// The write, if it is to an object that asks for this profile's protection.
+/// The write, if it is to an object that the record may turn out to protect.
 pub fn change<'a>(profile: &Profile, request: &'a Request) -> Option<Change<&'a Meta>> {
-    let change = match &request.subject {
-        Subject::Other(change) => change.as_ref(),
-        Subject::Workload { change, .. } if !change.latest().is_managed_pod() => {
-            change.as_ref().map(|workload| &workload.meta)
-        }
-        _ => return None,
-    };
+    let change = request.metadata()?;
     // Once its deletion has been allowed, kubelets and finalizers must be able to finish it.
-    let is_marked =
-        change.before().is_some_and(|old| old.label(LABEL) == Some(&profile.name) && !old.is_terminating());
-    is_marked.then_some(change)
+    let old = change.before().filter(|old| !old.is_terminating())?;
+    let is_candidate = match &request.subject {
+        Subject::Workload { change, .. } if change.latest().is_managed_pod() => false,
+        Subject::Workload { change, .. }
+            if profile.owner.is_some() && profile.runs_controller(change.before()?) =>
+        {
+            true
+        }
+        _ => Provenance::of(profile, old).asks_for_protection,
+    };
+    is_candidate.then_some(change)
 }
 
-/// `None` leaves the request to the other rules.
-pub fn decide(facts: Facts<'_>, request: &Request) -> Option<Verdict> {
-    let change = change(facts.profile, request)?;
-    let owner_of = |meta: &&Meta| meta.label(&facts.profile.owner_label).map(Owner::new);
-    let owner =
-        change.before().and_then(owner_of).filter(|owner| facts.record.owner.as_ref() == Some(owner))?;
-    if CONTROL_PLANE.contains(&request.user.name.as_str()) {
-        return Some(Verdict::ALLOW);
+pub fn deletes_a_namespace(request: &Request) -> bool {
+    request.object.kind == Kind::Namespace && matches!(request.subject, Subject::Other(Change::Delete(_)))
+}
+
+/// What it lets through goes on to `other_rules`.
+pub fn decide(
+    facts: Facts<'_>,
+    request: &Request,
+    other_rules: impl FnOnce() -> Result<Verdict, Need>,
+) -> Result<Verdict, Need> {
+    let Facts { profile, record, .. } = facts;
+    let is_protected = |change: &Change<&Meta>| match &request.subject {
+        Subject::Workload { change, .. } => {
+            change.before().is_some_and(|old| is_protected_workload(facts, old))
+        }
+        _ => change.before().is_some_and(|old| Provenance::of(profile, old).is_protected(record)),
+    };
+    let Some(change) = change(profile, request).filter(is_protected) else { return other_rules() };
+    let (user, object) = (&request.user, &request.object);
+    // OpenShift and Rancher annotate every Namespace, and cannot use one until they have.
+    if is_control_plane(user)
+        || (object.kind == Kind::Namespace && request.edit.as_ref().is_some_and(Edit::only_adds_keys))
+    {
+        return Ok(Verdict::ALLOW);
     }
-    if facts.profile.owner.is_some() && facts.record.has_writer(&request.user) {
-        return None;
+    if record.shuts_out(user) {
+        return Ok(facts.not_a_writer(user, &format!("change or delete {object}")));
     }
-    if facts.record.shuts_out(&request.user) {
-        return Some(facts.not_a_writer(&request.user, &format!("change or delete {}", request.object)));
+    if profile.owner.is_none()
+        && change.after().is_some_and(|new| !Provenance::of(profile, new).is_owners(record))
+    {
+        let conflict = format!("{object} is the owner's, and this would take it over");
+        let mend = if record.has_writer(user) { facts.how_to_keep() } else { String::new() };
+        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &mend));
     }
-    (owner_of(change.after()?) != Some(owner)).then(|| {
-        let conflict = format!("{} is the owner's, and this would take it over", request.object);
-        facts.deny(Reason::OwnerConflict, &conflict, super::ASK_THE_OWNER)
+    let verdict = other_rules()?;
+    Ok(if record.writers.is_empty() {
+        verdict.also_warning(&format!("{} {object} is part of it.", record.headline(profile)))
+    } else {
+        verdict
     })
+}
+
+pub fn namespace(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    let Request { user, object, .. } = request;
+    let lives_there = |each: &Controller| {
+        each.workload.namespace == object.name && each.is_protected(facts.profile, facts.record)
+    };
+    if deletes_a_namespace(request)
+        && is_shut_out(facts, user)
+        && let Some(controller) = facts.find_existing(lives_there)?
+    {
+        return Ok(facts.not_a_writer(user, &format!("delete {object}, which holds {}", controller.workload)));
+    }
+    Ok(Verdict::ALLOW)
+}
+
+pub fn scale_to_zero(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    let is_protected =
+        |workload: &Workload| !workload.meta.is_terminating() && is_protected_workload(facts, workload);
+    if is_shut_out(facts, &request.user) && facts.scaled()?.is_some_and(is_protected) {
+        return Ok(facts.not_a_writer(&request.user, &format!("scale {} to zero", request.object)));
+    }
+    Ok(Verdict::ALLOW)
+}
+
+fn is_protected_workload(Facts { profile, record, .. }: Facts<'_>, workload: &Workload) -> bool {
+    Provenance::of(profile, &workload.meta).is_protected(record)
+        || Controller::run_by(profile, workload).is_some_and(|each| each.is_protected(profile, record))
+}
+
+fn is_control_plane(user: &User) -> bool {
+    CONTROL_PLANE.iter().any(|each| each.is(user))
+}
+
+fn is_shut_out(facts: Facts<'_>, user: &User) -> bool {
+    facts.record.shuts_out(user) && !is_control_plane(user)
 }
 
 #[cfg(test)]
@@ -72,10 +124,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::policy::testing::{Scene, crd};
+    use crate::policy::{
+        PROTECT,
+        testing::{Scene, crd, deployment},
+    };
 
     fn role(owner: &str) -> Value {
-        let labels = json!({"app.kubernetes.io/managed-by": owner, LABEL: "node-readiness-controller"});
+        let labels = json!({"app.kubernetes.io/managed-by": owner, PROTECT: "node-readiness-controller"});
         json!({"kind": "ClusterRole", "metadata": {"name": "manager", "labels": labels}})
     }
 
@@ -88,7 +143,7 @@ mod tests {
         terminating["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
         for (user, object) in [
             ("provider", role("acme")),
-            (CONTROL_PLANE[1], role("acme")),
+            ("system:serviceaccount:kube-system:generic-garbage-collector", role("acme")),
             ("tenant", role("former")),
             ("tenant", terminating),
         ] {
@@ -101,6 +156,54 @@ mod tests {
         let update =
             |new| Scene::new(&crd("acme", &[])).judge("tenant", Change::Update { old: role("acme"), new });
         update(role("kustomize")).assert_denied(Reason::OwnerConflict, "take it over");
-        assert_eq!(update(role("ACME")), Verdict::ALLOW);
+        update(role("ACME")).assert_warns("belongs to \"acme\". ClusterRole manager is part of it");
+    }
+
+    #[test]
+    fn a_helm_owners_objects_are_known_by_the_releases_name_and_namespace() {
+        let scene = Scene::new(&crd(
+            "acme",
+            &[("writers", "user:provider"), ("instance", "nrc"), ("namespace", "a")],
+        ));
+        let delete = |name, namespace| {
+            let mut role = role("Helm");
+            role["metadata"]["annotations"] =
+                json!({"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace});
+            scene.judge("tenant", Change::Delete(role))
+        };
+        delete("nrc", "a").assert_denied(Reason::NotAWriter, "Leave it as it is");
+        assert_eq!([delete("nrc", "b"), delete("mine", "a")], [Verdict::ALLOW; 2]);
+    }
+
+    #[test]
+    fn a_declared_owners_controller_and_its_namespace_need_no_label() {
+        let record = crd("acme", &[("writers", "user:provider")]);
+        let namespace = |name| json!({"kind": "Namespace", "metadata": {"name": name}});
+        let running =
+            |scene: Scene| scene.running(&deployment("a", "acme")).running(&deployment("b", "team"));
+        let (declared, labelled) = (running(Scene::declaring(&record)), running(Scene::new(&record)));
+        for object in [deployment("a", "acme"), namespace("a")] {
+            declared
+                .judge("tenant", Change::Delete(object.clone()))
+                .assert_denied(Reason::NotAWriter, "a/nrc");
+            assert_eq!(labelled.judge("tenant", Change::Delete(object)), Verdict::ALLOW);
+        }
+        for object in [deployment("b", "team"), namespace("b")] {
+            assert_eq!(declared.judge("tenant", Change::Delete(object)), Verdict::ALLOW);
+        }
+    }
+
+    #[test]
+    fn anyone_may_add_to_a_namespaces_labels_but_not_change_them() {
+        let mut old = role("acme");
+        (old["kind"], old["metadata"]["labels"]["tier"]) = (json!("Namespace"), json!("system"));
+        let label = |key: &str| {
+            let mut new = old.clone();
+            new["metadata"]["labels"][key] = json!("x");
+            Scene::new(&crd("acme", &[("writers", "user:provider")]))
+                .judge("platform", Change::Update { old: old.clone(), new })
+        };
+        assert_eq!(label("project"), Verdict::ALLOW);
+        label("tier").assert_denied(Reason::NotAWriter, "Namespace manager");
     }
 }

@@ -1,0 +1,74 @@
+//! What is protected, and which protect labels do nothing.
+
+use super::{Code, Finding, Survey};
+use crate::{
+    client::{ApiError, Collection},
+    object::{Kind, Object, ObjectRef},
+    policy::{Controller, PROTECT, Profile, Provenance, Record, rules::protected},
+};
+
+#[derive(Default)]
+pub struct Protection {
+    pub objects: Vec<ObjectRef>,
+    pub findings: Vec<Finding>,
+}
+
+/// `profiles` are all that the guard has.
+pub async fn find(
+    survey: &mut Survey<'_>,
+    profiles: &[Profile],
+    (profile, record): (&Profile, &Record),
+    controllers: &[Controller],
+) -> Result<Protection, ApiError> {
+    let mut found = Protection::default();
+    let has_writers = !record.writers.is_empty();
+    for kind in protected::KINDS.into_iter().chain(Kind::WEBHOOKS) {
+        let listed = survey
+            .api
+            .list(&Collection::of(kind, "").labelled(PROTECT), |each: Object| Some(each.metadata))
+            .await;
+        for metadata in survey.permitted("all protected objects", listed)?.unwrap_or_default() {
+            let (object, provenance) = (metadata.to_ref(kind), Provenance::of(profile, &metadata));
+            let named = metadata.label(PROTECT).unwrap_or_default();
+            let why_not = if !provenance.asks_for_protection {
+                if profiles.iter().any(|each| each.name == named) {
+                    continue;
+                }
+                format!("there is no profile \"{named}\"")
+            } else if kind == Kind::Pod && !metadata.owner_references.is_empty() {
+                continue;
+            } else if record.owner.is_none() {
+                "no owner is recorded".to_owned()
+            } else if !provenance.is_owners(record) {
+                format!(
+                    "it has neither the owner's {} label nor the recorded Helm release",
+                    profile.owner_label
+                )
+            } else if Kind::WEBHOOKS.contains(&kind) && !has_writers {
+                "no writers are listed".to_owned()
+            } else {
+                found.objects.push(object);
+                continue;
+            };
+            found.findings.push(Finding::new(
+                Code::IneffectiveLabel,
+                &format!("{PROTECT} on {object} has no effect: {why_not}"),
+            ));
+        }
+    }
+    if !has_writers && !found.objects.is_empty() {
+        let message =
+            format!("no writers are listed, so {PROTECT} stops a takeover, but not a change or a deletion");
+        found.findings.push(Finding::new(Code::IneffectiveLabel, &message));
+    }
+    for Controller { workload, .. } in
+        controllers.iter().filter(|each| has_writers && each.is_protected(profile, record))
+    {
+        found
+            .objects
+            .extend([workload.clone(), ObjectRef::cluster_scoped(Kind::Namespace, &workload.namespace)]);
+    }
+    found.objects.sort();
+    found.objects.dedup();
+    Ok(found)
+}

@@ -1,0 +1,50 @@
+//! What an engine's replicas share: one Lease for each profile, with JSON in its annotations.
+
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Host, fresh::FreshReads};
+use crate::{
+    client::{Api, ApiError},
+    object::{Kind, Meta, ObjectRef},
+    policy::Profile,
+};
+
+pub struct SharedState {
+    namespace: String,
+    leases: FreshReads,
+}
+
+impl SharedState {
+    pub fn new(host: &Host) -> Self {
+        Self { namespace: host.namespace.clone(), leases: FreshReads::new(host.api.clone()) }
+    }
+
+    pub fn lease(&self, profile: &Profile) -> ObjectRef {
+        let name = format!("node-readiness-guard-{}", profile.name);
+        ObjectRef { kind: Kind::Lease, namespace: self.namespace.clone(), name }
+    }
+
+    pub async fn read(&self, profile: &Profile) -> Result<Option<Arc<Meta>>, ApiError> {
+        self.leases.metadata(&self.lease(profile)).await
+    }
+}
+
+/// What someone has mangled counts as none: it must not keep everyone out for good.
+pub fn part<T: DeserializeOwned>(lease: &Meta, annotation: &str) -> Option<T> {
+    serde_json::from_str(lease.annotation(annotation)?).ok()
+}
+
+/// Sets one annotation, along with `change`. False if the Lease is no longer as it was read.
+pub async fn swap(
+    api: &Api,
+    read: &Meta,
+    annotation: &str,
+    part: &impl Serialize,
+    mut change: Value,
+) -> Result<bool, ApiError> {
+    change["metadata"]["annotations"][annotation] = json!(json!(part).to_string());
+    api.swap(&read.to_ref(Kind::Lease), &read.resource_version, change).await
+}

@@ -1,0 +1,73 @@
+//! The entries for what a running controller does. All fail open, and leave the owner's identities out.
+
+use super::{
+    Guarded, Registration,
+    cel::{self, LABELS_CHANGED, all, any, literal, not},
+    entry::{Entry, filled},
+};
+use crate::{
+    object::{KUBELETS, Kind},
+    policy::{KUBECTL, Record, rules::identity::NOT_READY},
+};
+
+impl Guarded<'_> {
+    fn by_stranger(self) -> String {
+        not(&cel::is_among_first(
+            &self.record.map(|record| record.identities(self.controllers)).unwrap_or_default(),
+        ))
+    }
+}
+
+impl Registration<'_> {
+    pub(super) fn fence(&self) -> impl Iterator<Item = Entry> {
+        [self.lease(), self.status(), self.taints()].into_iter().flatten().map(Entry::in_a_hurry)
+    }
+
+    fn fenced_by_identity(&self) -> impl Iterator<Item = &Guarded<'_>> {
+        self.guarded.iter().filter(|each| each.record.is_some_and(Record::fences_by_identity))
+    }
+
+    fn lease(&self) -> Option<Entry> {
+        let fenced = self.guarded.iter().filter_map(|each| {
+            Some(all([
+                format!("object.metadata.name == {}", literal(each.profile.lease.as_ref()?)),
+                each.by_stranger(),
+            ]))
+        });
+        let entry =
+            Entry::new("lease", any(filled(fenced.collect())?)).on(&["CREATE", "UPDATE"], &[Kind::Lease]);
+        Some(entry.namespaces("NotIn", vec!["kube-node-lease".to_owned()]))
+    }
+
+    fn status(&self) -> Option<Entry> {
+        let fenced = filled(self.fenced_by_identity().filter(|each| each.profile.owns_status).collect())?;
+        let resource = r#"request.resource.resource + "." + request.resource.group"#;
+        let terms = fenced
+            .iter()
+            .map(|each| all([format!("{resource} == {}", literal(&each.profile.crd)), each.by_stranger()]));
+        Some(fenced.iter().fold(Entry::new("status", any(terms)), |entry, each| {
+            let (plural, group) = each.profile.resource();
+            entry.rule(&["UPDATE"], (group, "*"), vec![format!("{plural}/status")])
+        }))
+    }
+
+    fn taints(&self) -> Option<Entry> {
+        let fenced = self.fenced_by_identity().filter(|each| !each.profile.taints.is_empty()).map(|each| {
+            let is_ours = format!("{}.exists(p, t.key.startsWith(p))", literal(&each.profile.taints));
+            let differ = |which: &str| {
+                let [new, old] = ["object", "oldObject"].map(|node| {
+                    format!(r#"{node}.?spec.?taints.orValue([]).map(t, {which}, t.key + "=" + t.?value.orValue("") + ":" + t.effect)"#)
+                });
+                format!("{new} != {old}")
+            };
+            all([each.by_stranger(), differ(&is_ours), not(&differ(&format!("!{is_ours} && t.key != {}", literal(NOT_READY))))])
+        });
+        let condition = all([
+            any(filled(fenced.collect())?),
+            not(LABELS_CHANGED),
+            not(&format!("{} in request.userInfo.?groups.orValue([])", literal(KUBELETS))),
+            not(&format!("request.?options.?fieldManager.orValue(\"\").startsWith({})", literal(KUBECTL))),
+        ]);
+        Some(Entry::new("taints", condition).on(&["UPDATE"], &[Kind::Node]))
+    }
+}

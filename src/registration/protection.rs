@@ -1,0 +1,60 @@
+//! The entries for the owner's protected objects. All fail open.
+
+use super::{
+    Guarded, Registration,
+    cel::{IS_SUBRESOURCE, LABELS_CHANGED, all, any, entry, literal, not},
+    controllers::Recognition,
+    entry::{Entry, filled},
+};
+use crate::{
+    object::Kind,
+    policy::{PROTECT, rules::protected},
+};
+
+impl Registration<'_> {
+    pub(super) fn protection(&self, recognition: &Recognition<'_>) -> Vec<Entry> {
+        let (was, is) = (recognition.was_controller(), recognition.is_controller());
+        let names: Vec<_> = self.guarded.iter().map(|each| each.profile.name.clone()).collect();
+
+        // Leaves out the updates that reach the guard as a controller's, so that none is judged twice.
+        let judged_elsewhere =
+            format!("object != null && request.resource.group == \"apps\" && ({was} || {is})");
+        let labelled =
+            Entry::new("protected", format!("({IS_SUBRESOURCE} ? {LABELS_CHANGED} : !({judged_elsewhere}))"))
+                .on(&["UPDATE", "DELETE"], &protected::KINDS)
+                .through("/status", &["UPDATE"], &[Kind::Namespace, Kind::Service, Kind::Pod])
+                .through("/finalize", &["UPDATE"], &[Kind::Namespace]);
+
+        // A Deployment's status is the one that cannot change labels.
+        let is_labelled = format!("{} in {}", entry("oldObject", "labels", PROTECT), literal(&names));
+        let relabelling = Entry::new("relabelling", format!("{LABELS_CHANGED} && ({is_labelled} || {was})"))
+            .through("/status", &["UPDATE"], &[Kind::DaemonSet, Kind::StatefulSet]);
+
+        let mut entries = vec![labelled.labelled(PROTECT, "In", names), relabelling];
+        entries.extend(self.removals(&format!("!({is_labelled}) && {was}")));
+        entries
+    }
+
+    /// The ways to stop a controller that show the guard none of its labels, or no protect label.
+    fn removals(&self, is_unlabelled_controller: &str) -> Option<Entry> {
+        let may_list_writers =
+            |each: &&Guarded<'_>| each.record.is_none_or(|record| !record.writers.is_empty());
+        let guarded = filled(self.guarded.iter().filter(may_list_writers).collect())?;
+        let by_stranger = any(guarded.iter().map(|each| not(&each.by_writer())));
+        let homes: Option<Vec<_>> = guarded.iter().map(|each| each.record?.namespace.as_ref()).collect();
+        let is_home = homes.map_or_else(
+            || "true".to_owned(),
+            |homes| format!("oldObject.metadata.name in {}", literal(homes)),
+        );
+        let has_replicas = |scale| format!("{scale}.?spec.?replicas.orValue(0) != 0");
+        let to_zero = format!("{} && !({})", has_replicas("oldObject"), has_replicas("object"));
+        let stops_it = format!(
+            "({IS_SUBRESOURCE} ? {to_zero} : request.resource.group == \"apps\" ? {is_unlabelled_controller} : {is_home})"
+        );
+        let entry = Entry::new("removals", all([by_stranger, stops_it]))
+            .through("/scale", &["UPDATE"], &[Kind::Deployment, Kind::StatefulSet])
+            .on(&["DELETE"], &[Kind::Namespace]);
+        let is_any_declared = guarded.iter().any(|each| each.profile.owner.is_some());
+        Some(if is_any_declared { entry.on(&["DELETE"], &Kind::APPS) } else { entry })
+    }
+}
