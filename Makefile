@@ -1,4 +1,4 @@
-.PHONY: demo test test-long lint bench fuzz manifests image kind
+.PHONY: demo demo-fleet test test-long lint bench fuzz manifests image kind
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
 IMAGE ?= localhost/node-readiness-guard:0.1.0
@@ -10,9 +10,14 @@ demo:
 	cargo build --locked
 	@scripts/demo.sh $(TARGET)/debug/node-readiness-guard
 
+demo-fleet:
+	@scripts/tools.sh $(CONTROL_PLANE)
+	cargo build --locked
+	@scripts/demo-fleet.sh $(TARGET)/debug/node-readiness-guard
+
 # Each end-to-end test runs an API server of its own, of about 300 MiB.
 test:
-	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager kube-scheduler helm3 helm4 promtool
+	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
 
 # The checks that are too slow for every change.
@@ -49,4 +54,4 @@ lint:
 	cargo fmt --check --manifest-path fuzz/.crate/Cargo.toml
 	cargo clippy --locked --all-targets -- -D warnings
 	RUSTFLAGS='--cfg fuzzing' cargo clippy --locked --manifest-path fuzz/.crate/Cargo.toml -- -D warnings
-	shellcheck .ci/run certs/*.sh scripts/*.sh
+	shellcheck -x .ci/run certs/*.sh scripts/*.sh

@@ -12,7 +12,7 @@ prepare() {
   echo "$1" > port
   "$root/certs/generate.sh" . > /dev/null
   openssl ecparam -genkey -noout -name prime256v1 -out service-accounts.key
-  # Like many real tenants, ours is a cluster admin. The viewer starts with no rights.
+  # Like many real tenants, ours is a cluster admin. The viewer and node-readiness-guard start with no rights.
   while read -r user groups; do
     token=$(openssl rand -hex 16)
     echo "$token,$user,$user,\"$groups\"" >> tokens.csv
@@ -30,6 +30,7 @@ guard system:masters
 acme-nrc system:masters
 static-pod system:masters
 viewer viewers
+node-readiness-guard guards
 system:kube-controller-manager system:masters
 USERS
 }

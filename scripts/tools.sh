@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/tools.sh TOOL...
 # Links each tool into .tools/bin at its pinned version, fetching it first if need be. Sources, in
-# order: $KUBEBUILDER_ASSETS, conda-forge (Debian for promtool), the makers' release downloads.
+# order: $KUBEBUILDER_ASSETS, conda-forge (Debian for Prometheus), the makers' release downloads.
 set -euo pipefail
 
 KUBERNETES=${KUBERNETES:-1.34.3}
@@ -47,8 +47,8 @@ from_release() {
 }
 
 # Unpacked, not installed: the package would start a Prometheus server.
-promtool_from_debian() {
-  found=$tools/debian/usr/bin/promtool
+prometheus_from_debian() {
+  found=$tools/debian/usr/bin/$1
   [ ! -x "$found" ] || return 0
   command -v apt-get > /dev/null || return 1
   mkdir -p "$tools/debian"
@@ -79,9 +79,9 @@ locate() {
     opa)
       base=https://github.com/open-policy-agent/opa/releases/download/v$OPA/opa_${os}_${arch}_static
       from_conda "opa-$OPA" opa "opa=$OPA" || from_release "opa-$OPA" "$base" "$base.sha256" ;;
-    promtool)
+    promtool | prometheus)
       base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS version=prometheus-$PROMETHEUS.$os-$arch
-      promtool_from_debian || from_release "promtool-$PROMETHEUS" "$base/$version.tar.gz" "$base/sha256sums.txt" "$version/promtool" ;;
+      prometheus_from_debian "$1" || from_release "$1-$PROMETHEUS" "$base/$version.tar.gz" "$base/sha256sums.txt" "$version/$1" ;;
     *) fail "no such tool: $1" ;;
   esac
 }

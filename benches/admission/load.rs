@@ -39,6 +39,16 @@ impl Target {
     }
 
     pub fn run(&self, connections: usize, duration: Duration, results: &mut Results) {
+        self.run_with_pauses(connections, duration, Duration::ZERO, results);
+    }
+
+    pub fn run_with_pauses(
+        &self,
+        connections: usize,
+        duration: Duration,
+        pause: Duration,
+        results: &mut Results,
+    ) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let streams = runtime.block_on(join_all((0..connections).map(|_| self.dialer.connect(self.port))));
         let began = Instant::now();
@@ -51,6 +61,9 @@ impl Target {
                 let answer = read_message(&mut stream).await;
                 latencies.push(sent.elapsed());
                 assert!(answer.contains(r#""allowed":false"#) && answer.contains(self.reason), "{answer}");
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause).await;
+                }
             }
             latencies
         });

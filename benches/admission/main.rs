@@ -6,7 +6,11 @@
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
 
+mod fleet;
 mod load;
+#[path = "../../src/client/memory.rs"]
+#[allow(dead_code, reason = "the unit tests use the rest")]
+mod memory;
 mod peers;
 mod recording;
 mod share;
@@ -44,6 +48,9 @@ fn main() {
     drop((guard, opa));
     if runs("scale") {
         scale(&reviews);
+    }
+    if runs("fleet") {
+        fleet::measure(&reviews);
     }
 }
 

@@ -32,6 +32,21 @@ exempt:
 # Operators to guard in place of node-readiness-controller. See docs/configuration.md.
 profiles: []
 
+# Guard every cluster that has a kubeconfig Secret in this one, and not this one. See docs/fleet.md.
+fleet:
+  enabled: false
+  # Where the tenants' API servers reach the guard. Defaults to its Service.
+  url: ""
+  selector: node-readiness-guard/tenant
+  kubeconfigKey: kubeconfig
+  nameSuffix: ""
+  # The only namespaces whose Secrets the guard may read. Empty allows all.
+  namespaces: []
+  # In place of `resources`. Enough for 2,000 tenants.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
 tls:
   # self: the guard manages its own. cert-manager: a self-signed CA is set up there. secret: yours.
   source: self
@@ -98,5 +113,9 @@ serviceMonitor:
   enabled: false
   labels: {}
 alerts:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's sidecar. Empty labels stand for grafana_dashboard: "1".
+dashboard:
   enabled: false
   labels: {}

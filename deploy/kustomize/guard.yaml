@@ -52,14 +52,14 @@ data:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: node-readiness-guard
   labels:
-    app.kubernetes.io/name: node-readiness-guard
-    app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/instance: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: node-readiness-guard
+    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/version: 0.1.0
+  name: node-readiness-guard
 rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -87,14 +87,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: node-readiness-guard
   labels:
-    app.kubernetes.io/name: node-readiness-guard
-    app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/instance: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: node-readiness-guard
+    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/version: 0.1.0
+  name: node-readiness-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -104,19 +104,18 @@ subjects:
     name: node-readiness-guard
     namespace: "node-readiness-guard"
 ---
-# The guard creates these by server-side apply, which resourceNames can limit.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: node-readiness-guard
-  namespace: "node-readiness-guard"
   labels:
-    app.kubernetes.io/name: node-readiness-guard
-    app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/instance: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: node-readiness-guard
+    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/version: 0.1.0
+  name: node-readiness-guard
+  namespace: node-readiness-guard
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -127,38 +126,35 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch]
-    resourceNames: [node-readiness-guard-tls]
+    resourceNames: ["node-readiness-guard-tls"]
 ---
-# A CRD has no namespace, so its Events go to default.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/instance: node-readiness-guard
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: node-readiness-guard
+    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/version: 0.1.0
   name: node-readiness-guard-events
   namespace: default
-  labels:
-    app.kubernetes.io/name: node-readiness-guard
-    app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.1.0"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/managed-by: kustomize
 rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+  - {apiGroups: [''], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: node-readiness-guard
-  namespace: "node-readiness-guard"
   labels:
-    app.kubernetes.io/name: node-readiness-guard
-    app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/instance: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: node-readiness-guard
+    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/version: 0.1.0
+  name: node-readiness-guard
+  namespace: node-readiness-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -171,15 +167,15 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: node-readiness-guard-events
-  namespace: "default"
   labels:
-    app.kubernetes.io/name: node-readiness-guard
-    app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/instance: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: node-readiness-guard
+    app.kubernetes.io/part-of: node-readiness-guard
+    app.kubernetes.io/version: 0.1.0
+  name: node-readiness-guard-events
+  namespace: default
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -245,8 +241,6 @@ spec:
     spec:
       serviceAccountName: node-readiness-guard
       enableServiceLinks: false
-      # The delay, then up to 10 s for reviews that are under way.
-      terminationGracePeriodSeconds: 20
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -259,6 +253,13 @@ spec:
         - {"key":"readiness.k8s.io/NetworkReady","operator":"Exists"}
         - {"key":"readiness.k8s.io/network-not-ready","operator":"Exists"}
         - {"key":"readiness.k8s.io/security-agent-ready","operator":"Exists"}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      # The delay, then up to 10 s for reviews that are under way.
+      terminationGracePeriodSeconds: 20
       priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -269,17 +270,23 @@ spec:
             matchLabels:
               app.kubernetes.io/name: node-readiness-guard
               app.kubernetes.io/instance: "node-readiness-guard"
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: guard
           image: "localhost/node-readiness-guard:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 192Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - serve
+            - --register-service=node-readiness-guard/node-readiness-guard
             - --listen=:10250
             - --ops-listen=:8080
             - --mode=deny
@@ -288,7 +295,6 @@ spec:
             - --log-format=json
             - --log-level=info
             - --registration=node-readiness-guard
-            - --register-service=node-readiness-guard/node-readiness-guard
             - --tls-secret=node-readiness-guard-tls
           ports:
             - {name: webhook, containerPort: 10250}
@@ -300,16 +306,6 @@ spec:
           livenessProbe:
             httpGet: {path: /livez, port: ops}
             timeoutSeconds: 5
-          resources:
-            limits:
-              memory: 192Mi
-            requests:
-              cpu: 10m
-              memory: 32Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/guard/config, readOnly: true}
       volumes:

@@ -1,4 +1,18 @@
-# For the management cluster, beside one tenant's API server. docs/deployment.md has the other steps.
+# One guard beside one tenant's API server, in the management cluster. It needs only a Secret there,
+# named node-readiness-guard, with a `kubeconfig` for the tenant.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: node-readiness-guard
+data:
+  config.yaml: |
+    owner:
+      name: acme-cloud
+      writers: [group:acme:operators]
+      contact: help@acme.example
+      namespace: kube-system
+      runsAs: [user:acme-nrc]
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,14 +39,16 @@ spec:
       containers:
         - name: guard
           image: localhost/node-readiness-guard:0.1.0
-          # The certificate comes from files: a self-managed key would lie in the tenant's cluster.
           args:
             - serve
             - --kubeconfig=/etc/guard/kubeconfig
-            - --namespace=node-readiness-guard
-            - --tls-cert=/etc/guard/tls.crt
-            - --tls-key=/etc/guard/tls.key
+            - --config=/etc/guard/config.yaml
+            - --register-url=https://node-readiness-guard.$(NAMESPACE).svc
+            # In the tenant's cluster, for the guard's certificate and Leases.
+            - --namespace=kube-system
             - --log-format=json
+          env:
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           readinessProbe:
             httpGet: {path: /readyz, port: 8080}
           livenessProbe:
@@ -45,15 +61,18 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: credentials, mountPath: /etc/guard, readOnly: true}
+            - {name: settings, mountPath: /etc/guard, readOnly: true}
       volumes:
-        - name: credentials
-          secret: {secretName: node-readiness-guard}
+        - name: settings
+          projected:
+            sources: [{secret: {name: node-readiness-guard}}, {configMap: {name: node-readiness-guard}}]
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: node-readiness-guard
+  labels:
+    hypershift.openshift.io/allow-guest-webhooks: "true"
 spec:
   selector:
     app.kubernetes.io/name: node-readiness-guard

@@ -90,7 +90,13 @@ impl Certificate {
         Ok((Source { serving, trust, files, endpoint }, acceptor))
     }
 
-    pub fn keep_fresh(self, source: Source, Host { api, namespace, clock, .. }: &Host, tasks: &mut Tasks) {
+    pub fn keep_fresh(
+        self,
+        source: Source,
+        Host { api, namespace, clock, .. }: &Host,
+        is_fleet: bool,
+        tasks: &mut Tasks,
+    ) {
         let Source { serving, trust, files, endpoint } = source;
         if let Some(files) = files {
             return tasks.spawn("certificate files", files.poll(serving));
@@ -103,7 +109,7 @@ impl Certificate {
             api: api.clone(),
             secret: ObjectRef { kind: Kind::Secret, namespace: namespace.clone(), name: self.tls_secret },
             names: hosts.filter_map(|name| tls::host(&name)).chain(self.tls_name).collect(),
-            registration: self.registration,
+            registration: (!is_fleet).then_some(self.registration),
             keeper: endpoint.map(|_| trust),
             lifetime: self.tls_lifetime,
             clock: *clock,

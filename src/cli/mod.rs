@@ -3,10 +3,12 @@
 mod certificate;
 mod check;
 mod findings;
+mod fleet;
 mod handover;
 mod options;
 mod output;
 mod serve;
+mod serving;
 mod stamp;
 mod status;
 mod webhook_config;
@@ -37,6 +39,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    #[command(subcommand)]
+    Fleet(fleet::Fleet),
     WebhookConfig(webhook_config::WebhookConfig),
     Claim(handover::Claim),
     Transfer(handover::Transfer),
@@ -87,6 +91,7 @@ fn dispatch(Cli { cluster, command }: Cli) -> anyhow::Result<Outcome> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run(&cluster).await,
+            Command::Fleet(fleet) => fleet.run(&cluster).await,
             Command::WebhookConfig(config) => config.run(),
             Command::Claim(claim) => claim.run(&cluster).await,
             Command::Transfer(transfer) => transfer.run(&cluster).await,

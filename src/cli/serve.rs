@@ -1,20 +1,9 @@
 //! `serve`
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
-
 use anyhow::Result;
-use tracing::level_filters::LevelFilter;
 
-use super::{Outcome, certificate::Certificate, options};
-use crate::{
-    clock::Clock,
-    engine::{Engine, Host, Keeping, Settings},
-    policy::Mode,
-    registration::Endpoint,
-    server::{Listener, Server, Service},
-    tasks::Tasks,
-    telemetry::logging::{self, Log},
-};
+use super::{Outcome, options, serving::Serving};
+use crate::registration::Endpoint;
 
 /// Answer the API server's admission reviews
 #[derive(clap::Args)]
@@ -23,18 +12,6 @@ use crate::{
   node-readiness-guard serve --listen 127.0.0.1:8443 --tls-cert tls.crt --tls-key tls.key
   node-readiness-guard serve --config owner.yaml --register-url https://guard.example.com:10250")]
 pub struct Serve {
-    /// Address for HTTPS: POST /validate
-    #[arg(long, value_name = "ADDR", env = "NRG_LISTEN", default_value = ":10250")]
-    listen: String,
-    /// Address for plain HTTP: /livez, /readyz and /metrics
-    #[arg(long, value_name = "ADDR", env = "NRG_OPS_LISTEN", default_value = ":8080")]
-    ops_listen: String,
-    /// The guard's own namespace, the same for all replicas [default: the Pod's or the context's]
-    #[arg(long, value_name = "NS", env = "NRG_NAMESPACE", value_parser = options::namespace)]
-    namespace: Option<String>,
-    /// What becomes of a denial: deny refuses, warn admits with a warning, audit admits silently
-    #[arg(long, env = "NRG_MODE", default_value = "deny", value_parser = options::mode())]
-    mode: Mode,
     /// Keep the webhooks of an existing registration pointed at this Service, on port 443
     #[arg(long, value_name = "NS/NAME", env = "NRG_REGISTER_SERVICE", value_parser = options::service)]
     register_service: Option<Endpoint>,
@@ -42,73 +19,11 @@ pub struct Serve {
     #[arg(long, value_name = "BASE", env = "NRG_REGISTER_URL", value_parser = options::url, conflicts_with = "register_service")]
     register_url: Option<Endpoint>,
     #[command(flatten)]
-    profiles: options::Profiles,
-    #[command(flatten)]
-    exempt: options::Exempt,
-    /// Open connections; at the limit, an idle one makes way for a new one
-    #[arg(long, value_name = "COUNT", env = "NRG_MAX_CONNECTIONS", default_value = "256")]
-    max_connections: NonZeroUsize,
-    /// How long to keep serving after SIGTERM
-    #[arg(long, value_name = "DURATION", env = "NRG_SHUTDOWN_DELAY", default_value = "5s", value_parser = options::duration)]
-    shutdown_delay: Duration,
-    /// Format of the log on standard error
-    #[arg(long, value_name = "FORMAT", env = "NRG_LOG_FORMAT", default_value = "text")]
-    log_format: logging::Format,
-    /// One of error, warn, info and debug
-    #[arg(long, value_name = "LEVEL", env = "NRG_LOG_LEVEL", default_value = "info")]
-    log_level: LevelFilter,
-    #[command(flatten)]
-    certificate: Certificate,
+    serving: Serving,
 }
 
 impl Serve {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let log = Log::start(self.log_format, self.log_level);
-        let served = self.serve(cluster, &log).await;
-        if !log.finish() {
-            std::process::exit(if served.is_ok() { 0 } else { 2 });
-        }
-        served.map(|()| Outcome::Fine)
-    }
-
-    async fn serve(self, cluster: &options::Cluster, log: &Log) -> Result<()> {
-        let profiles = self.profiles.load()?.into_iter().map(Arc::new).collect();
-        let endpoint = self.register_url.or(self.register_service);
-        let (source, tls) = self.certificate.open(endpoint.clone())?;
-        let (name, certificate) = (self.certificate.registration.clone(), Arc::clone(&source.serving));
-        let registration = endpoint.map(|endpoint| Keeping {
-            name: name.clone(),
-            endpoint,
-            trust: source.trust.subscribe(),
-        });
-        let settings = Settings { profiles, exemptions: self.exempt.load(), mode: self.mode, registration };
-        let server = Server {
-            tls,
-            webhook: Listener::bind("--listen", &self.listen).await?,
-            ops: Listener::bind("--ops-listen", &self.ops_listen).await?,
-            max_connections: self.max_connections.get(),
-            shutdown_delay: self.shutdown_delay,
-        };
-        let mut credentials = cluster.credentials();
-        let api = credentials.connect().await?;
-        tracing::info!(
-            version = env!("CARGO_PKG_VERSION"),
-            listen = %server.webhook.address()?,
-            ops_listen = %server.ops.address()?,
-            api_server = api.server(),
-            mode = self.mode.name(),
-            "started"
-        );
-
-        let namespace = self.namespace.unwrap_or_else(|| api.default_namespace());
-        let mut tasks = Tasks::default();
-        let host = Host::new(api.clone(), namespace, &name, Clock::system(), &mut tasks);
-        let counters = host.counters.clone();
-        tasks.spawn("credentials", credentials.keep_current(api.clone()));
-        self.certificate.keep_fresh(source, &host, &mut tasks);
-        let engine = Engine::start(api, host, settings);
-        server
-            .serve(Service { engine, tasks, certificate, counters, dropped_lines: log.dropped.clone() })
-            .await
+        self.serving.run(cluster, self.register_url.or(self.register_service), None).await
     }
 }

@@ -16,7 +16,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{ApiError, Cause, Collection};
+use super::{ApiError, Cause, Collection, watch::Limits};
 use crate::{
     object::{Meta, Object, ObjectRef},
     text::clipped,
@@ -37,6 +37,7 @@ type Call = Result<hyper::Request<Vec<u8>>, request::Error>;
 pub struct Api {
     pub(super) connection: watch::Sender<Connection>,
     dry_run: bool,
+    pub(super) limits: Limits,
 }
 
 #[derive(Clone)]
@@ -49,10 +50,22 @@ fn home_of(object: &ObjectRef) -> Request {
     Collection::of(object.kind, &object.namespace).requests()
 }
 
+fn version_call() -> Call {
+    hyper::Request::get("/version").body(Vec::new()).map_err(request::Error::BuildRequest)
+}
+
 impl Api {
     /// `server` is for messages.
     pub fn new(client: Client, server: String) -> Self {
-        Self { connection: watch::Sender::new(Connection { client, server }), dry_run: false }
+        Self {
+            connection: watch::Sender::new(Connection { client, server }),
+            dry_run: false,
+            limits: Limits::USUAL,
+        }
+    }
+
+    pub(super) fn limited_to(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     pub fn switch_to(&self, other: &Self) {
@@ -107,10 +120,20 @@ impl Api {
         }
     }
 
+    /// Kubernetes's major and minor version. `None` if it does not say.
+    pub async fn version(&self) -> Result<Option<(u32, u32)>, ApiError> {
+        let answer: Value =
+            self.send(version_call()).await.map_err(|cause| cause.during("get", "/version"))?;
+        // Vendors append to it, as in `30+`.
+        let number = |part: &str| {
+            answer[part].as_str()?.split(|each: char| !each.is_ascii_digit()).next()?.parse().ok()
+        };
+        Ok(number("major").zip(number("minor")))
+    }
+
     /// The time by the API server's clock, to the second. `None` if it does not say.
     pub async fn time(&self) -> Result<Option<Timestamp>, ApiError> {
-        let call = hyper::Request::get("/version").body(Vec::new()).map_err(request::Error::BuildRequest);
-        let response = within(CALL_DEADLINE, self.exchange(call)).await;
+        let response = within(CALL_DEADLINE, self.exchange(version_call())).await;
         let response = response.map_err(|cause| cause.during("get", "/version"))?;
         let date = response.headers().get(header::DATE);
         Ok(date.and_then(|date| DateTimeParser::new().parse_timestamp(date.as_bytes()).ok()))
@@ -130,9 +153,23 @@ impl Api {
         collection: &Collection,
         body: &Value,
     ) -> (Vec<String>, Result<(), ApiError>) {
+        let (warnings, outcome) = self.attempt(self.creation(collection, body)).await;
+        (warnings, outcome.map_err(|cause| cause.during("create", collection)))
+    }
+
+    pub async fn attempt_patch(
+        &self,
+        object: &ObjectRef,
+        change: Value,
+    ) -> (Vec<String>, Result<(), ApiError>) {
+        let (warnings, outcome) = self.attempt(self.patching(object, &Patch::Merge(change))).await;
+        (warnings, outcome.map_err(|cause| cause.during("patch", object)))
+    }
+
+    async fn attempt(&self, call: Call) -> (Vec<String>, Result<(), Cause>) {
         let mut warnings = Vec::new();
         let outcome = within(ADMISSION_DEADLINE, async {
-            let response = self.exchange(self.creation(collection, body)).await?;
+            let response = self.exchange(call).await?;
             // `299 - "text"`, whose two escapes are JSON's too.
             let headers = response.headers().get_all(header::WARNING).into_iter();
             warnings.extend(headers.filter_map(|header| {
@@ -141,7 +178,7 @@ impl Api {
             }));
             successful(response).await.map(drop)
         });
-        let outcome = outcome.await.map_err(|cause| cause.during("create", collection));
+        let outcome = outcome.await;
         (warnings, outcome)
     }
 
@@ -155,14 +192,17 @@ impl Api {
         object: &ObjectRef,
         patch: &Patch<Value>,
     ) -> Result<T, ApiError> {
+        self.send(self.patching(object, patch)).await.map_err(|cause| cause.during("patch", object))
+    }
+
+    fn patching(&self, object: &ObjectRef, patch: &Patch<Value>) -> Call {
         let params = PatchParams {
             dry_run: self.dry_run,
             force: matches!(patch, Patch::Apply(_)),
             field_manager: Some(FIELD_MANAGER.to_owned()),
             ..PatchParams::default()
         };
-        let call = home_of(object).patch(&object.name, &params, patch);
-        self.send(call).await.map_err(|cause| cause.during("patch", object))
+        home_of(object).patch(&object.name, &params, patch)
     }
 
     /// Creates the object, or sets these fields on it. RBAC can limit an apply to one name, but not a POST.
@@ -223,7 +263,7 @@ async fn successful(response: Response<Body>) -> Result<Body, Cause> {
         Ok(Status { reason, message, .. }) => (reason, message),
         Err(_) => (String::new(), clipped(String::from_utf8_lossy(&body).trim()).into_owned()),
     };
-    Err(Cause::Refused { code: code.as_u16(), reason, message })
+    Err(Cause::refused(code.as_u16(), reason, message))
 }
 
 async fn read(body: Body) -> Result<Bytes, Cause> {

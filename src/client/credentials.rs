@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use kube::{
     Client, Config,
@@ -76,9 +76,15 @@ impl Credentials {
     }
 }
 
-pub fn connect(mut config: Config) -> Result<Api> {
+pub(super) fn usable(mut config: Config) -> Result<Config> {
     // kube would retry for minutes. The callers know how long they can wait.
     config.default_retry = false;
+    ensure!(config.cluster_url.scheme().is_some(), "the cluster's `server` must start with https://");
+    Ok(config)
+}
+
+fn connect(config: Config) -> Result<Api> {
+    let config = usable(config)?;
     let server = config.cluster_url.to_string();
     let client = Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
     Ok(Api::new(client, server))

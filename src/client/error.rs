@@ -54,6 +54,15 @@ impl ApiError {
 }
 
 impl Cause {
+    /// The words are kept and logged, so an API server may not make them endless.
+    pub(super) fn refused(code: u16, mut reason: String, mut message: String) -> Self {
+        for text in [&mut reason, &mut message] {
+            text.truncate(text.floor_char_boundary(4096));
+            text.shrink_to_fit();
+        }
+        Self::Refused { code, reason, message }
+    }
+
     pub fn during(self, verb: &str, object: impl Display) -> ApiError {
         ApiError { action: format!("{verb} {object}"), cause: self }
     }
@@ -67,7 +76,7 @@ impl Cause {
 
 impl From<Status> for Cause {
     fn from(Status { code, reason, message, .. }: Status) -> Self {
-        Self::Refused { code, reason, message }
+        Self::refused(code, reason, message)
     }
 }
 

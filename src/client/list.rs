@@ -17,6 +17,11 @@ const SILENCE: Duration = Duration::from_secs(15);
 /// The API server lets a list go on for about this long, so a longer one is not going to end.
 const LIST_DEADLINE: Duration = Duration::from_mins(5);
 
+pub(super) struct Gathered<T> {
+    pub kept: Vec<T>,
+    pub version: String,
+}
+
 impl Api {
     /// The objects that `select` keeps.
     pub async fn list<T: DeserializeOwned, U>(
@@ -24,21 +29,22 @@ impl Api {
         collection: &Collection,
         select: impl Fn(T) -> Option<U>,
     ) -> Result<Vec<U>, ApiError> {
-        let mut kept = Vec::new();
-        let keep = |object| {
-            kept.extend(select(object));
-            Ok(())
-        };
-        self.visit(collection, keep).await?;
-        Ok(kept)
+        Ok(self.gather(collection, select).await?.kept)
     }
 
-    /// Returns the list's `resourceVersion`.
-    pub(super) async fn visit<T: DeserializeOwned>(
+    pub(super) async fn gather<T: DeserializeOwned, U>(
         &self,
         collection: &Collection,
-        mut each: impl FnMut(T) -> Result<(), Cause>,
-    ) -> Result<String, ApiError> {
+        select: impl Fn(T) -> Option<U>,
+    ) -> Result<Gathered<U>, ApiError> {
+        let (mut kept, mut bytes) = (Vec::new(), 0);
+        let mut each = |object, length| {
+            if let Some(selected) = select(object) {
+                kept.push(selected);
+                bytes += length;
+            }
+            self.limits.check(bytes)
+        };
         let mut params = ListParams {
             field_selector: collection.field_selector.clone(),
             label_selector: collection.label_selector.clone(),
@@ -55,7 +61,8 @@ impl Api {
                 }
             }
         };
-        within(LIST_DEADLINE, pages).await.map_err(|cause| cause.during("list", collection))
+        let version = within(LIST_DEADLINE, pages).await.map_err(|cause| cause.during("list", collection))?;
+        Ok(Gathered { kept, version })
     }
 }
 
@@ -69,7 +76,7 @@ struct Page {
 impl Page {
     async fn read<T: DeserializeOwned>(
         mut self,
-        each: &mut impl FnMut(T) -> Result<(), Cause>,
+        each: &mut impl FnMut(T, usize) -> Result<(), Cause>,
     ) -> Result<ListMeta, Cause> {
         let not_a_list = || Cause::Malformed("not a list".to_owned());
         if !self.skip(b'{').await? {
@@ -82,7 +89,8 @@ impl Page {
             has_items |= key == "items";
             if key == "items" && self.skip(b'[').await? {
                 while !self.skip(b']').await? {
-                    each(self.value().await?)?;
+                    let (object, length) = self.measured_value().await?;
+                    each(object, length)?;
                     self.skip(b',').await?;
                 }
             } else if key == "metadata" {
@@ -112,13 +120,17 @@ impl Page {
     }
 
     async fn value<T: DeserializeOwned>(&mut self) -> Result<T, Cause> {
+        Ok(self.measured_value().await?.0)
+    }
+
+    async fn measured_value<T: DeserializeOwned>(&mut self) -> Result<(T, usize), Cause> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(&self.buffer[self.consumed..]).into_iter();
             let (value, length) = (values.next(), values.byte_offset());
             match value {
                 Some(Ok(value)) => {
                     self.consumed += length;
-                    return Ok(value);
+                    return Ok((value, length));
                 }
                 // A number that is cut short is an error of its own kind, but at the very end too.
                 Some(Err(error)) if !error.is_eof() && !self.ends_within_a_number() => {

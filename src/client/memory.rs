@@ -40,6 +40,7 @@ pub struct State {
     pub calls: Vec<String>,
     /// The status that a `VERB PLURAL` gets.
     pub refusals: HashMap<&'static str, u16>,
+    pub minor_version: Option<&'static str>,
     pub latency: Duration,
     /// Watches stay open and show nothing.
     pub watches_lag: bool,
@@ -192,7 +193,7 @@ impl State {
         let stored = self.objects.get(&key).cloned().ok_or(404_u16);
         let written = match verb {
             "list" if key.0 == "version" => {
-                return Ok(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.0"}));
+                return Ok(json!({"major": "1", "minor": self.minor_version.unwrap_or("34")}));
             }
             "watch" => return Ok(Value::Null),
             "get" => return stored,
@@ -234,7 +235,9 @@ impl State {
     fn store(&mut self, key: (String, String, String), mut object: Value) -> Value {
         let version = json!((self.history.len() + 1).to_string());
         let metadata = &mut object["metadata"];
-        metadata["uid"] = self.objects.get(&key).map_or(&version, |old| &old["metadata"]["uid"]).clone();
+        if metadata["uid"].is_null() {
+            metadata["uid"] = self.objects.get(&key).map_or(&version, |old| &old["metadata"]["uid"]).clone();
+        }
         (metadata["resourceVersion"], metadata["name"]) = (version, json!(key.2));
         if !key.1.is_empty() {
             metadata["namespace"] = json!(key.1);

@@ -8,6 +8,7 @@ mod list;
 #[cfg(test)]
 pub mod memory;
 pub mod record_patch;
+pub mod tenant;
 pub mod watch;
 
 pub use api::Api;

@@ -18,8 +18,6 @@ use super::{
 };
 use crate::object::Object;
 
-/// The API server ends each watch after this long, which is its sign of life.
-pub const USUAL_SECONDS: u32 = 25;
 /// A proxy that ends every watch at once must not set off a storm of them.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// Jitter adds up to as much again. Installations wait for the watches, so the pauses stay short.
@@ -28,6 +26,30 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_millis(2500))
     .with_jitter()
     .without_max_times();
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// The API server ends each watch after this long, which is its sign of life.
+    pub seconds: u32,
+    /// Of JSON, for the objects that are kept of one list, and again for those of the events after it.
+    pub kept_bytes: usize,
+}
+
+impl Limits {
+    pub const USUAL: Self = Self { seconds: 25, kept_bytes: usize::MAX };
+
+    pub fn check(self, bytes: usize) -> Result<(), Cause> {
+        let excess =
+            || Cause::Malformed(format!("more than {} MiB of objects to keep", self.kept_bytes >> 20));
+        if bytes > self.kept_bytes { Err(excess()) } else { Ok(()) }
+    }
+}
+
+/// Where a watch has got to since its list.
+struct Position {
+    version: String,
+    kept_bytes: usize,
+}
 
 pub enum Event<T> {
     /// Everything there is. Whatever was known before no longer counts.
@@ -52,12 +74,11 @@ impl<Spec: DeserializeOwned> Versioned for Object<Spec> {
 pub struct Watch {
     api: Api,
     collection: Collection,
-    seconds: u32,
 }
 
 impl Api {
     pub fn watch(&self, collection: Collection) -> Watch {
-        Watch { api: self.clone(), collection, seconds: USUAL_SECONDS }
+        Watch { api: self.clone(), collection }
     }
 }
 
@@ -103,39 +124,37 @@ impl Watch {
 
     async fn turn<Wire: Versioned, T>(
         &self,
-        version: &mut Option<String>,
+        position: &mut Option<Position>,
         convert: &impl Fn(Wire) -> T,
         keep: &impl Fn(&T) -> bool,
         report: &mut impl FnMut(Event<T>),
     ) -> Result<(), ApiError> {
-        let version = if let Some(version) = version {
-            version
+        let position = if let Some(position) = position {
+            position
         } else {
-            let mut kept = Vec::new();
-            let select = |object| {
-                kept.extend(Some(convert(object)).filter(keep));
-                Ok(())
-            };
-            let listed = self.api.visit(&self.collection, select).await?;
-            report(Event::Listed(kept));
-            version.insert(listed)
+            let listed =
+                self.api.gather(&self.collection, |object| Some(convert(object)).filter(keep)).await?;
+            report(Event::Listed(listed.kept));
+            position.insert(Position { version: listed.version, kept_bytes: 0 })
         };
-        let deadline = Duration::from_secs(self.seconds.into()) + CALL_DEADLINE;
-        let followed = within(deadline, self.follow(version, convert, report)).await;
+        let deadline = Duration::from_secs(self.api.limits.seconds.into()) + CALL_DEADLINE;
+        let followed = within(deadline, self.follow(position, convert, keep, report)).await;
         followed.map_err(|cause| cause.during("watch", &self.collection))
     }
 
     async fn follow<Wire: Versioned, T>(
         &self,
-        version: &mut String,
+        Position { version, kept_bytes }: &mut Position,
         convert: &impl Fn(Wire) -> T,
+        keep: &impl Fn(&T) -> bool,
         report: &mut impl FnMut(Event<T>),
     ) -> Result<(), Cause> {
+        let limits = self.api.limits;
         let params = WatchParams {
             field_selector: self.collection.field_selector.clone(),
             label_selector: self.collection.label_selector.clone(),
             // So that watches which began together do not stay in step.
-            ..WatchParams::default().timeout(fastrand::u32(self.seconds * 9 / 10..=self.seconds))
+            ..WatchParams::default().timeout(fastrand::u32(limits.seconds * 9 / 10..=limits.seconds))
         };
         let call = self.collection.requests().watch(&params, version);
         let mut body = within(CALL_DEADLINE, self.api.open(call)).await?;
@@ -148,7 +167,14 @@ impl Watch {
                 }
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
-                    report(decode(&std::mem::take(&mut line), version, convert)?);
+                    let line = std::mem::take(&mut line);
+                    let event = decode(&line, version, convert)?;
+                    if matches!(&event, Event::Written(object) if keep(object)) {
+                        // Past the limit it lists again, which replaces all that was kept.
+                        *kept_bytes = kept_bytes.saturating_add(line.len());
+                        limits.check(*kept_bytes)?;
+                    }
+                    report(event);
                 }
             }
         }

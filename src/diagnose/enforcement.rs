@@ -1,17 +1,18 @@
 //! Finding out whether the guard enforces, by asking for something that it always refuses.
 
+use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Finding;
+use super::{Code, Finding, Survey};
 use crate::{
-    client::{Api, ApiError, Cause, Collection},
-    object::Kind,
+    client::{ApiError, Cause, Collection},
+    object::{Kind, ObjectRef},
     policy::{
-        Profile, Reason,
+        Mode, Profile, Reason,
         record::{PROBE, WRITERS},
     },
-    registration::WEBHOOK_SUFFIX,
+    registration::{self, WEBHOOK_SUFFIX},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -26,39 +27,112 @@ pub enum Enforcement {
     Unknown,
 }
 
-impl Enforcement {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Deny => "enforcing",
-            Self::Warn => "not enforcing: it is in warn mode",
-            Self::Off => {
+/// Why the probe passed in silence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Silence {
+    NotRegistered,
+    AuditMode,
+    Exempt,
+    /// It is not answering, and in its mode nothing depends on that.
+    FailedOpen,
+}
+
+#[derive(Serialize)]
+pub struct Probed {
+    pub enforcement: Enforcement,
+    /// `None` too if the caller may not look.
+    #[serde(rename = "enforcementCause")]
+    silence: Option<Silence>,
+    /// The guard's own, and one for anything short of enforcing.
+    #[serde(skip)]
+    pub findings: Vec<Finding>,
+}
+
+impl Probed {
+    pub fn describe(&self) -> &'static str {
+        match (self.enforcement, self.silence) {
+            (Enforcement::Deny, _) => "enforcing",
+            (Enforcement::Warn, _) => "not enforcing: it is in warn mode",
+            (_, Some(Silence::NotRegistered)) => "not enforcing: it is not registered",
+            (_, Some(Silence::AuditMode)) => "not enforcing: it is in audit mode",
+            (_, Some(Silence::Exempt)) => "not enforcing for you: you are exempt",
+            (_, Some(Silence::FailedOpen)) => "registered but not answering: everything passes unjudged",
+            (Enforcement::Off, None) => {
                 "not enforcing for you: it is not registered, it is in audit mode, or you are exempt"
             }
-            Self::Unreachable => {
+            (Enforcement::Unreachable, None) => {
                 "registered but not answering: new installations and changes of ownership are refused"
             }
-            Self::Unknown => "unknown: finding out takes the right to create CRDs",
+            (Enforcement::Unknown, None) => "unknown: finding out takes the right to create or patch the CRD",
+        }
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        match (self.enforcement, self.silence) {
+            (Enforcement::Deny | Enforcement::Unreachable, None) => Some(Mode::Deny),
+            (Enforcement::Warn, _) => Some(Mode::Warn),
+            (_, silence) => (silence == Some(Silence::AuditMode)).then_some(Mode::Audit),
         }
     }
 }
 
-/// A dry run of creating the CRD with a malformed record. Admission sees it even if the CRD exists.
-/// The guard answers it with its own findings too.
-pub async fn probe(api: &Api, profile: &Profile) -> Result<(Enforcement, Vec<Finding>), ApiError> {
+/// A dry run of writing the CRD with a malformed record. The guard answers it with its own findings too.
+pub async fn probe(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+    registration: &str,
+) -> Result<Probed, ApiError> {
+    let api = survey.api.rehearsing(true);
+    // Admission sees a create whether or not the CRD exists.
+    let (warnings, outcome) =
+        api.attempt_create(&Collection::of(Kind::CustomResourceDefinition, ""), &stand_in(profile)).await;
+    let (mut enforcement, mut warnings) = (classify(outcome, &warnings)?, warnings);
+    if enforcement == Enforcement::Unknown {
+        let (more, outcome) = api
+            .attempt_patch(&profile.crd_ref(), json!({"metadata": {"annotations": {WRITERS: PROBE}}}))
+            .await;
+        (enforcement, warnings) = (classify(outcome, &more)?, more);
+    }
+    let mut findings: Vec<_> = warnings.iter().filter_map(|each| Finding::parse(each)).collect();
+    let silence = match enforcement {
+        Enforcement::Off if findings.iter().any(|each| each.code == Code::AuditMode) => {
+            Some(Silence::AuditMode)
+        }
+        Enforcement::Off => silence(survey, profile, registration).await?,
+        _ => None,
+    };
+    if silence == Some(Silence::FailedOpen) {
+        enforcement = Enforcement::Unreachable;
+    }
+    findings.retain(|each| each.code != Code::AuditMode);
+    let mut probed = Probed { enforcement, silence, findings };
+    let code = match enforcement {
+        Enforcement::Deny | Enforcement::Unknown => None,
+        Enforcement::Unreachable => Some(Code::NotAnswering),
+        Enforcement::Warn | Enforcement::Off => Some(Code::NotEnforcing),
+    };
+    probed
+        .findings
+        .extend(code.map(|code| Finding::new(code, &format!("the guard is {}", probed.describe()))));
+    Ok(probed)
+}
+
+fn stand_in(profile: &Profile) -> Value {
     let (plural, group) = profile.resource();
     let annotations = json!({WRITERS: PROBE, "api-approved.kubernetes.io": "unapproved, never stored"});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let crd = json!({
+    json!({
         "apiVersion": Kind::CustomResourceDefinition.api_version(),
         "kind": Kind::CustomResourceDefinition,
         "metadata": {"name": profile.crd, "annotations": annotations},
         "spec": {"group": group, "scope": "Cluster", "names": {"plural": plural, "kind": "Probe"}, "versions": [version]},
-    });
-    let crds = Collection::of(Kind::CustomResourceDefinition, "");
-    let (warnings, outcome) = api.rehearsing(true).attempt_create(&crds, &crd).await;
+    })
+}
 
+fn classify(outcome: Result<(), ApiError>, warnings: &[String]) -> Result<Enforcement, ApiError> {
     let is_ours = |text: &str| Reason::quoted_in(text).is_some();
-    let enforcement = match outcome.as_ref().map_err(|error| &error.cause) {
+    Ok(match outcome.as_ref().map_err(|error| &error.cause) {
         Err(Cause::Refused { message, .. }) if is_ours(message) => Enforcement::Deny,
         _ if warnings.iter().any(|each| is_ours(each)) => Enforcement::Warn,
         Err(Cause::Refused { code: 500, message, .. }) if message.contains(WEBHOOK_SUFFIX) => {
@@ -67,6 +141,28 @@ pub async fn probe(api: &Api, profile: &Profile) -> Result<(Enforcement, Vec<Fin
         Ok(()) | Err(Cause::Refused { code: 409, .. }) => Enforcement::Off,
         Err(Cause::Refused { .. }) => Enforcement::Unknown,
         Err(_) => outcome.map(|()| Enforcement::Unknown)?,
+    })
+}
+
+async fn silence(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+    registration: &str,
+) -> Result<Option<Silence>, ApiError> {
+    let kind = Kind::ValidatingWebhookConfiguration;
+    let ours = |stored: ValidatingWebhookConfiguration| -> Option<Vec<ValidatingWebhook>> {
+        stored.webhooks.filter(|webhooks| registration::guards(webhooks, profile))
     };
-    Ok((enforcement, warnings.iter().filter_map(|each| Finding::parse(each)).collect()))
+    let found = match survey.api.list(&Collection::of(kind, ""), ours).await {
+        Err(error) if error.is_forbidden() => {
+            match survey.api.get(&ObjectRef::cluster_scoped(kind, registration)).await {
+                Err(error) if error.is_forbidden() => return Ok(None),
+                stored => stored?.and_then(ours),
+            }
+        }
+        listed => listed?.pop(),
+    };
+    let Some(webhooks) = found else { return Ok(Some(Silence::NotRegistered)) };
+    let is_exempt = registration::exempts(&webhooks, &survey.caller().await?);
+    Ok(Some(if is_exempt { Silence::Exempt } else { Silence::FailedOpen }))
 }

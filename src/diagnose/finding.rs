@@ -32,6 +32,9 @@ pub enum Code {
     DeadWebhook,
     SelectorOverlap,
     GuardTrouble,
+    NotAnswering,
+    TenantFailing,
+    NobodyLeads,
     Rival,
     FenceGivenWay,
     NoRunsAs,
@@ -66,6 +69,8 @@ impl Code {
             | Self::MultipleLeaders
             | Self::DeadWebhook
             | Self::SelectorOverlap
+            | Self::NotAnswering
+            | Self::TenantFailing
             | Self::Rival
             | Self::FenceGivenWay
             | Self::GuardTrouble => Severity::Error,

@@ -3,7 +3,14 @@
 //! A replica takes the Lease when it starts, so a rollout's settings are in force by the time that
 //! its first Pod is ready. Later it takes it only from a holder that has stopped renewing.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
@@ -33,6 +40,7 @@ pub struct Election {
     clock: Clock,
     troubles: Arc<Troubles>,
     state: Mutex<State>,
+    has_resigned: AtomicBool,
 }
 
 #[derive(Default)]
@@ -47,20 +55,27 @@ struct State {
 }
 
 impl Election {
-    pub fn new(api: Api, namespace: &str, registration: &str, clock: Clock, troubles: Arc<Troubles>) -> Self {
+    pub fn new(api: Api, namespace: &str, group: &str, clock: Clock, troubles: Arc<Troubles>) -> Self {
         // No profile's name has a dot, so this is no reservation's.
         let lease = ObjectRef {
             kind: Kind::Lease,
             namespace: namespace.to_owned(),
-            name: format!("{registration}.election"),
+            name: format!("{group}.election"),
         };
         let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or_default(), fastrand::u32(..));
-        Self { api, lease, identity, clock, troubles, state: Mutex::default() }
+        Self { api, lease, identity, clock, troubles, state: Mutex::default(), has_resigned: false.into() }
+    }
+
+    pub fn resign(&self) {
+        self.has_resigned.store(true, Relaxed);
     }
 
     /// Whether this replica may write now. Without a usable Lease things stay as they were, and one
     /// that has never seen it writes: a fight is better than no registration.
     pub async fn is_my_turn(&self) -> bool {
+        if self.has_resigned.load(Relaxed) {
+            return false;
+        }
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         let patience = if state.is_holder == Some(false) { RETRY / 2 } else { Duration::ZERO };

@@ -101,12 +101,13 @@ impl Cluster {
     }
 
     async fn own_findings(&self, crd: &str, patience: Instant) -> Vec<Finding> {
-        let failing = self.troubles().into_iter().filter_map(|(duty, cause)| {
-            Some(Finding::new(
-                Code::GuardTrouble,
-                &format!("the guard cannot keep its {}: {}", duty.name(), cause?),
-            ))
-        });
+        let failing =
+            self.troubles.by_duty().into_iter().chain(self.host.troubles()).filter_map(|(duty, cause)| {
+                Some(Finding::new(
+                    Code::GuardTrouble,
+                    &format!("the guard cannot keep its {}: {}", duty.name(), cause?),
+                ))
+            });
         let mut findings: Vec<_> = failing.collect();
         if self.settings.mode == Mode::Audit {
             findings.push(Finding::new(Code::AuditMode, "the guard admits everything silently"));

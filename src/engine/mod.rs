@@ -13,7 +13,7 @@ mod namespaces;
 mod outcomes;
 mod reservations;
 mod shared_reads;
-mod state;
+pub mod state;
 #[cfg(test)]
 mod tests;
 mod troubles;
@@ -64,18 +64,37 @@ pub struct Host {
     pub namespace: String,
     pub clock: Clock,
     pub counters: Counters,
+    /// Starts the names of the Leases that hold an engine's shared state.
+    pub state_prefix: String,
     election: Arc<Election>,
     troubles: Arc<Troubles>,
 }
 
 impl Host {
-    /// Replicas that keep the same `registration` take turns.
-    pub fn new(api: Api, namespace: String, registration: &str, clock: Clock, tasks: &mut Tasks) -> Self {
+    /// Replicas of the same `group` take turns at writing.
+    pub fn new(api: Api, namespace: String, group: &str, clock: Clock, tasks: &mut Tasks) -> Self {
         let troubles = Arc::<Troubles>::default();
-        let election =
-            Arc::new(Election::new(api.clone(), &namespace, registration, clock, Arc::clone(&troubles)));
+        let election = Arc::new(Election::new(api.clone(), &namespace, group, clock, Arc::clone(&troubles)));
         tasks.spawn("election", Arc::clone(&election).renew());
-        Self { api, namespace, clock, counters: Counters::default(), election, troubles }
+        Self {
+            api,
+            namespace,
+            clock,
+            counters: Counters::default(),
+            state_prefix: "node-readiness-guard-".to_owned(),
+            election,
+            troubles,
+        }
+    }
+
+    /// A replica that is shutting down leaves the writing to the others, or to an uninstall.
+    pub fn resign(&self) {
+        self.election.resign();
+    }
+
+    /// Those of the whole process.
+    pub fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
+        self.troubles.by_duty()
     }
 }
 
@@ -125,10 +144,6 @@ impl Cluster {
 
     fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
         cache.profile.owner.clone().filter(|_| self.settings.mode == Mode::Deny)
-    }
-
-    fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
-        self.troubles.by_duty().into_iter().chain(self.host.troubles.by_duty()).collect()
     }
 }
 
@@ -219,6 +234,6 @@ impl Engine {
 
     /// Each duty that has been attempted, with a cause if it is failing.
     pub fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
-        self.cluster.troubles()
+        self.cluster.troubles.by_duty()
     }
 }

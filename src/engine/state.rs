@@ -14,16 +14,21 @@ use crate::{
 
 pub struct SharedState {
     namespace: String,
+    prefix: String,
     leases: FreshReads,
 }
 
 impl SharedState {
     pub fn new(host: &Host) -> Self {
-        Self { namespace: host.namespace.clone(), leases: FreshReads::new(host.api.clone()) }
+        Self {
+            namespace: host.namespace.clone(),
+            prefix: host.state_prefix.clone(),
+            leases: FreshReads::new(host.api.clone()),
+        }
     }
 
     pub fn lease(&self, profile: &Profile) -> ObjectRef {
-        let name = format!("node-readiness-guard-{}", profile.name);
+        let name = format!("{}{}", self.prefix, profile.name);
         ObjectRef { kind: Kind::Lease, namespace: self.namespace.clone(), name }
     }
 

@@ -162,8 +162,8 @@ impl Request {
     }
 
     pub fn is_probe(&self) -> bool {
-        matches!(&self.subject, Subject::Crd { change: Change::Create(crd), .. }
-            if crd.annotation(record::WRITERS) == Some(record::PROBE))
+        let is_marked = |crd: &Meta| crd.annotation(record::WRITERS) == Some(record::PROBE);
+        matches!(&self.subject, Subject::Crd { change, .. } if change.after().is_some_and(is_marked) && !change.before().is_some_and(is_marked))
     }
 
     /// The stored CRD, if the request carries it. It is as fresh as any read could be.

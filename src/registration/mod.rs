@@ -9,16 +9,22 @@ mod entry;
 mod fence;
 mod policy;
 mod protection;
+mod reading;
 mod webhooks;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 
-pub use self::{controllers::check_limits, entry::WEBHOOK_SUFFIX};
+pub use self::{
+    controllers::check_limits,
+    entry::WEBHOOK_SUFFIX,
+    reading::{exempts, guards},
+};
 use crate::policy::{Controller, Exemptions, Mode, Profile, Record};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
+pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
 pub const PATH: &str = "/validate";
 
 #[derive(Debug, Clone)]
@@ -52,6 +58,14 @@ pub struct Guarded<'a> {
 impl Endpoint {
     pub fn under(base: &str) -> Self {
         Self::Url(format!("{}{PATH}", base.trim_end_matches('/')))
+    }
+
+    #[must_use]
+    pub fn joined(&self, path: &str) -> Self {
+        match self {
+            Self::Url(url) => Self::Url(format!("{url}/{path}")),
+            Self::Service { .. } => self.clone(),
+        }
     }
 
     /// The name that the API server expects in the guard's certificate.

@@ -16,7 +16,7 @@ const MIB: usize = 1024 * 1024;
 /// A review holds two objects, of up to 3 MiB each.
 const LARGEST: usize = 7 * MIB;
 /// Bodies up to this size have a budget of their own, so that large ones cannot starve them.
-const ORDINARY: usize = 128 * 1024;
+pub const ORDINARY: usize = 128 * 1024;
 const ORDINARY_BUDGET: usize = 32 * MIB;
 const LARGE_BUDGET: usize = 3 * LARGEST;
 /// For the whole body, including any wait for budget.

@@ -45,7 +45,7 @@ impl Listener {
         self,
         routes: Router,
         tls: Option<TlsAcceptor>,
-        limit: usize,
+        limit: impl Fn() -> usize,
         phase: watch::Receiver<Phase>,
     ) {
         let mut open = Vec::new();
@@ -53,7 +53,7 @@ impl Listener {
             loop {
                 match self.0.accept().await {
                     Ok((stream, _)) => {
-                        make_room(&mut open, limit).await;
+                        make_room(&mut open, limit()).await;
                         let activity = Arc::new(Activity::new());
                         let served = connection::serve(
                             stream,

@@ -1,6 +1,6 @@
 //! The page at `/metrics`. Gauges are computed at each scrape, so they cannot go stale.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use prometheus_client::{
     collector::Collector,
@@ -9,15 +9,18 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::Service;
+use strum::VariantArray;
+
+use super::{Clusters, Service};
 use crate::{
-    engine::{Engine, Snapshot},
+    engine::{Duty, Engine, Snapshot},
+    fleet::{Fleet, State},
     policy::{fence::Phase, installations},
 };
 
 pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {
     let (mut registry, mut page) = (Registry::with_prefix("node_readiness_guard"), String::new());
-    service.counters.clone().register(&mut registry);
+    service.host.counters.clone().register(&mut registry);
     registry.register_collector(Box::new(Gauges(service)));
     prometheus_text::encode(&mut page, &registry)?;
     Ok(page)
@@ -64,16 +67,23 @@ const PER_ENGINE: &[Gauge] = &[
     ("registered", "Whether the cluster has the registration that the guard wants.", |engine| {
         Vec::from_iter(engine.is_registered().map(|is_registered| (Vec::new(), is_registered.into())))
     }),
-    ("failing", "Whether the last attempt at a duty failed.", |engine| {
-        let duties = engine.troubles().into_iter();
-        duties.map(|(duty, cause)| (vec![("duty", duty.name().to_owned())], cause.is_some().into())).collect()
-    }),
 ];
 
-fn per_profile(engine: &Engine, count: fn(&Snapshot) -> usize) -> Samples {
+fn failing(troubles: BTreeMap<Duty, Option<String>>) -> Samples {
+    troubles
+        .into_iter()
+        .map(|(duty, cause)| (vec![("duty", duty.name().to_owned())], cause.is_some().into()))
+        .collect()
+}
+
+fn count(number: usize) -> f64 {
+    u32::try_from(number).unwrap_or(u32::MAX).into()
+}
+
+fn per_profile(engine: &Engine, measure: fn(&Snapshot) -> usize) -> Samples {
     // Before the first list, a zero would be a guess.
     let listed = engine.caches().iter().filter(|cache| cache.has_listed());
-    let value = |snapshot| u32::try_from(count(&snapshot)).unwrap_or(u32::MAX).into();
+    let value = |snapshot| count(measure(&snapshot));
     listed.map(|cache| (vec![("profile", cache.profile.name.clone())], value(cache.snapshot()))).collect()
 }
 
@@ -90,20 +100,67 @@ fn watch_ages(engine: &Engine) -> Samples {
     samples
 }
 
+impl Clusters {
+    /// In a fleet, each engine's carry the label `tenant`.
+    fn samples(&self, measure: fn(&Engine) -> Samples) -> Samples {
+        let fleet = match self {
+            Self::One(engine) => return measure(engine),
+            Self::Fleet(fleet) => fleet,
+        };
+        let mut all = Samples::new();
+        for tenant in fleet.tenants() {
+            let mut samples = tenant.engine().map(|engine| measure(&engine)).unwrap_or_default();
+            for (labels, _) in &mut samples {
+                labels.push(("tenant", tenant.name.clone()));
+            }
+            all.extend(samples);
+        }
+        all
+    }
+}
+
+fn gauge(encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str, samples: Samples) -> fmt::Result {
+    let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    for (labels, value) in samples {
+        let mut series = gauge.encode_family(&labels)?;
+        // A count is written as an integer.
+        match value.to_string().parse::<i64>() {
+            Ok(count) => series.encode_gauge(&count)?,
+            Err(_) => series.encode_gauge(&value)?,
+        }
+    }
+    Ok(())
+}
+
+fn tenant_states(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
+    let (reports, label) = (fleet.reports(), |state: State| ("state", <&str>::from(state).to_owned()));
+    let totals = State::VARIANTS.iter().map(|state| {
+        (vec![label(*state)], count(reports.iter().filter(|each| each.state == *state).count()))
+    });
+    gauge(encoder, "tenants", "Tenants in each state.", totals.collect())?;
+    let states = reports.into_iter().map(|each| (vec![label(each.state), ("tenant", each.name)], 1.0));
+    gauge(encoder, "tenant_state", "1, for the state that each tenant is in.", states.collect())
+}
+
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Service { engine, certificate, dropped_lines, .. } = &*self.0;
-        for (name, help, samples) in PER_ENGINE {
-            let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, value) in samples(engine) {
-                let mut series = gauge.encode_family(&labels)?;
-                // A count is written as an integer.
-                match value.to_string().parse::<i64>() {
-                    Ok(count) => series.encode_gauge(&count)?,
-                    Err(_) => series.encode_gauge(&value)?,
-                }
-            }
+        let Service { clusters, host, certificate, dropped_lines, .. } = &*self.0;
+        for (name, help, measure) in PER_ENGINE {
+            gauge(&mut encoder, name, help, clusters.samples(*measure))?;
         }
+        let duties =
+            [clusters.samples(|engine| failing(engine.troubles())), failing(host.troubles())].concat();
+        gauge(&mut encoder, "failing", "Whether the last attempt at a duty failed.", duties)?;
+        if let Clusters::Fleet(fleet) = clusters {
+            tenant_states(&mut encoder, fleet)?;
+        }
+        let tasks = count(tokio::runtime::Handle::current().metrics().num_alive_tasks());
+        gauge(
+            &mut encoder,
+            "tasks",
+            "Tasks that are alive, connections included.",
+            vec![(Vec::new(), tasks)],
+        )?;
 
         let (name, help) =
             ("log_lines_dropped", "Log lines that were dropped because nobody read them in time.");

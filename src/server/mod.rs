@@ -19,10 +19,18 @@ use tracing_appender::non_blocking::ErrorCounter;
 
 use self::connection::Phase;
 pub use self::listener::Listener;
-use crate::{engine::Engine, tasks::Tasks, telemetry::counters::Counters, tls::Serving};
+use crate::{
+    engine::{Engine, Host},
+    fleet::Fleet,
+    tasks::Tasks,
+    tls::Serving,
+};
 
 /// Probes and scrapes only.
 const MAX_OPS_CONNECTIONS: usize = 64;
+
+/// An API server keeps some open for each entry that it has called, and a tenant may have several servers.
+const CONNECTIONS_PER_TENANT: usize = 16;
 
 pub struct Server {
     pub webhook: Listener,
@@ -34,23 +42,51 @@ pub struct Server {
 
 /// What the routes serve.
 pub struct Service {
-    pub engine: Engine,
+    pub clusters: Clusters,
     /// The process's own, such as keeping the certificate.
     pub tasks: Tasks,
     pub certificate: Arc<Serving>,
-    pub counters: Counters,
+    pub host: Host,
     pub dropped_lines: ErrorCounter,
+}
+
+pub enum Clusters {
+    One(Engine),
+    Fleet(Fleet),
+}
+
+impl Clusters {
+    fn tasks(&self) -> &Tasks {
+        match self {
+            Self::One(engine) => engine.tasks(),
+            Self::Fleet(fleet) => fleet.tasks(),
+        }
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        match self {
+            Self::One(engine) => engine.obstacle(),
+            Self::Fleet(fleet) => fleet.obstacle(),
+        }
+    }
+
+    fn further_connections(&self) -> usize {
+        match self {
+            Self::One(_) => 0,
+            Self::Fleet(fleet) => CONNECTIONS_PER_TENANT * fleet.size(),
+        }
+    }
 }
 
 impl Service {
     fn failure(&self) -> Option<String> {
-        self.tasks.failure().or_else(|| self.engine.tasks().failure())
+        self.tasks.failure().or_else(|| self.clusters.tasks().failure())
     }
 
     async fn failed(&self) -> String {
         tokio::select! {
             cause = self.tasks.failed() => cause,
-            cause = self.engine.tasks().failed() => cause,
+            cause = self.clusters.tasks().failed() => cause,
         }
     }
 }
@@ -65,9 +101,10 @@ impl Server {
         // Probes are answered to the very end.
         let (_never_changed, always_serving) = watch::channel(Phase::Serving);
         let probes = ops::routes(Arc::clone(&service), phase.clone());
-        let ops = pin!(self.ops.serve(probes, None, MAX_OPS_CONNECTIONS, always_serving));
+        let ops = pin!(self.ops.serve(probes, None, || MAX_OPS_CONNECTIONS, always_serving));
         let reviews = validate::routes(Arc::clone(&service));
-        let webhook = self.webhook.serve(reviews, Some(self.tls), self.max_connections, phase);
+        let limit = || self.max_connections + service.clusters.further_connections();
+        let webhook = self.webhook.serve(reviews, Some(self.tls), limit, phase);
         let shutdown = async {
             // Endpoints take a moment to drop this replica. Ctrl-C has none to wait for.
             let (delay, outcome) = tokio::select! {
@@ -76,6 +113,7 @@ impl Server {
                 cause = service.failed() => (self.shutdown_delay, Err(anyhow!(cause))),
             };
             tracing::info!(?delay, "shutting down");
+            service.host.resign();
             set_phase.send_replace(Phase::Leaving);
             tokio::time::sleep(delay).await;
             set_phase.send_replace(Phase::Draining);

@@ -12,7 +12,7 @@ use axum::{
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tokio::sync::watch;
 
-use super::{Service, connection::Phase, metrics};
+use super::{Clusters, Service, connection::Phase, metrics};
 use crate::text::printable;
 
 pub fn routes(service: Arc<Service>, phase: watch::Receiver<Phase>) -> Router {
@@ -24,11 +24,19 @@ pub fn routes(service: Arc<Service>, phase: watch::Receiver<Phase>) -> Router {
         .route("/livez", get(live))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
+        .route("/tenants", get(tenants))
         .with_state(service)
 }
 
+async fn tenants(State(service): State<Arc<Service>>) -> Result<impl IntoResponse, StatusCode> {
+    let Clusters::Fleet(fleet) = &service.clusters else { return Err(StatusCode::NOT_FOUND) };
+    Ok(([(header::CONTENT_TYPE, "application/json")], serde_json::json!(fleet.reports()).to_string()))
+}
+
 async fn scrape(State(service): State<Arc<Service>>) -> Result<impl IntoResponse, StatusCode> {
-    let page = metrics::page(service).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    // A fleet's page is long, and must not hold up the reviews on this thread.
+    let page = tokio::task::spawn_blocking(|| metrics::page(service)).await;
+    let page = page.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page))
 }
 
@@ -38,7 +46,7 @@ fn obstacle(service: &Service, phase: Phase) -> Option<String> {
     } else if service.certificate.current().is_none() {
         Some("waiting for a certificate".to_owned())
     } else {
-        service.failure().or_else(|| service.engine.obstacle())
+        service.failure().or_else(|| service.clusters.obstacle())
     }
 }
 

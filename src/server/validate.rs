@@ -4,17 +4,26 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
+    body::HttpBody,
     extract::{self, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::post,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
-use super::{Service, body::Budget, connection::Activity};
+use super::{
+    Clusters, Service,
+    body::{Budget, ORDINARY},
+    connection::Activity,
+};
 use crate::{
     admission::{response, review},
-    registration,
+    engine::Engine,
+    fleet::{self, Caller, Tenant},
+    policy::{Mode, Verdict},
+    registration::PATH,
     text::printable,
 };
 
@@ -23,43 +32,110 @@ struct Desk {
     budget: Budget,
 }
 
+/// What is to answer a review.
+enum Judge<'a> {
+    Engine(&'a Engine),
+    /// It is allowed, so that a leftover registration blocks no one.
+    Nobody {
+        warning: Option<String>,
+    },
+}
+
 pub fn routes(service: Arc<Service>) -> Router {
-    let desk = Desk { service, budget: Budget::default() };
-    Router::new().route(registration::PATH, post(validate)).with_state(Arc::new(desk))
+    let route = match service.clusters {
+        Clusters::One(_) => PATH.to_owned(),
+        Clusters::Fleet(_) => format!("{PATH}/{{*tenant}}"),
+    };
+    Router::new()
+        .route(&route, post(validate))
+        .with_state(Arc::new(Desk { service, budget: Budget::default() }))
 }
 
 async fn validate(State(desk): State<Arc<Desk>>, request: extract::Request) -> Response {
-    let (began, service, engine) = (Instant::now(), &*desk.service, &desk.service.engine);
-    let (parts, body) = request.into_parts();
-    let review = match desk.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
-        Ok(Ok(review)) => review,
-        Ok(Err(error)) => return reject(service, StatusCode::BAD_REQUEST, &error),
-        Err(error) => return reject(service, error.status(), &error),
+    let began = Instant::now();
+    let fleet = match &desk.service.clusters {
+        Clusters::One(engine) => return desk.answer(Judge::Engine(engine), request, began).await,
+        Clusters::Fleet(fleet) => fleet,
     };
+    match fleet.caller(&request.uri().path()[PATH.len() + 1..]) {
+        Caller::Tenant(tenant) => {
+            Box::pin(desk.answer_tenant(&tenant, request, began).instrument(tenant.span.clone())).await
+        }
+        Caller::Departed => Box::pin(desk.answer(Judge::Nobody { warning: None }, request, began)).await,
+        Caller::TooEarly(cause) => undecided(&cause),
+        Caller::Unknown => StatusCode::NOT_FOUND.into_response(),
+    }
+}
 
-    let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
-    let answer = match engine.review(&review, began + time_to_decide(parts.uri.query())).await {
-        Ok(judgement) => {
-            let (profile, mode) = (judgement.profile_name(), engine.mode());
-            match response::encode(&review.uid, profile, &judgement.verdict, &judgement.findings, mode) {
-                Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
-                Err(error) => reject(service, StatusCode::INTERNAL_SERVER_ERROR, &error),
+impl Desk {
+    async fn answer_tenant(&self, tenant: &Tenant, request: extract::Request, began: Instant) -> Response {
+        let patience = began + time_to_decide(request.uri().query()) / 2;
+        let is_large = request.body().size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
+        let Ok(Some(_turn)) = timeout_at(patience, tenant.pace.turn(is_large)).await else {
+            // Not logged: it is a flood.
+            self.service
+                .host
+                .counters
+                .bad_requests
+                .get_or_create(&[("status", StatusCode::TOO_MANY_REQUESTS.as_u16())])
+                .inc();
+            return (StatusCode::TOO_MANY_REQUESTS, "too many reviews from this cluster\n").into_response();
+        };
+        if let Some(engine) = tenant.await_engine(patience).await {
+            return self.answer(Judge::Engine(&engine), request, began).await;
+        }
+        // Not its cause, which is the provider's business.
+        let warning = match tenant.report().state {
+            fleet::State::Starting => return undecided("the guard is still connecting to this cluster"),
+            fleet::State::Off => None,
+            _ => Some("admitted unjudged: node-readiness-guard cannot reach this cluster".to_owned()),
+        };
+        self.answer(Judge::Nobody { warning }, request, began).await
+    }
+
+    async fn answer(&self, judge: Judge<'_>, request: extract::Request, began: Instant) -> Response {
+        let (service, (parts, body)) = (&*self.service, request.into_parts());
+        let review = match self.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
+            Ok(Ok(review)) => review,
+            Ok(Err(error)) => return reject(service, StatusCode::BAD_REQUEST, &error),
+            Err(error) => return reject(service, error.status(), &error),
+        };
+
+        let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
+        let encoded = match judge {
+            Judge::Engine(engine) => {
+                engine.review(&review, began + time_to_decide(parts.uri.query())).await.map(|judged| {
+                    response::encode(
+                        &review.uid,
+                        judged.profile_name(),
+                        &judged.verdict,
+                        &judged.findings,
+                        engine.mode(),
+                    )
+                })
             }
+            Judge::Nobody { warning } => {
+                Ok(response::encode(&review.uid, None, &Verdict::warn(warning), &[], Mode::Warn))
+            }
+        };
+        service.host.counters.duration.observe(began.elapsed().as_secs_f64());
+        match encoded {
+            Ok(Ok(body)) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
+            Ok(Err(error)) => reject(service, StatusCode::INTERNAL_SERVER_ERROR, &error),
+            Err(cause) => undecided(&cause.to_string()),
         }
-        // An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the
-        // API server hides from the user.
-        Err(cause) => {
-            (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(&cause.to_string())))
-                .into_response()
-        }
-    };
-    service.counters.duration.observe(began.elapsed().as_secs_f64());
-    answer
+    }
+}
+
+/// An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the API server
+/// hides from the user.
+fn undecided(cause: &str) -> Response {
+    (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(cause))).into_response()
 }
 
 fn reject(service: &Service, status: StatusCode, error: &dyn std::error::Error) -> Response {
     let cause = printable(&error.to_string()).into_owned();
-    service.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
+    service.host.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
     tracing::warn!(status = status.as_u16(), cause, "rejected a request");
     (status, cause + "\n").into_response()
 }

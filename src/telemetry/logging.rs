@@ -36,7 +36,7 @@ impl Log {
         let lines = fmt::layer().with_writer(sink).with_target(false);
         let lines = match format {
             Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
         // The guard reports its dependencies' failures itself. Their own lines can hold whole objects.
         let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);

@@ -26,6 +26,8 @@ use crate::{
 
 /// For every API server to load a new `caBundle` from its watch.
 const SETTLE: Duration = Duration::from_secs(5);
+/// For a fleet's keepers to have written it to every tenant that is awake.
+const FLEET_SETTLE: Duration = Duration::from_mins(1);
 /// The watches do the real work. This catches what they miss.
 const LONGEST_REST: Duration = Duration::from_mins(1);
 /// Keeps a fight with another writer, such as a GitOps tool, from becoming a flood.
@@ -35,7 +37,8 @@ const AFTER_AN_ERROR: Duration = Duration::from_secs(2);
 pub struct Managed {
     pub api: Api,
     pub secret: ObjectRef,
-    pub registration: String,
+    /// `None` in a fleet, whose registrations are in other clusters.
+    pub registration: Option<String>,
     /// Where to offer the CAs, if the guard keeps its registration. If not, it sets `caBundle` from here.
     pub keeper: Option<watch::Sender<Trust>>,
     /// Besides those in a registration that someone else wrote.
@@ -51,10 +54,12 @@ type Published = Option<(Vec<Certificate>, Instant)>;
 impl Managed {
     pub fn start(self, tasks: &mut Tasks) {
         let changed = Arc::new(Notify::new());
-        for collection in [
-            Collection::of(Kind::Secret, &self.secret.namespace).named(&self.secret.name),
-            Collection::of(Kind::ValidatingWebhookConfiguration, "").named(&self.registration),
-        ] {
+        let secret = Collection::of(Kind::Secret, &self.secret.namespace).named(&self.secret.name);
+        let registration = self
+            .registration
+            .iter()
+            .map(|name| Collection::of(Kind::ValidatingWebhookConfiguration, "").named(name));
+        for collection in registration.chain([secret]) {
             let changed = Arc::clone(&changed);
             let wake = move |event| {
                 if !matches!(event, Event::Alive | Event::Interrupted(_)) {
@@ -84,7 +89,7 @@ impl Managed {
     /// Takes the next step, and says how soon there may be another.
     async fn reconcile(&self, published: &mut Published) -> Result<Duration> {
         // In this order, a replica with an outdated Secret also has an outdated registration, and cannot patch it.
-        let registered = Registered::read(&self.api, &self.registration).await?;
+        let registered = Registered::read(&self.api, self.registration.as_deref()).await?;
         let secret = Secret::read(&self.api, &self.secret).await?;
         // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
         let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();
@@ -121,13 +126,14 @@ impl Managed {
             present.chain() != chain
                 && names.iter().all(|name| is_trusted(&present, &identity.authorities, name, now))
         });
-        if present_one_works && let Some(rest) = SETTLE.checked_sub(since.elapsed()) {
+        let settle = if self.registration.is_some() { SETTLE } else { FLEET_SETTLE.min(self.lifetime / 6) };
+        if present_one_works && let Some(rest) = settle.checked_sub(since.elapsed()) {
             published.take_if(|_| !is_published);
             return Ok(rest);
         }
         self.serving.replace(identity.pair.clone());
 
-        if identity.has_spare_authorities(now) && since.elapsed() > 2 * SETTLE {
+        if identity.has_spare_authorities(now) && since.elapsed() > 2 * settle {
             identity.authorities.truncate(1);
             secret.replace(&self.api, &identity).await?;
         }

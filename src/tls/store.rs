@@ -67,9 +67,11 @@ pub struct Registered {
 }
 
 impl Registered {
-    pub async fn read(api: &Api, name: &str) -> Result<Self> {
-        let name = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name);
-        Ok(Self { stored: api.get(&name).await?.unwrap_or_default(), name })
+    pub async fn read(api: &Api, name: Option<&str>) -> Result<Self> {
+        let object =
+            ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name.unwrap_or_default());
+        let stored = if name.is_some() { api.get(&object).await? } else { None };
+        Ok(Self { stored: stored.unwrap_or_default(), name: object })
     }
 
     fn clients(&self) -> impl Iterator<Item = &WebhookClientConfig> {

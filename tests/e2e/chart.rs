@@ -56,7 +56,12 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         "networkPolicy": {"enabled": true}, "serviceMonitor": on, "alerts": on, "priorityQuota": true,
         "podLabels": {"team": "a"}, "nodeSelector": {"pool": "system"}, "extraArgs": ["--max-connections=9"],
     });
-    for values in [json!({}), everything.clone()] {
+    let fleet = json!({"fleet": {"enabled": true, "url": "https://guard.example.com:8443"}, "tls": {"source": "cert-manager"}, "dashboard": on});
+    render(3, &fleet)
+        .says("\"guard.example.com\"")
+        .says("--ca-file=/etc/guard/tls/ca.crt")
+        .never_says("kind: ValidatingWebhookConfiguration");
+    for values in [json!({}), everything.clone(), fleet] {
         let rendered = render(4, &values).passes().never_says("caBundle:").out;
         assert_eq!(render(4, &values).out, rendered);
         offline("check --strict --owner Helm -f -", rendered).passes();

@@ -36,6 +36,18 @@ fn control_plane(dir: &TempDir, step: &str) -> Command {
     command
 }
 
+fn agent(authority: &[u8]) -> Agent {
+    let authority = Certificate::from_pem(authority).unwrap();
+    let config = Agent::config_builder()
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::new_with_certs(&[authority])).build())
+        .http_status_as_error(false)
+        .proxy(None)
+        .max_idle_connections_per_host(16)
+        .max_idle_connections(64)
+        .timeout_global(Some(Duration::from_mins(1)));
+    config.build().into()
+}
+
 impl Cluster {
     /// A fresh cluster with the namespaces `a`, `b` and `c`.
     pub fn start() -> Self {
@@ -43,14 +55,6 @@ impl Cluster {
         drop([tool("etcd"), tool("kube-apiserver")]);
         let (dir, port) = (TempDir::new().unwrap(), free_ports());
         Outcome::of_command(control_plane(&dir, "prepare").arg(port.to_string()), "").passes();
-        let authority = Certificate::from_pem(&fs::read(dir.path().join("ca.crt")).unwrap()).unwrap();
-        let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::new_with_certs(&[authority])).build())
-            .http_status_as_error(false)
-            .proxy(None)
-            .max_idle_connections_per_host(16)
-            .max_idle_connections(64)
-            .timeout_global(Some(Duration::from_mins(1)));
         let cluster = Self {
             _etcd: Process::start(&mut control_plane(&dir, "etcd"), dir.path().join("etcd.log")),
             api_server: Process::start(
@@ -58,7 +62,7 @@ impl Cluster {
                 dir.path().join("apiserver.log"),
             ),
             port,
-            agent: config.build().into(),
+            agent: agent(&fs::read(dir.path().join("ca.crt")).unwrap()),
             tokens: fs::read_to_string(dir.path().join("tokens.csv")).unwrap(),
             dir,
         };
@@ -102,6 +106,12 @@ impl Cluster {
 
     pub fn token(&self, user: &str) -> &str {
         self.tokens.lines().find_map(|line| line.split_once(&format!(",{user},"))).unwrap().0
+    }
+
+    /// `bundle` is a registration's `caBundle`.
+    pub fn agent_trusting(&self, bundle: &Value) -> Agent {
+        let decode = format!("echo {} | openssl base64 -d -A", bundle.as_str().unwrap());
+        agent(super::shell(self.dir.path(), &decode).passes().out.as_bytes())
     }
 
     /// Writes `NAME.kubeconfig`, which makes NAME a user for commands.

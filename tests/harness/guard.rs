@@ -45,7 +45,7 @@ impl Guard {
         Self::launch(cluster, user, flags, Process::start)
     }
 
-    /// `{url}` in the flags stands for its own address.
+    /// `{url}` in the flags stands for its own address, and a first word `fleet` makes it `fleet serve`.
     pub fn launch(
         cluster: &Cluster,
         user: &str,
@@ -54,8 +54,10 @@ impl Guard {
     ) -> Self {
         let port = free_ports();
         let flags = flags.replace("{url}", &format!("https://127.0.0.1:{port}"));
+        let (command, flags) =
+            flags.strip_prefix("fleet ").map_or(("serve", &*flags), |flags| ("fleet serve", flags));
         let words = format!(
-            "serve --listen 127.0.0.1:{port} --ops-listen 127.0.0.1:{} --exempt-user admin {flags}",
+            "{command} --listen 127.0.0.1:{port} --ops-listen 127.0.0.1:{} --exempt-user admin {flags}",
             port + 1
         );
         let process =

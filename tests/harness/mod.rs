@@ -2,6 +2,7 @@
 
 mod chart;
 mod cluster;
+mod fleet;
 mod guard;
 pub mod objects;
 mod outcome;
@@ -10,6 +11,7 @@ pub mod tls;
 
 pub use chart::{GUARD_CHART, RELEASED_CHART};
 pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
+pub use fleet::tenant_secret;
 pub use guard::{Guard, REGISTRATION, binary, offline};
 pub use outcome::Outcome;
 pub use process::{Process, free_ports, project, shell, tool, until};

@@ -66,3 +66,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The guard's serving certificate expires within a week.
+      - alert: NodeReadinessGuardTenantFailing
+        expr: max without (instance, pod, state) (node_readiness_guard_tenant_state{state="failing"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The guard cannot keep {{ $labels.tenant }} guarded; `/tenants` on its ops port has the cause.

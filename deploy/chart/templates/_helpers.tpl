@@ -65,3 +65,90 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
 {{- define "guard.argument" -}}
 {{- replace "$" "$$" . | quote -}}
 {{- end -}}
+
+{{/* Empty unless the release guards a fleet. */}}
+{{- define "guard.isFleet" -}}
+{{- if (.Values.fleet).enabled }}yes{{ end -}}
+{{- end -}}
+
+{{- define "guard.url" -}}
+{{- (.Values.fleet).url | default (printf "https://%s.%s.svc" (include "guard.name" .) .Release.Namespace) -}}
+{{- end -}}
+
+{{/* The flags that pick the tenants' Secrets. */}}
+{{- define "guard.tenantFlags" -}}
+{{- range $flag, $value := dict "selector" .selector "kubeconfig-key" .kubeconfigKey "name-suffix" .nameSuffix "tenant-namespace" (join "," .namespaces) }}
+{{- with $value }}
+- {{ printf "--%s=%s" $flag . | include "guard.argument" }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* What the guard's Pods and the uninstall's have in common. */}}
+{{- define "guard.pod" -}}
+enableServiceLinks: false
+nodeSelector:
+  {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+tolerations:
+  {{- range .Values.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- range .Values.toleratedTaints }}
+  - {{ toJson (dict "key" . "operator" "Exists") }}
+  {{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  {{- with .Values.runAsUser }}
+  runAsUser: {{ int64 . }}
+  {{- end }}
+  {{- with .Values.runAsGroup }}
+  runAsGroup: {{ int64 . }}
+  {{- end }}
+  seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "guard.container" -}}
+{{- with .Values.image -}}
+image: {{ print .repository ":" (.tag | default $.Chart.AppVersion) (.digest | empty | ternary "" (print "@" .digest)) | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+resources:
+  {{- and (include "guard.isFleet" .) .Values.fleet.resources | default .Values.resources | toYaml | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/*
+A role and its binding, from a dict of: root, name, account, rules, and optionally namespace and annotations.
+With no namespace they are the cluster's.
+*/}}
+{{- define "guard.grant" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
+{{- $metadata := dict "name" .name "labels" (include "guard.labels" .root | fromYaml) -}}
+{{- range $key := list "namespace" "annotations" }}{{ with get $ $key }}{{ $_ := set $metadata $key . }}{{ end }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- trim .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .account }}
+    namespace: {{ quote .root.Release.Namespace }}
+{{- end -}}

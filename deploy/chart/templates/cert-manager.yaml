@@ -38,7 +38,12 @@ kind: Certificate
 metadata:
   {{- include "guard.metadata" . | nindent 2 }}
 spec:
-  dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]
+  {{- $host := (include "guard.url" . | urlParse).hostname }}
+  {{- $isAddress := regexMatch "^[0-9.]+$|:" $host }}
+  dnsNames: {{ list (printf "%s.%s.svc" $name .Release.Namespace) ($isAddress | ternary "" $host) | compact | uniq | toJson }}
+  {{- if $isAddress }}
+  ipAddresses: [{{ quote $host }}]
+  {{- end }}
   secretName: {{ include "guard.secret" . }}
   privateKey: {algorithm: ECDSA}
   issuerRef: {name: {{ $name }}}

@@ -44,22 +44,13 @@ spec:
         {{- merge (dict "checksum/profiles" (sha256sum $config)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "guard.name" . }}
-      enableServiceLinks: false
+      {{- include "guard.pod" . | nindent 6 }}
       # The delay, then up to 10 s for reviews that are under way.
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds 15 }}
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      nodeSelector:
-        {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
-      tolerations:
-        {{- range .Values.tolerations }}
-        - {{ toJson . }}
-        {{- end }}
-        {{- range .Values.toleratedTaints }}
-        - {{ toJson (dict "key" . "operator" "Exists") }}
-        {{- end }}
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "affinity" }}
+      {{- range $key := list "priorityClassName" "affinity" }}
       {{- if get $.Values $key }}
       {{- pick $.Values $key | toYaml | nindent 6 }}
       {{- end }}
@@ -72,23 +63,19 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "guard.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        {{- with .Values.runAsUser }}
-        runAsUser: {{ int64 . }}
-        {{- end }}
-        {{- with .Values.runAsGroup }}
-        runAsGroup: {{ int64 . }}
-        {{- end }}
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: guard
-          {{- with .Values.image }}
-          image: {{ print .repository ":" (.tag | default $.Chart.AppVersion) (.digest | empty | ternary "" (print "@" .digest)) | quote }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "guard.container" . | nindent 10 }}
           args:
+            {{- if include "guard.isFleet" . }}
+            - fleet
             - serve
+            - {{ print "--url=" (include "guard.url" .) | include "guard.argument" }}
+            {{- include "guard.tenantFlags" .Values.fleet | trim | nindent 12 }}
+            {{- else }}
+            - serve
+            - --register-service={{ .Release.Namespace }}/{{ include "guard.name" . }}
+            {{- end }}
             - --listen=:{{ .Values.port }}
             - --ops-listen=:{{ .Values.opsPort }}
             - --mode={{ .Values.mode }}
@@ -97,7 +84,6 @@ spec:
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             - --registration={{ include "guard.name" . }}
-            - --register-service={{ .Release.Namespace }}/{{ include "guard.name" . }}
             {{- range .Values.exempt.users }}
             - {{ print "--exempt-user=" . | include "guard.argument" }}
             {{- end }}
@@ -112,6 +98,8 @@ spec:
             {{- end }}
             {{- if eq .Values.tls.source "secret" }}
             - --ca-file=/etc/guard/config/ca.crt
+            {{- else if and $mountsCertificate (include "guard.isFleet" .) }}
+            - --ca-file=/etc/guard/tls/ca.crt
             {{- end }}
             {{- if .Values.tls.clientCAConfigMap }}
             - --client-ca=/etc/guard/client-ca/ca.crt
@@ -129,12 +117,6 @@ spec:
           livenessProbe:
             httpGet: {path: /livez, port: ops}
             timeoutSeconds: 5
-          resources:
-            {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/guard/config, readOnly: true}
             {{- if $mountsCertificate }}

@@ -22,3 +22,15 @@ metadata:
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if (.Values.dashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "guard.name" . }}-grafana
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- merge (include "guard.labels" . | fromYaml) (.Values.dashboard.labels | default (dict "grafana_dashboard" "1")) | toYaml | nindent 4 }}
+data:
+  node-readiness-guard.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if not (include "guard.isFleet" .) -}}
 # The guard fills in the webhooks. Deleting this object switches the guard off, and it stays deleted.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -14,3 +15,4 @@ metadata:
     {{- if eq .Values.tls.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "guard.name" . }}
     {{- end }}
+{{- end }}

@@ -15,13 +15,10 @@ use super::{
 };
 use crate::{
     diagnose::{self, Code, Finding, SelectingWorkload, finding, labels},
-    diagnose::{
-        Survey, belongings, dead_webhooks, declaration,
-        enforcement::{self, Enforcement},
-        protection,
-    },
+    diagnose::{Survey, belongings, dead_webhooks, declaration, enforcement, protection},
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
+    registration::DEFAULT_NAME,
 };
 
 /// Show who owns the controller, what is running and who leads
@@ -100,9 +97,9 @@ impl Inquiry<'_, '_> {
             None => Vec::new(),
         };
         let now = Timestamp::now();
-        let (enforcement, guards_findings) = enforcement::probe(self.survey.api, profile).await?;
-        let is_declared = guards_findings.iter().any(|each| each.code == Code::DeclaredOwner);
-        for finding in guards_findings {
+        let probed = enforcement::probe(self.survey, profile, DEFAULT_NAME).await?;
+        let is_declared = probed.findings.iter().any(|each| each.code == Code::DeclaredOwner);
+        for finding in probed.findings.clone() {
             self.note(finding);
         }
 
@@ -118,7 +115,7 @@ impl Inquiry<'_, '_> {
         let record = self.record.unwrap_or(&unknown);
         self.findings.extend(finding::duplicates(Facts::new(profile, record, &existing, &leaders)));
         self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
-        self.advise_on_record(enforcement, is_declared);
+        self.advise_on_record(is_declared);
         for controller in
             controllers.iter().filter(|each| record.standing(&each.installation) == Standing::Owner)
         {
@@ -140,7 +137,7 @@ impl Inquiry<'_, '_> {
             crd: profile.crd.clone(),
             crd_installed,
             record: self.record.map(RecordView::new),
-            enforcement,
+            probed,
             matching_owner: declaration::suggest(record, &controllers, &caller),
             installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
             pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),
@@ -167,11 +164,7 @@ impl Inquiry<'_, '_> {
         Ok(self.survey.list(Kind::Pod, None, select).await?)
     }
 
-    fn advise_on_record(&mut self, enforcement: Enforcement, is_declared: bool) {
-        if enforcement != Enforcement::Deny && enforcement != Enforcement::Unknown {
-            self.findings
-                .push(Finding::new(Code::NotEnforcing, &format!("the guard is {}", enforcement.describe())));
-        }
+    fn advise_on_record(&mut self, is_declared: bool) {
         let Some(record) = self.record else { return };
         if record.owner.is_none() && !is_declared {
             self.findings.push(Finding::new(

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     cli::{findings::Located, output::table},
-    diagnose::{declaration::SuggestedOwner, enforcement::Enforcement},
+    diagnose::{declaration::SuggestedOwner, enforcement::Probed},
     object::{Kind, Lease, ObjectRef, Workload},
     policy::{Controller, Installation, Owner, Record, Standing},
     text::printable,
@@ -26,7 +26,8 @@ pub struct ProfileReport {
     pub crd: String,
     pub crd_installed: Option<bool>,
     pub record: Option<RecordView>,
-    pub enforcement: Enforcement,
+    #[serde(flatten)]
+    pub probed: Probed,
     pub matching_owner: Option<SuggestedOwner>,
     pub installations: Vec<ControllerRow>,
     pub pods: Vec<PodRow>,
@@ -163,7 +164,7 @@ impl ProfileReport {
                 facts.extend(record.parts.iter().filter_map(|(part, value)| Some((*part, value.clone()?))));
             }
         }
-        facts.push(("guard", self.enforcement.describe().to_owned()));
+        facts.push(("guard", self.probed.describe().to_owned()));
         let empty = |what: &str, at: usize| {
             format!("{what}: {}", if self.complete[at] { "none" } else { "unknown (forbidden)" })
         };

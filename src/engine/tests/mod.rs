@@ -94,6 +94,6 @@ impl Engine {
     }
 
     fn trouble(&self, duty: Duty) -> Option<String> {
-        self.troubles().remove(&duty).flatten()
+        self.troubles().remove(&duty).or_else(|| self.cluster.host.troubles().remove(&duty)).flatten()
     }
 }

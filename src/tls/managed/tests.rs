@@ -37,7 +37,7 @@ async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDura
     let managed = Managed {
         api: client(memory),
         secret: secret(),
-        registration: "guard".to_owned(),
+        registration: Some("guard".to_owned()),
         keeper: None,
         names: BTreeSet::new(),
         lifetime,
@@ -50,7 +50,7 @@ async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDura
 }
 
 async fn bundle(memory: &MemoryApi) -> Vec<Certificate> {
-    Registered::read(&client(memory), "guard").await.unwrap().authorities()
+    Registered::read(&client(memory), Some("guard")).await.unwrap().authorities()
 }
 
 /// Checks at each step that the API server would accept every replica. Returns how many pairs the first served.

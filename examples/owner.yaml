@@ -1,0 +1,5 @@
+# The guard's configuration, and equally the chart's values.
+owner:
+  name: acme-cloud
+  writers: [group:acme:operators]
+  contact: help@acme.example

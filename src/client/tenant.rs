@@ -1,0 +1,121 @@
+//! A client for a tenant's API server. Neither its kubeconfig nor its answers are trusted.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::ConfigExt,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tower::{BoxError, ServiceBuilder};
+
+use super::{Api, api::CALL_DEADLINE, credentials, watch::Limits};
+
+const LIMITS: Limits = Limits { seconds: 90, kept_bytes: 16 * 1024 * 1024 };
+const PING_EVERY: Duration = Duration::from_secs(30);
+
+/// No error quotes the kubeconfig: it is a secret.
+pub async fn connect(kubeconfig: &[u8]) -> Result<Api> {
+    let (text, _, _) = encoding_rs::UTF_8.decode(kubeconfig);
+    let file = Kubeconfig::from_yaml(&text).ok().context("it is not a kubeconfig")?;
+    if let Some(key) = local_access(&file) {
+        return Err(anyhow!(
+            "it has `{key}`, and a kubeconfig from a Secret may not run a command or read a local file"
+        ));
+    }
+    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    let config = credentials::usable(config.map_err(|error| anyhow!("{error}"))?)?;
+    let server = config.cluster_url.to_string();
+    ensure!(!server.contains('@'), "its server has a user name in it");
+    let client =
+        if config.proxy_url.is_some() { Client::try_from(config).ok() } else { multiplexed(&config) };
+    Ok(Api::new(client.context("its certificates, key or proxy cannot be used")?, server).limited_to(LIMITS))
+}
+
+fn local_access(file: &Kubeconfig) -> Option<&'static str> {
+    let clusters = file.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let users = file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let mut keys = users
+        .chain(clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some())));
+    keys.find_map(|(key, is_there)| is_there.then_some(key))
+}
+
+/// kube's own client speaks only HTTP/1.1, where each watch takes a connection. Here they share one.
+fn multiplexed(config: &Config) -> Option<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CALL_DEADLINE));
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config().ok()?).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into().ok()?));
+    }
+    let http = legacy::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(Duration::from_secs(2 * u64::from(LIMITS.seconds)))
+        // A connection that has died in silence would otherwise be used again and again.
+        .http2_keep_alive_interval(PING_EVERY)
+        .http2_keep_alive_timeout(2 * CALL_DEADLINE)
+        .http2_keep_alive_while_idle(true)
+        .build(tls.enable_all_versions().wrap_connector(tcp));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer().ok()?)
+        .layer(config.extra_headers_layer().ok()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Some(Client::new(service, &config.default_namespace))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refusal_names_its_cause_and_nothing_secret() {
+        let file = |cluster, user| {
+            let context = json!([{"name": "c", "context": {"cluster": "c", "user": "u"}}]);
+            json!({"current-context": "c", "contexts": context, "clusters": [{"name": "c", "cluster": cluster}], "users": [{"name": "u", "user": user}]}).to_string()
+        };
+        let server = || json!({"server": "https://127.0.0.1:1"});
+        for (kubeconfig, cause) in [
+            ("users: [{user: {token: hunter2".to_owned(), "not a kubeconfig"),
+            (file(server(), json!({"token": ["hunter2"], "as-groups": "hunter2"})), "not a kubeconfig"),
+            (file(server(), json!({"exec": {"command": "hunter2"}})), "`exec`"),
+            (file(server(), json!({"auth-provider": {"name": "gcp"}})), "`auth-provider`"),
+            (file(server(), json!({"tokenFile": "hunter2"})), "`tokenFile`"),
+            (file(server(), json!({"client-key": "hunter2"})), "`client-key`"),
+            (file(json!({"certificate-authority": "ca.crt"}), json!({})), "`certificate-authority`"),
+            (file(json!({"server": "https://a:hunter2@127.0.0.1:1"}), json!({})), "user name"),
+            (
+                file(
+                    json!({"server": "https://a.invalid", "proxy-url": "ftp://a:hunter2@127.0.0.1:1"}),
+                    json!({}),
+                ),
+                "proxy",
+            ),
+            (String::new(), "current context"),
+        ] {
+            let error = format!("{:#}", connect(kubeconfig.as_bytes()).await.err().unwrap());
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{kubeconfig}: {error}");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A fleet whose management cluster is the in-memory API. Its tenants are too, behind plain HTTP on loopback.
+
+use std::time::Duration;
+
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, time::sleep};
+
+use super::*;
+use crate::{
+    client::{Api, memory::MemoryApi},
+    clock::Clock,
+    policy::{
+        Exemptions, Mode,
+        testing::{crd, deployment, profile, record},
+    },
+    registration::Endpoint,
+    tls::Trust,
+};
+
+fn start(management: &MemoryApi) -> (Fleet, Tasks) {
+    drop(crate::tls::provider().install_default());
+    let (mut tasks, mut profile) = (Tasks::default(), profile());
+    profile.owner = Some(record(&crd("acme", &[("writers", "user:provider")])).into());
+    let host = Host::new(
+        Api::new(management.client(), String::new()),
+        "guard".to_owned(),
+        "fleet",
+        Clock::system(),
+        &mut tasks,
+    );
+    let settings = Settings {
+        profiles: vec![profile.into()],
+        exemptions: Exemptions::default(),
+        mode: Mode::Deny,
+        registration: None,
+    };
+    let keeping = Keeping {
+        name: "guard".to_owned(),
+        endpoint: Endpoint::under("https://guard.example.com"),
+        trust: watch::channel(Trust::Injected).1,
+    };
+    let selection = Selection {
+        selector: "tenant".to_owned(),
+        kubeconfig_key: "kubeconfig".to_owned(),
+        name_suffix: "-config".to_owned(),
+        namespaces: vec![],
+    };
+    (Fleet::start(host, settings, keeping, &selection), tasks)
+}
+
+/// A cluster, and a Secret for it.
+async fn tenant(name: &str) -> (MemoryApi, Value) {
+    let (api, listener) = (MemoryApi::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    api.put(&json!({"kind": "Namespace", "metadata": {"name": "kube-system", "uid": name}}));
+    let cluster =
+        json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}});
+    let kubeconfig = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [cluster]});
+    let served = api.clone();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let api = served.clone();
+            let service = tower::service_fn(move |request: hyper::Request<_>| {
+                api.clone().answer(request.map(axum::body::Body::new))
+            });
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new()
+                    .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)),
+            );
+        }
+    });
+    let metadata = json!({"name": format!("{name}-config"), "namespace": "a", "labels": {"tenant": ""}});
+    (
+        api,
+        json!({"kind": "Secret", "metadata": metadata, "data": {"kubeconfig": ByteString(kubeconfig.to_string().into())}}),
+    )
+}
+
+async fn until(what: &str, holds: impl Fn() -> bool) {
+    for _ in 0..3000 {
+        if holds() {
+            return;
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+    panic!("gave up waiting for {what}");
+}
+
+async fn await_state(fleet: &Fleet, name: &str, state: State, cause: &str) {
+    let is_it = |each: &Report| {
+        each.name == format!("a/{name}-config")
+            && each.state == state
+            && each.cause.as_deref().unwrap_or_default().contains(cause)
+    };
+    until(&format!("{name} to be {state:?}"), || fleet.reports().iter().any(is_it)).await;
+}
+
+#[tokio::test]
+async fn each_kind_of_bad_tenant_fails_with_its_cause_and_touches_no_other() {
+    let management = MemoryApi::default();
+    let (fleet, _host) = start(&management);
+    for (name, cause) in [
+        ("keyless", "no key \"kubeconfig\""),
+        ("modeless", "\"enforce\""),
+        ("old", "Kubernetes 1.29"),
+        ("forbidden", "HTTP 403"),
+        ("guarded", "a guard of its own"),
+        ("endless", "more than 16 MiB"),
+    ] {
+        let (api, mut secret) = tenant(name).await;
+        match name {
+            "keyless" => secret["data"] = json!({}),
+            "modeless" => secret["metadata"]["annotations"] = json!({"node-readiness-guard/mode": "enforce"}),
+            "old" => api.state().minor_version = Some("29+"),
+            "forbidden" => drop(api.state().refusals.insert("watch deployments", 403)),
+            "guarded" => api.put(&json!({
+                "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "guard"},
+                "webhooks": [{"name": "w", "clientConfig": {"service": {}}}],
+            })),
+            _ => (0..20).for_each(|number| {
+                let mut huge = deployment(&format!("n{number}"), "team");
+                huge["metadata"]["labels"]["padding"] = json!("x".repeat(1 << 20));
+                api.put(&huge);
+            }),
+        }
+        management.put(&secret);
+        await_state(&fleet, name, State::Failing, cause).await;
+    }
+    let (_api, mut secret) = tenant("healthy").await;
+    management.put(&secret);
+    await_state(&fleet, "healthy", State::Guarded, "").await;
+    secret["metadata"]["name"] = json!("without-the-suffix");
+    management.put(&secret);
+    management.remove(&json!({"kind": "Secret", "metadata": {"namespace": "a", "name": "old-config"}}));
+    until("the tenant to go", || fleet.size() == 6).await;
+}
+
+#[tokio::test]
+async fn only_what_is_there_at_the_first_enrolment_holds_a_tenant() {
+    let management = MemoryApi::default();
+    let ((claimed, first), (later, second)) = (tenant("claimed").await, tenant("later").await);
+    claimed.put(&crd("team", &[]));
+    for secret in [&first, &second] {
+        management.put(secret);
+    }
+    for _ in 0..2 {
+        let (fleet, _host) = start(&management);
+        await_state(&fleet, "claimed", State::Held, "\"team\"").await;
+        await_state(&fleet, "later", State::Guarded, "").await;
+        claimed.put(&crd("", &[]));
+        later.put(&deployment("b", "team"));
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
+    let management = MemoryApi::default();
+    let ((fleet, _host), (_api, mut secret)) = (start(&management), tenant("one").await);
+    management.put(&secret);
+    await_state(&fleet, "one", State::Guarded, "").await;
+    let key = || management.get("secrets", "guard", "guard-paths");
+    let before = key();
+    management.remove(&before);
+    until("the key", || key()["data"] == before["data"]).await;
+
+    secret["data"] = json!({});
+    management.put(&secret);
+    await_state(&fleet, "one", State::Failing, "no key").await;
+    assert!(fleet.tenants()[0].engine().is_some());
+}
