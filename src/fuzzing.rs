@@ -18,7 +18,7 @@ static PROFILE: LazyLock<Profile> =
 pub fn review(body: &[u8]) {
     let Ok(review::Review { request: Some(request), uid, .. }) = review::parse(body) else { return };
     let claimed = Record { owner: Some(Owner::new("acme")), ..Record::default() };
-    for record in [&claimed, &Record::read(&PROFILE, request.stored_crd())] {
+    for record in [&claimed, &Record::read(&PROFILE, request.stored_crd(&PROFILE))] {
         let verdict = rules::decide_at_once(rules::Facts::new(&PROFILE, record, &[], &[]), &request);
         assert!(verdict.denial().is_none_or(|denial| !denial.explanation.contains(char::is_control)));
         response::encode(&uid, None, &verdict, &[], Mode::Deny).unwrap();

@@ -2,4 +2,5 @@
 
 pub mod response;
 pub mod review;
+mod schema;
 pub mod write;

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 use serde_json::{Value, value::RawValue};
 
+use super::schema;
 use crate::{
     object::{Kind, Lease, Meta, NodeSpec, Object, User, Workload},
-    policy::{Change, Edit, KeyChange, Request, Subject},
+    policy::{Change, Edit, KeyChange, Request, SchemaChange, Subject},
 };
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -48,14 +49,29 @@ impl RawObject<'_> {
 
 pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_json::Result<Request> {
     let object = change.latest().metadata.to_ref(kind);
+    // `generation` cannot tell: on Kubernetes 1.30 an identical apply raises it.
+    let has_api = matches!(kind, Kind::CustomResourceDefinition | Kind::ApiService);
+    let specs = match &change {
+        Change::Update { old, new } if has_api && change.differs(|each| text(&each.fields, "spec")) => Some(
+            [old, new].map(|each| parse::<Value>(&each.fields, "spec").ok().flatten().unwrap_or_default()),
+        ),
+        _ => None,
+    };
+    let is_injection = specs.as_ref().is_some_and(differ_only_in_ca_bundle);
     let edit = match &change {
-        Change::Update { old, new } => Some(edit(&old.fields, &new.fields)),
+        Change::Update { old, new } => Some(edit(&old.fields, &new.fields, is_injection)),
         _ => None,
     };
     let subject = match kind {
+        Kind::ApiService => {
+            let has_service = |each: &RawObject<'_>| text(&nested(&each.fields, "spec"), "service").is_some();
+            let names_a_service = change.before().into_iter().chain(change.after()).any(has_service);
+            Subject::ApiService { change: change.map(|each| each.metadata), names_a_service }
+        }
         Kind::CustomResourceDefinition => Subject::Crd {
-            // `generation` cannot tell: on Kubernetes 1.30 an identical apply raises it.
-            schema_changed: change.differs(|crd| text(&crd.fields, "spec")),
+            schema: specs
+                .filter(|_| !is_injection)
+                .map(|[old, new]| SchemaChange { removed: schema::removals(&old, &new) }),
             change: change.map(|crd| crd.metadata),
             helm_apply: None,
         },
@@ -82,7 +98,20 @@ pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> se
     request(kind, user, text.as_ref().map(|text| serde_json::from_str(text)).transpose()?)
 }
 
-fn edit(old: &Fields<'_>, new: &Fields<'_>) -> Edit {
+/// Of an APIService, or of a CRD's conversion webhook.
+fn differ_only_in_ca_bundle(specs: &[Value; 2]) -> bool {
+    let [old, new] = specs.clone().map(|mut spec| {
+        for pointer in ["", "/conversion/webhook/clientConfig"] {
+            spec.pointer_mut(pointer)
+                .and_then(Value::as_object_mut)
+                .and_then(|fields| fields.remove("caBundle"));
+        }
+        spec
+    });
+    old == new && specs[0] != specs[1]
+}
+
+fn edit(old: &Fields<'_>, new: &Fields<'_>, is_injection: bool) -> Edit {
     let (old_meta, new_meta) = (nested(old, "metadata"), nested(new, "metadata"));
     let keys = |map| {
         if text(&old_meta, map) == text(&new_meta, map) {
@@ -98,7 +127,8 @@ fn edit(old: &Fields<'_>, new: &Fields<'_>) -> Edit {
         labels: keys("labels"),
         annotations: keys("annotations"),
         managed_fields: text(&old_meta, "managedFields") != text(&new_meta, "managedFields"),
-        content: changed(old, new).any(|key| key != "metadata")
+        ca_bundle: is_injection,
+        content: changed(old, new).any(|key| key != "metadata" && !(is_injection && key == "spec"))
             || changed(&old_meta, &new_meta).any(is_content),
     }
 }

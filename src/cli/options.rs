@@ -9,6 +9,7 @@ use clap::{
 };
 use strum::VariantNames;
 
+use super::output;
 use crate::{
     client::{Api, credentials::Credentials},
     manifest::{self, Document},
@@ -46,6 +47,15 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn load(&self) -> Result<Vec<Profile>> {
+        let profiles = self.load_in_silence()?;
+        profiles
+            .iter()
+            .filter_map(Profile::warning)
+            .for_each(|warning| output::complain("warning", &warning));
+        Ok(profiles)
+    }
+
+    pub fn load_in_silence(&self) -> Result<Vec<Profile>> {
         let Some(path) = &self.config else {
             return config::parse(config::BUILT_IN.as_bytes());
         };
@@ -67,13 +77,16 @@ pub struct ChosenProfiles {
 }
 
 impl ChosenProfiles {
+    pub fn all(&self) -> Result<Vec<Profile>> {
+        self.among(self.known()?)
+    }
+
     /// Also those that `--profile` leaves out.
     pub fn known(&self) -> Result<Vec<Profile>> {
         self.profiles.load()
     }
 
-    pub fn all(&self) -> Result<Vec<Profile>> {
-        let mut profiles = self.known()?;
+    pub fn among(&self, mut profiles: Vec<Profile>) -> Result<Vec<Profile>> {
         if let Some(name) = &self.profile {
             let known = names(&profiles);
             profiles.retain(|profile| profile.name == *name);

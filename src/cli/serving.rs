@@ -74,7 +74,10 @@ impl Serving {
         tenants: Option<Selection>,
         log: &Log,
     ) -> Result<()> {
-        let profiles = self.profiles.load()?.into_iter().map(Arc::new).collect();
+        let profiles: Vec<_> = self.profiles.load_in_silence()?.into_iter().map(Arc::new).collect();
+        for detail in profiles.iter().filter_map(|profile| profile.warning()) {
+            tracing::warn!(detail, "check the configuration");
+        }
         let (source, tls) = self.certificate.open(endpoint.clone())?;
         let (name, certificate) = (self.certificate.registration.clone(), Arc::clone(&source.serving));
         let registration = endpoint.map(|endpoint| Keeping {

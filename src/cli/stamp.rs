@@ -3,7 +3,11 @@
 use anyhow::Result;
 
 use super::{Outcome, options, output};
-use crate::policy::{Owner, PROTECT};
+use crate::{
+    diagnose::stamping,
+    manifest::Document,
+    policy::{Owner, PROTECT},
+};
 
 /// Print manifests with the owner label merged into every object's own labels
 #[derive(clap::Args)]
@@ -31,8 +35,14 @@ impl Stamp {
         if self.protect {
             labels.push((PROTECT, &profile.name));
         }
+        let documents = self.files.read()?;
+        let manifests: Vec<_> = documents.iter().flat_map(Document::manifests).collect();
+        let warnings = labels.iter().flat_map(|label| stamping::broken_selectors(&manifests, *label));
+        for warning in warnings.chain(stamping::unprotected_kinds(&manifests).filter(|_| self.protect)) {
+            output::complain("warning", &warning);
+        }
         // All or nothing: half of an installation must not reach the kubectl behind the pipe.
-        let stamped = self.files.read()?.into_iter().map(|document| document.stamped(&labels));
+        let stamped = documents.into_iter().map(|document| document.stamped(&labels));
         output::print(&stamped.collect::<Result<String>>()?)?;
         Ok(Outcome::Fine)
     }

@@ -125,8 +125,8 @@ pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>
             Finding::new(Code::SecondInstallation, &message)
         }));
     }
-    if leaders.len() > 1 {
-        let namespaces: Vec<_> = leaders.iter().map(|lease| lease.namespace.as_str()).collect();
+    for same in leaders.chunk_by(|one, next| one.name == next.name).filter(|same| same.len() > 1) {
+        let namespaces: Vec<_> = same.iter().map(|lease| lease.namespace.as_str()).collect();
         let message =
             format!("{} leads in more than one namespace: {}.", profile.name, namespaces.join(", "));
         findings.push(Finding::new(Code::MultipleLeaders, &message));

@@ -10,6 +10,7 @@ pub mod labels;
 mod prediction;
 pub mod protection;
 mod selectors;
+pub mod stamping;
 mod survey;
 
 pub use finding::{Code, Finding};

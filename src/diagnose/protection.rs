@@ -1,5 +1,7 @@
 //! What is protected, and which protect labels do nothing.
 
+use serde::{Deserialize, de::IgnoredAny};
+
 use super::{Code, Finding, Survey};
 use crate::{
     client::{ApiError, Collection},
@@ -21,6 +23,7 @@ pub async fn find(
     controllers: &[Controller],
 ) -> Result<Protection, ApiError> {
     let mut found = Protection::default();
+    let by_group = of_its_api(survey, profile).await?;
     let has_writers = !record.writers.is_empty();
     for kind in protected::KINDS.into_iter().chain(Kind::WEBHOOKS) {
         let listed = survey
@@ -35,7 +38,9 @@ pub async fn find(
                     continue;
                 }
                 format!("there is no profile \"{named}\"")
-            } else if kind == Kind::Pod && !metadata.owner_references.is_empty() {
+            } else if (kind == Kind::Pod && !metadata.owner_references.is_empty())
+                || by_group.contains(&object)
+            {
                 continue;
             } else if record.owner.is_none() {
                 "no owner is recorded".to_owned()
@@ -68,7 +73,28 @@ pub async fn find(
             .objects
             .extend([workload.clone(), ObjectRef::cluster_scoped(Kind::Namespace, &workload.namespace)]);
     }
+    found.objects.extend(by_group.into_iter().filter(|_| has_writers));
     found.objects.sort();
     found.objects.dedup();
+    Ok(found)
+}
+
+/// The CRDs and APIServices that need no label.
+async fn of_its_api(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<ObjectRef>, ApiError> {
+    #[derive(Deserialize)]
+    struct Spec {
+        service: Option<IgnoredAny>,
+    }
+
+    let mut found = Vec::new();
+    for kind in [Kind::CustomResourceDefinition, Kind::ApiService] {
+        let select = |Object::<Spec> { metadata, spec }| {
+            let is_automatic = kind == Kind::ApiService && spec?.service.is_none();
+            (!is_automatic && (metadata.name == profile.crd || profile.covers_group_of(&metadata.name)))
+                .then(|| metadata.to_ref(kind))
+        };
+        let listed = survey.api.list(&Collection::of(kind, ""), select).await;
+        found.extend(survey.permitted("all protected objects", listed)?.unwrap_or_default());
+    }
     Ok(found)
 }

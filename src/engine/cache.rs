@@ -29,10 +29,13 @@ pub struct ProfileCache {
     pub profile: Arc<Profile>,
     clock: Clock,
     index: Mutex<Index>,
-    health: watch::Sender<BTreeMap<Kind, Health>>,
+    health: watch::Sender<BTreeMap<WatchId, Health>>,
     sightings: Mutex<Vec<Controller>>,
     changed: watch::Sender<()>,
 }
+
+/// A kind, and which of the profile's Leases if it is that.
+type WatchId = (Kind, usize);
 
 #[derive(Clone, Default)]
 struct Health {
@@ -65,10 +68,11 @@ pub fn start(
         let on_crd = move |event| cache.on_crd(&event);
         let watch = api.watch(Collection::of(kind, "").named(&each.profile.crd));
         tasks.spawn("crd", watch.run(|crd: Object| crd.metadata, |_| true, on_crd));
-        if let Some(name) = &each.profile.lease {
-            let cache = Arc::clone(each);
-            let on_lease = move |event| cache.apply(Kind::Lease, &event, Index::on_lease);
-            let watch = api.watch(Collection::of(Kind::Lease, "").named(name));
+        for (position, name) in each.profile.leases().iter().cloned().enumerate() {
+            let (cache, watch) = (Arc::clone(each), api.watch(Collection::of(Kind::Lease, "").named(&name)));
+            let on_lease = move |event| {
+                cache.apply((Kind::Lease, position), &event, |index, event| index.on_lease(&name, event));
+            };
             tasks.spawn("leases", watch.run(|lease: Object<_>| Lease::from(lease), |_| true, on_lease));
         }
     }
@@ -78,12 +82,14 @@ pub fn start(
 impl ProfileCache {
     fn new(profile: &Arc<Profile>, clock: Clock, changed: watch::Sender<()>) -> Self {
         let kinds = Kind::APPS.into_iter().chain([Kind::CustomResourceDefinition]);
-        let kinds = kinds.chain(profile.lease.as_ref().map(|_| Kind::Lease));
+        let watches = kinds
+            .map(|kind| (kind, 0))
+            .chain((0..profile.leases().len()).map(|position| (Kind::Lease, position)));
         Self {
             profile: Arc::clone(profile),
             clock,
             index: Mutex::new(Index::new(Arc::clone(profile), clock)),
-            health: watch::Sender::new(kinds.map(|kind| (kind, Health::default())).collect()),
+            health: watch::Sender::new(watches.map(|watch| (watch, Health::default())).collect()),
             sightings: Mutex::default(),
             changed,
         }
@@ -91,14 +97,14 @@ impl ProfileCache {
 
     fn apply<T, U>(
         &self,
-        kind: Kind,
+        watch: WatchId,
         event: &Event<T>,
         update: impl FnOnce(&mut Index, &Event<T>) -> U,
     ) -> U {
         // The index first, so that whoever is told "current" also finds the list in it.
         let outcome = update(&mut self.index(), event);
         self.health.send_modify(|all| {
-            let health = all.entry(kind).or_default();
+            let health = all.entry(watch).or_default();
             match event {
                 Event::Interrupted(error) => health.interruption = Some(error.clone()),
                 _ => {
@@ -117,8 +123,10 @@ impl ProfileCache {
             let before = Record::read(&self.profile, index.crd());
             index.on_crd(event).then(|| (before, Record::read(&self.profile, index.crd())))
         };
-        let is_first = !self.health.borrow()[&Kind::CustomResourceDefinition].has_listed;
-        let Some((before, after)) = self.apply(Kind::CustomResourceDefinition, event, on_crd) else { return };
+        let is_first = !self.health.borrow()[&(Kind::CustomResourceDefinition, 0)].has_listed;
+        let Some((before, after)) = self.apply((Kind::CustomResourceDefinition, 0), event, on_crd) else {
+            return;
+        };
         let (profile, to) = (&self.profile.name, after.to_string());
         if is_first {
             tracing::info!(profile, record = to, "read the record on the CRD");
@@ -129,7 +137,7 @@ impl ProfileCache {
     }
 
     fn on_workload(&self, kind: Kind, event: &Event<Workload>) {
-        if let Some(new) = self.apply(kind, event, |index, event| index.on_workload(kind, event)) {
+        if let Some(new) = self.apply((kind, 0), event, |index, event| index.on_workload(kind, event)) {
             let mut sightings = lock(&self.sightings);
             sightings.extend(new);
             sightings.truncate(SIGHTINGS_KEPT);
@@ -160,9 +168,9 @@ impl ProfileCache {
 
     /// Waits until no watch of workloads is known to be missing changes, or says why one is.
     pub(super) async fn workloads_current(&self, patience: Instant) -> Result<(), String> {
-        let laggard = |all: &BTreeMap<Kind, Health>| {
-            let mut workloads = all.iter().filter(|(kind, _)| kind.is_workload());
-            let (kind, health) =
+        let laggard = |all: &BTreeMap<WatchId, Health>| {
+            let mut workloads = all.iter().filter(|((kind, _), _)| kind.is_workload());
+            let ((kind, _), health) =
                 workloads.find(|(_, each)| !each.has_listed || each.interruption.is_some())?;
             Some((*kind, health.interruption.clone()))
         };
@@ -176,9 +184,13 @@ impl ProfileCache {
         }
     }
 
-    /// How long ago each watch last gave a sign of life.
-    pub fn ages(&self) -> Vec<(Kind, Duration)> {
-        let (health, now) = (self.health.borrow(), self.clock.uptime());
-        health.iter().map(|(kind, health)| (*kind, now.saturating_sub(health.last_heard))).collect()
+    /// For each kind, how long ago its quietest watch gave a sign of life.
+    pub fn ages(&self) -> BTreeMap<Kind, Duration> {
+        let mut ages = BTreeMap::<_, Duration>::new();
+        for ((kind, _), health) in self.health.borrow().iter() {
+            let age = ages.entry(*kind).or_default();
+            *age = (*age).max(self.clock.uptime().saturating_sub(health.last_heard));
+        }
+        ages
     }
 }

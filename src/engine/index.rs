@@ -32,7 +32,8 @@ pub struct Index {
     namespaces: BTreeMap<String, NamespaceState>,
     /// Worked out once for each change, and not for each request.
     existing: OnceCell<Arc<[Controller]>>,
-    leaders: Leaders,
+    /// By the name of the Lease.
+    leaders: BTreeMap<String, Leaders>,
     /// `None` while the record raises none.
     fence: Option<Fence>,
     adopters: Vec<(Release, Duration)>,
@@ -56,8 +57,9 @@ impl Index {
     pub fn new(profile: Arc<Profile>, clock: Clock) -> Self {
         let record = profile.record(None);
         Self {
-            fence: Fence::following(None, &record, clock.now()),
+            fence: Fence::following(None, &profile, &record, clock.now()),
             adopters: Vec::new(),
+            leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
             record,
             profile,
             clock,
@@ -65,7 +67,6 @@ impl Index {
             controllers: BTreeMap::new(),
             namespaces: BTreeMap::new(),
             existing: OnceCell::new(),
-            leaders: Leaders::default(),
         }
     }
 
@@ -80,9 +81,14 @@ impl Index {
         Snapshot {
             record: Arc::clone(&self.record),
             existing: Arc::clone(existing),
-            leaders: self.leaders.live(uptime),
+            leaders: self.leaders.values().flat_map(|each| each.live(uptime)).collect(),
             recent: Recent {
                 fence: self.fence.as_ref().map(|fence| fence.phase(self.clock.now())).unwrap_or_default(),
+                unfenced_leases: self
+                    .fence
+                    .as_ref()
+                    .map(|fence| fence.unfenced(self.clock.now()))
+                    .unwrap_or_default(),
                 rivals: self.fence.as_ref().map(Fence::rivals).unwrap_or_default(),
                 adopters: adopters.map(|(release, _)| release.clone()).collect(),
             },
@@ -92,7 +98,7 @@ impl Index {
     /// Brought up to date with the time and the Leases.
     pub fn fence(&mut self) -> Option<&mut Fence> {
         let fence = self.fence.as_mut()?;
-        fence.observe(self.leaders.last_led, self.clock.now());
+        fence.observe(|lease| self.leaders.get(lease)?.last_led, self.clock.now());
         Some(fence)
     }
 
@@ -127,19 +133,20 @@ impl Index {
             Event::Alive | Event::Interrupted(_) => return false,
         };
         self.record = self.profile.record(self.crd.as_ref());
-        self.fence = Fence::following(self.fence.take(), &self.record, self.clock.now());
+        self.fence = Fence::following(self.fence.take(), &self.profile, &self.record, self.clock.now());
         true
     }
 
-    pub fn on_lease(&mut self, event: &Event<Lease>) {
+    pub fn on_lease(&mut self, name: &str, event: &Event<Lease>) {
+        let Some(leaders) = self.leaders.get_mut(name) else { return };
         match event {
-            Event::Listed(leases) => self.leaders.listed(leases.clone()),
+            Event::Listed(leases) => leaders.listed(leases.clone()),
             Event::Written(lease) => {
-                self.leaders.written(lease.clone(), self.clock.uptime(), self.clock.now());
+                leaders.written(lease.clone(), self.clock.uptime(), self.clock.now());
                 // At once, as a later renewal may be one that does not count.
                 self.fence();
             }
-            Event::Deleted(lease) => self.leaders.deleted(&lease.namespace),
+            Event::Deleted(lease) => leaders.deleted(&lease.namespace),
             Event::Alive | Event::Interrupted(_) => {}
         }
     }

@@ -29,6 +29,8 @@ pub enum Kind {
     ValidatingAdmissionPolicy,
     ValidatingAdmissionPolicyBinding,
     Node,
+    #[serde(rename = "APIService")]
+    ApiService,
     /// An object of some CRD. The guard never reads one.
     CustomResource,
 }
@@ -40,7 +42,8 @@ impl Kind {
     pub const WEBHOOKS: [Self; 2] =
         [Self::ValidatingWebhookConfiguration, Self::MutatingWebhookConfiguration];
 
-    const JUDGED: [Self; 14] = [
+    const JUDGED: [Self; 15] = [
+        Self::ApiService,
         Self::Node,
         Self::CustomResourceDefinition,
         Self::Deployment,
@@ -83,6 +86,7 @@ impl Kind {
             Self::ClusterRole => ("ClusterRole", RBAC, "clusterroles"),
             Self::RoleBinding => ("RoleBinding", RBAC, "rolebindings"),
             Self::ClusterRoleBinding => ("ClusterRoleBinding", RBAC, "clusterrolebindings"),
+            Self::ApiService => ("APIService", "apiregistration.k8s.io", "apiservices"),
             Self::Node => ("Node", "", "nodes"),
             Self::CustomResource => ("CustomResource", "", ""),
             Self::ValidatingAdmissionPolicy => {
@@ -137,6 +141,7 @@ impl Kind {
                 | Self::ValidatingAdmissionPolicy
                 | Self::ValidatingAdmissionPolicyBinding
                 | Self::Node
+                | Self::ApiService
         )
     }
 }

@@ -7,6 +7,7 @@ use super::{Object, null_as_default};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
+    pub name: String,
     pub namespace: String,
     pub term: LeaseSpec,
 }
@@ -52,6 +53,10 @@ impl Lease {
 
 impl From<Object<LeaseSpec>> for Lease {
     fn from(object: Object<LeaseSpec>) -> Self {
-        Self { namespace: object.metadata.namespace, term: object.spec.unwrap_or_default() }
+        Self {
+            name: object.metadata.name,
+            namespace: object.metadata.namespace,
+            term: object.spec.unwrap_or_default(),
+        }
     }
 }

@@ -16,6 +16,8 @@ profiles:
       # The static Pod.
       - component: node-readiness-controller
     lease: ba65f13e.readiness.node.x-k8s.io
+    apiGroups:
+      - readiness.node.x-k8s.io
     ownsStatus: true
     taints:
       - readiness.k8s.io/

@@ -115,7 +115,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
 }
 
 fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
-    let Profile { name, crd, owner_label, images, ignore_images, pod_labels, lease, .. } = profile;
+    let Profile { name, crd, owner_label, images, ignore_images, pod_labels, api_groups, .. } = profile;
     ensure!(syntax::is_dns_label(name), "name: {name:?} is not valid; {DNS_LABEL_RULE}");
     ensure!(
         syntax::is_dns_subdomain(crd) && crd.matches('.').count() >= 2,
@@ -123,8 +123,8 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
     );
     ensure!(syntax::is_label_key(owner_label), "ownerLabel: {owner_label:?} is not a label key");
     ensure!(
-        !images.is_empty() || !pod_labels.is_empty(),
-        "images: give images or podLabels, or no controller can be recognised"
+        profile.has_controller() || !api_groups.is_empty(),
+        "images: give images or podLabels to recognise the controller by, or apiGroups if there is none"
     );
     for (field, names) in [("images", images), ("ignoreImages", ignore_images)] {
         for name in names {
@@ -144,8 +144,15 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
             );
         }
     }
-    if let Some(lease) = lease {
+    for (position, lease) in profile.leases().iter().enumerate() {
         ensure!(syntax::is_dns_subdomain(lease), "lease: {lease:?} is not a Lease's name");
+        ensure!(!profile.leases()[..position].contains(lease), "lease: {lease:?} is listed twice");
+    }
+    for group in api_groups {
+        ensure!(
+            syntax::is_dns_subdomain(group) && group.contains('.'),
+            "apiGroups: {group:?} is not an API group, such as example.com"
+        );
     }
     for prefix in &profile.taints {
         ensure!(
@@ -160,7 +167,7 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
         ensure!(other.name != *name, "name: {name:?} is used twice");
         ensure!(other.crd != *crd, "crd: profile {:?} already guards {crd}", other.name);
         ensure!(
-            lease.is_none() || other.lease != *lease,
+            !profile.leases().iter().any(|lease| other.leases().contains(lease)),
             "lease: profile {:?} already fences it",
             other.name
         );
@@ -185,6 +192,9 @@ mod tests {
             (format!("{{{valid}, podLabels: [{{a: 'x\"'}}]}}"), "is not a label value"),
             (format!("{{{valid}, images: [w], ownerLabel: 'a b'}}"), "ownerLabel"),
             (format!("{{{valid}, images: [w], lease: A}}"), "lease"),
+            (format!("{{{valid}, images: [w], lease: [a, a]}}"), "listed twice"),
+            (format!("{{{valid}, images: [w], lease: {{a: b}}}}"), "lease: expected a Lease's name"),
+            (format!("{{{valid}, apiGroups: [example.com/v1]}}"), "apiGroups"),
             (format!("{{{valid}, images: [w], taints: ['']}}"), "taints"),
             (format!("{{{valid}, images: [w], webhooks: ['a b']}}"), "webhooks"),
             (format!("{{{valid}, images: [w]}}, {{{valid}, images: [w]}}"), "profiles[1]: name"),
@@ -253,7 +263,24 @@ mod tests {
             (profile.pod_labels.len(), profile.ignore_images.len(), profile.placeholder_owners.len()),
             (3, 1, 1)
         );
-        assert_eq!(Vec::from_iter(profile.lease), ["ba65f13e.readiness.node.x-k8s.io"]);
+        assert_eq!(profile.leases(), ["ba65f13e.readiness.node.x-k8s.io"]);
         assert_eq!((profile.images, profile.owner), (vec!["node-readiness-controller".to_owned()], None));
+    }
+
+    #[test]
+    fn an_empty_lease_is_valid_and_warns() {
+        for (lease, count, warns) in [
+            ("", 0, false),
+            ("lease: ", 0, true),
+            ("lease: []", 0, true),
+            ("lease: a", 1, false),
+            ("lease: [a, b]", 2, false),
+        ] {
+            let profile =
+                parse(format!("profiles: [{{name: w, crd: ws.x.io, images: [w], {lease}}}]").as_bytes())
+                    .unwrap()
+                    .remove(0);
+            assert_eq!((profile.leases().len(), profile.warning().is_some()), (count, warns), "{lease}");
+        }
     }
 }

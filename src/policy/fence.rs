@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::{Profile, Record};
 use crate::text::{clipped, fingerprint};
 
 pub const GIVES_WAY_AFTER: SignedDuration = SignedDuration::from_mins(2);
@@ -31,37 +31,80 @@ pub const MOST_RIVALS: usize = 64;
 pub struct Shared {
     /// A fingerprint of the identities that all this is about.
     identities: String,
-    idle_since: Option<Timestamp>,
-    /// When the last silence ended.
-    led_at: Option<Timestamp>,
+    /// By the Lease's name, which is empty for a profile that has none.
+    silences: BTreeMap<String, Silence>,
     /// Rivals from before this do not count.
     forgotten_at: Option<Timestamp>,
     /// When each was last refused, to the minute.
     rivals: BTreeMap<String, Timestamp>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Silence {
+    since: Option<Timestamp>,
+    /// When the last one ended.
+    ended: Option<Timestamp>,
+}
+
+/// The firmest first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     #[default]
     Up,
-    GivenWay,
     Trial,
+    GivenWay,
+}
+
+impl Silence {
+    fn phase(self, now: Timestamp) -> Phase {
+        match self.time_in_cycle(now) {
+            None => Phase::Up,
+            Some(time) if time < CYCLE - TRIAL => Phase::GivenWay,
+            Some(_) => Phase::Trial,
+        }
+    }
+
+    fn time_in_cycle(self, now: Timestamp) -> Option<SignedDuration> {
+        let given_way = now.duration_since(self.since?) - GIVES_WAY_AFTER;
+        let within = SignedDuration::from_nanos_i128(given_way.as_nanos() % CYCLE.as_nanos());
+        (!given_way.is_negative()).then_some(within)
+    }
+
+    fn was_fenced(self, at: Timestamp) -> bool {
+        let stays_up = self.phase(at + CLOCK_SKEW) != Phase::GivenWay;
+        stays_up && self.time_in_cycle(at).is_none_or(|time| time >= CYCLE - TRIAL + TRIAL_DECIDES_AFTER)
+    }
 }
 
 /// What one replica knows.
 #[derive(Debug, Clone)]
 pub struct Fence {
     shared: Shared,
-    last_led: Timestamp,
+    /// With the keys of `shared.silences`.
+    last_led: BTreeMap<String, Timestamp>,
 }
 
 impl Fence {
     /// `None` for a record that raises no fence. New identities start afresh.
-    pub fn following(earlier: Option<Self>, record: &Record, now: Timestamp) -> Option<Self> {
+    pub fn following(
+        earlier: Option<Self>,
+        profile: &Profile,
+        record: &Record,
+        now: Timestamp,
+    ) -> Option<Self> {
         let listed: Vec<_> = record.identities(&[]).iter().map(ToString::to_string).collect();
         let identities = fingerprint(listed.join(",").as_bytes());
         let same = earlier.filter(|earlier| earlier.shared.identities == identities);
-        let fresh = || Self { shared: Shared { identities, ..Shared::default() }, last_led: now };
+        let leases = || profile.leases().iter().cloned().chain(profile.leases().is_empty().then(String::new));
+        let fresh = || Self {
+            shared: Shared {
+                identities,
+                silences: leases().map(|name| (name, Silence::default())).collect(),
+                ..Shared::default()
+            },
+            last_led: leases().map(|name| (name, now)).collect(),
+        };
         record.fences_by_identity().then(|| same.unwrap_or_else(fresh))
     }
 
@@ -71,22 +114,20 @@ impl Fence {
 
     /// Whether storing its state over `stored` would tell anyone anything.
     pub fn has_news_for(&self, stored: &Shared) -> bool {
-        let blank = Shared { identities: self.shared.identities.clone(), ..Shared::default() };
-        self.shared != *stored && (self.shared != blank || stored.identities == blank.identities)
+        let Shared { identities, silences, rivals, .. } = &self.shared;
+        let is_blank = rivals.is_empty() && silences.values().all(|each| *each == Silence::default());
+        self.shared != *stored && (!is_blank || stored.identities == *identities)
     }
 
+    /// For status and taints: it gives way once that of every Lease has.
     pub fn phase(&self, now: Timestamp) -> Phase {
-        match self.time_in_cycle(now) {
-            None => Phase::Up,
-            Some(time) if time < CYCLE - TRIAL => Phase::GivenWay,
-            Some(_) => Phase::Trial,
-        }
+        self.shared.silences.values().map(|each| each.phase(now)).min().unwrap_or_default()
     }
 
-    fn time_in_cycle(&self, now: Timestamp) -> Option<SignedDuration> {
-        let given_way = now.duration_since(self.shared.idle_since?) - GIVES_WAY_AFTER;
-        let within = SignedDuration::from_nanos_i128(given_way.as_nanos() % CYCLE.as_nanos());
-        (!given_way.is_negative()).then_some(within)
+    /// The Leases whose own fence has given way.
+    pub fn unfenced(&self, now: Timestamp) -> Vec<String> {
+        let given_way = self.shared.silences.iter().filter(|(_, each)| each.phase(now) == Phase::GivenWay);
+        given_way.map(|(lease, _)| lease.clone()).collect()
     }
 
     pub fn rivals(&self) -> Vec<String> {
@@ -104,23 +145,20 @@ impl Fence {
         known.is_none()
     }
 
-    /// `renewal` is the last one that the watch has shown.
-    pub fn observe(&mut self, renewal: Option<Timestamp>, now: Timestamp) {
-        if let Some(at) = renewal.filter(|at| *at > self.last_led && self.was_under_the_fence(*at)) {
-            self.last_led = at;
-            if self.shared.idle_since.take_if(|since| *since < at).is_some() {
-                self.shared.led_at = Some(at);
+    /// `renewal` gives the last one of a Lease that the watch has shown.
+    pub fn observe(&mut self, renewal: impl Fn(&str) -> Option<Timestamp>, now: Timestamp) {
+        for ((lease, silence), last_led) in self.shared.silences.iter_mut().zip(self.last_led.values_mut()) {
+            if let Some(at) = renewal(lease).filter(|at| at > last_led && silence.was_fenced(*at)) {
+                *last_led = at;
+                if silence.since.take_if(|since| *since < at).is_some() {
+                    silence.ended = Some(at);
+                }
+            }
+            if silence.since.is_none() && now.duration_since(*last_led) >= SILENCE {
+                silence.since = Some(*last_led);
             }
         }
-        if self.shared.idle_since.is_none() && now.duration_since(self.last_led) >= SILENCE {
-            self.shared.idle_since = Some(self.last_led);
-        }
         self.tidy(now);
-    }
-
-    fn was_under_the_fence(&self, at: Timestamp) -> bool {
-        let stays_up = self.phase(at + CLOCK_SKEW) != Phase::GivenWay;
-        stays_up && self.time_in_cycle(at).is_none_or(|time| time >= CYCLE - TRIAL + TRIAL_DECIDES_AFTER)
     }
 
     pub fn merge(&mut self, theirs: &Shared, now: Timestamp) {
@@ -129,16 +167,19 @@ impl Fence {
         }
         // A time far ahead comes from a wrong clock or an edit, and must not hold the fence up or down.
         let is_past = |time: &Timestamp| time.duration_since(now) < SILENCE;
-        let ours = &mut self.shared;
-        ours.led_at = ours.led_at.max(theirs.led_at.filter(is_past));
-        ours.forgotten_at = ours.forgotten_at.max(theirs.forgotten_at.filter(is_past));
-        let silences = [ours.idle_since, theirs.idle_since.filter(is_past)].into_iter().flatten();
-        ours.idle_since = silences.filter(|since| Some(*since) >= ours.led_at).min();
+        let Shared { silences, forgotten_at, rivals, .. } = &mut self.shared;
+        for ((lease, silence), last_led) in silences.iter_mut().zip(self.last_led.values_mut()) {
+            let other = theirs.silences.get(lease).copied().unwrap_or_default();
+            silence.ended = silence.ended.max(other.ended.filter(is_past));
+            let starts = [silence.since, other.since.filter(is_past)].into_iter().flatten();
+            silence.since = starts.filter(|since| Some(*since) >= silence.ended).min();
+            *last_led = (*last_led).max(silence.ended.unwrap_or(Timestamp::MIN));
+        }
+        *forgotten_at = (*forgotten_at).max(theirs.forgotten_at.filter(is_past));
         for (name, then) in theirs.rivals.iter().filter(|(_, then)| is_past(then)) {
-            let known = ours.rivals.entry(name.clone()).or_insert(*then);
+            let known = rivals.entry(name.clone()).or_insert(*then);
             *known = (*known).max(*then);
         }
-        self.last_led = self.last_led.max(ours.led_at.unwrap_or(Timestamp::MIN));
         self.tidy(now);
     }
 
@@ -161,7 +202,7 @@ impl Fence {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::testing::{crd, record};
+    use crate::policy::testing::{LEASE, crd, profile, record};
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -169,19 +210,19 @@ mod tests {
 
     fn running_as(earlier: Option<Fence>, identity: &str) -> Fence {
         let record = record(&crd("acme", &[("writers", "user:provider"), ("runs-as", identity)]));
-        Fence::following(earlier, &record, at(0)).unwrap()
+        Fence::following(earlier, &profile(), &record, at(0)).unwrap()
     }
 
     #[test]
     fn the_newest_rivals_are_kept_for_half_an_hour_or_until_the_identities_change() {
         let mut fence = running_as(None, "user:nrc");
         for second in 0..1000 {
-            fence.observe(Some(at(second)), at(second));
+            fence.observe(|_| Some(at(second)), at(second));
             assert!(fence.refused(&format!("copy-{second}"), at(second)));
         }
         assert!(fence.rivals().len() == MOST_RIVALS && fence.rivals().contains(&"copy-999".to_owned()));
         assert!(running_as(Some(fence.clone()), "user:other").rivals().is_empty());
-        fence.observe(Some(at(2798)), at(2798));
+        fence.observe(|_| Some(at(2798)), at(2798));
         assert_eq!(running_as(Some(fence), "user:nrc").rivals(), ["copy-999"]);
     }
 
@@ -189,8 +230,25 @@ mod tests {
     fn times_from_the_future_do_not_keep_it_up() {
         let mut fence = running_as(None, "user:nrc");
         let far = Some(Timestamp::MAX);
-        fence.merge(&Shared { idle_since: far, led_at: far, ..fence.shared().clone() }, at(1));
-        fence.observe(None, at(120));
+        fence.merge(
+            &Shared {
+                silences: [(LEASE.to_owned(), Silence { since: far, ended: far })].into(),
+                ..fence.shared().clone()
+            },
+            at(1),
+        );
+        fence.observe(|_| None, at(120));
         assert_eq!(fence.phase(at(120)), Phase::GivenWay);
+    }
+
+    #[test]
+    fn each_lease_gives_way_on_its_own() {
+        let config = "owner: {name: a, writers: ['user:a'], runsAs: ['user:b']}\nprofiles: [{name: w, crd: ws.x.io, images: [w], lease: [led, idle]}]";
+        let profile = crate::policy::config::parse(config.as_bytes()).unwrap().remove(0);
+        let mut fence = Fence::following(None, &profile, &profile.record(None), at(0)).unwrap();
+        for second in 0..=120 {
+            fence.observe(|lease| (lease == "led").then_some(at(second)), at(second));
+        }
+        assert_eq!((fence.phase(at(120)), fence.unfenced(at(120))), (Phase::Up, vec!["idle".to_owned()]));
     }
 }

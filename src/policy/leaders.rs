@@ -9,7 +9,7 @@ use crate::object::Lease;
 /// A controller creates its Lease within moments of stamping it, even with a clock that is a little off.
 const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 
-/// One profile's Leases, by namespace. Times count from any fixed moment.
+/// The Leases of one name, by namespace. Times count from any fixed moment.
 #[derive(Debug, Default)]
 pub struct Leaders {
     leases: BTreeMap<String, Tracked>,

@@ -28,6 +28,6 @@ pub use owner::Owner;
 pub use profile::Profile;
 pub use provenance::{PROTECT, Provenance};
 pub use record::{Record, Standing};
-pub use request::{Change, Edit, HelmApply, KUBECTL, KeyChange, Request, Subject};
+pub use request::{Change, Edit, HelmApply, KUBECTL, KeyChange, Request, SchemaChange, Subject};
 pub use user::{CONTROL_PLANE, Exemptions, Writer};
 pub use verdict::{Denial, Reason, Verdict};

@@ -23,7 +23,10 @@ pub struct Profile {
     #[serde(default)]
     pub pod_labels: Vec<Labels>,
     #[serde(default)]
-    pub lease: Option<String>,
+    lease: Leases,
+    /// Of its other CRDs, and its APIServices.
+    #[serde(default)]
+    pub api_groups: Vec<String>,
     /// Only the controller writes the status of `crd`'s objects.
     #[serde(default)]
     pub owns_status: bool,
@@ -38,6 +41,17 @@ pub struct Profile {
     pub owner: Option<Arc<Record>>,
 }
 
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(untagged, expecting = "expected a Lease's name, or a list of them")]
+enum Leases {
+    #[default]
+    #[serde(skip)]
+    LeftOut,
+    One(String),
+    Several(Vec<String>),
+    Blank,
+}
+
 fn managed_by() -> String {
     "app.kubernetes.io/managed-by".to_owned()
 }
@@ -45,6 +59,35 @@ fn managed_by() -> String {
 impl Profile {
     pub fn crd_ref(&self) -> ObjectRef {
         ObjectRef::cluster_scoped(Kind::CustomResourceDefinition, &self.crd)
+    }
+
+    pub fn leases(&self) -> &[String] {
+        match &self.lease {
+            Leases::One(name) => std::slice::from_ref(name),
+            Leases::Several(names) => names,
+            Leases::LeftOut | Leases::Blank => &[],
+        }
+    }
+
+    /// About what is valid, but probably not meant.
+    pub fn warning(&self) -> Option<String> {
+        let is_blank = self.leases().is_empty() && !matches!(self.lease, Leases::LeftOut);
+        is_blank.then(|| {
+            format!(
+                "profile {}: lease is empty, so no leader is fenced; name the Lease, or drop the key",
+                self.name
+            )
+        })
+    }
+
+    /// One with none is for CRDs that several programs share, and only protects them.
+    pub fn has_controller(&self) -> bool {
+        !self.images.is_empty() || !self.pod_labels.is_empty()
+    }
+
+    /// A CRD is named `PLURAL.GROUP`, and an APIService `VERSION.GROUP`.
+    pub fn covers_group_of(&self, name: &str) -> bool {
+        name.split_once('.').is_some_and(|(_, group)| self.api_groups.iter().any(|each| each == group))
     }
 
     /// The CRD's plural and group.

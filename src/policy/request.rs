@@ -1,7 +1,10 @@
 //! A write to the API server, reduced to what the rules look at.
 
-use super::{User, record};
-use crate::object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Lease, Meta, ObjectRef, Release, Taint, Workload};
+use super::{Profile, User, record};
+use crate::{
+    object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Lease, Meta, ObjectRef, Release, Taint, Workload},
+    text::clipped,
+};
 
 #[derive(Debug)]
 pub struct Request {
@@ -21,6 +24,8 @@ pub struct Edit {
     pub labels: Vec<KeyChange>,
     pub annotations: Vec<KeyChange>,
     pub managed_fields: bool,
+    /// Of `spec`, only the CA of an APIService or of a conversion webhook.
+    pub ca_bundle: bool,
     /// Anything else.
     pub content: bool,
 }
@@ -41,6 +46,10 @@ impl Edit {
         !self.labels.is_empty() || self.changes_release()
     }
 
+    pub fn is_ca_injection(&self) -> bool {
+        self.ca_bundle && !self.content && self.labels.is_empty() && self.annotations.is_empty()
+    }
+
     pub fn only_adds_keys(&self) -> bool {
         let mut keys = self.labels.iter().chain(&self.annotations).peekable();
         !self.content && !self.changes_release() && keys.peek().is_some() && keys.all(|each| each.is_new)
@@ -55,7 +64,7 @@ impl Edit {
 pub enum Subject {
     Crd {
         change: Change<Meta>,
-        schema_changed: bool,
+        schema: Option<SchemaChange>,
         helm_apply: Option<HelmApply>,
     },
     Workload {
@@ -67,10 +76,34 @@ pub enum Subject {
     Status {
         crd: String,
     },
+    /// The API server's automatic ones name no Service.
+    ApiService {
+        change: Change<Meta>,
+        names_a_service: bool,
+    },
     Node(Change<Vec<Taint>>),
     /// Through `/scale`, whose review does not show the workload's labels.
     ScaleToZero,
     Other(Change<Meta>),
+}
+
+#[derive(Debug)]
+pub struct SchemaChange {
+    /// Versions and fields.
+    pub removed: Vec<String>,
+}
+
+impl SchemaChange {
+    /// To end a warning with.
+    pub fn losses(&self) -> String {
+        const MOST_NAMED: usize = 12;
+        let named: Vec<_> = self.removed.iter().take(MOST_NAMED).map(|each| clipped(each)).collect();
+        match self.removed.len() {
+            0 => String::new(),
+            1..=MOST_NAMED => format!(", and removes {}", named.join(", ")),
+            count => format!(", and removes {} and {} more", named.join(", "), count - MOST_NAMED),
+        }
+    }
 }
 
 /// A server-side apply by Helm. The object is already merged, so only this shows what the chart said.
@@ -149,7 +182,9 @@ impl Request {
     /// `None` for a subject whose labels no rule looks at.
     pub fn metadata(&self) -> Option<Change<&Meta>> {
         match &self.subject {
-            Subject::Crd { change, .. } | Subject::Other(change) => Some(change.as_ref()),
+            Subject::Crd { change, .. } | Subject::ApiService { change, .. } | Subject::Other(change) => {
+                Some(change.as_ref())
+            }
             Subject::Workload { change, .. } => Some(change.as_ref().map(|workload| &workload.meta)),
             _ => None,
         }
@@ -166,10 +201,10 @@ impl Request {
         matches!(&self.subject, Subject::Crd { change, .. } if change.after().is_some_and(is_marked) && !change.before().is_some_and(is_marked))
     }
 
-    /// The stored CRD, if the request carries it. It is as fresh as any read could be.
-    pub fn stored_crd(&self) -> Option<&Meta> {
+    /// The stored CRD that holds the record, if the request carries it. It is as fresh as any read could be.
+    pub fn stored_crd(&self, profile: &Profile) -> Option<&Meta> {
         match &self.subject {
-            Subject::Crd { change, .. } => change.before(),
+            Subject::Crd { change, .. } if self.object.name == profile.crd => change.before(),
             _ => None,
         }
     }

@@ -58,11 +58,16 @@ pub fn pod(namespace: &str) -> Value {
     })
 }
 
+pub const LEASE: &str = "ba65f13e.readiness.node.x-k8s.io";
 pub const LEASE_SECONDS: u32 = 15;
 
 /// A held Lease. The times are seconds on its holder's clock.
 pub fn lease(namespace: &str, acquired: i64, renewed: i64) -> Lease {
-    let mut lease = Lease { namespace: namespace.to_owned(), term: serde_json::from_str("{}").unwrap() };
+    let mut lease = Lease {
+        name: LEASE.to_owned(),
+        namespace: namespace.to_owned(),
+        term: serde_json::from_str("{}").unwrap(),
+    };
     lease.term.holder_identity = format!("pod-in-{namespace}");
     lease.term.lease_duration_seconds = LEASE_SECONDS;
     lease.term.acquire_time = jiff::Timestamp::from_second(acquired).ok();

@@ -28,11 +28,9 @@ impl Registration<'_> {
     }
 
     fn lease(&self) -> Option<Entry> {
-        let fenced = self.guarded.iter().filter_map(|each| {
-            Some(all([
-                format!("object.metadata.name == {}", literal(each.profile.lease.as_ref()?)),
-                each.by_stranger(),
-            ]))
+        let fenced = self.guarded.iter().filter(|each| !each.profile.leases().is_empty());
+        let fenced = fenced.map(|each| {
+            all([format!("object.metadata.name in {}", literal(each.profile.leases())), each.by_stranger()])
         });
         let entry =
             Entry::new("lease", any(filled(fenced.collect())?)).on(&["CREATE", "UPDATE"], &[Kind::Lease]);

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind},
-    policy::{CONTROL_PLANE, Mode, PROTECT, Profile, Reason, Record},
+    policy::{CONTROL_PLANE, Controller, Mode, PROTECT, Profile, Reason, Record},
     text::printable,
 };
 
@@ -18,9 +18,10 @@ impl Registration<'_> {
         let with_writers = self
             .guarded
             .iter()
-            .filter_map(|each| Some((each.profile, each.record.filter(|it| !it.writers.is_empty())?)));
-        let validations: Vec<_> =
-            with_writers.flat_map(|(profile, record)| validations(profile, record)).collect();
+            .filter_map(|each| Some((each, each.record.filter(|it| !it.writers.is_empty())?)));
+        let validations: Vec<_> = with_writers
+            .flat_map(|(each, record)| validations(each.profile, record, each.controllers))
+            .collect();
         if validations.is_empty() {
             return None;
         }
@@ -49,11 +50,13 @@ impl Registration<'_> {
     }
 }
 
-fn validations(profile: &Profile, record: &Record) -> Vec<Value> {
+fn validations(profile: &Profile, record: &Record, controllers: &[Controller]) -> Vec<Value> {
+    // Some controllers register their own webhooks, under their service account.
+    let by_owner = cel::is_any_of(&record.identities(controllers));
     let refusing = |violation: String, conflict: &str| {
         // A fixed text, so that nothing in it is CEL.
         let message = format!("{}: {} {conflict}", Reason::NotAWriter.code(), record.invitation(profile));
-        json!({"expression": any([cel::is_any_of(&record.writers), not(&violation)]), "message": printable(&message), "reason": "Forbidden"})
+        json!({"expression": any([by_owner.clone(), not(&violation)]), "message": printable(&message), "reason": "Forbidden"})
     };
     let differs = |part| {
         format!(

@@ -11,6 +11,8 @@ use crate::{
     policy::{PROTECT, rules::protected},
 };
 
+const CRD: Kind = Kind::CustomResourceDefinition;
+
 impl Registration<'_> {
     pub(super) fn protection(&self, recognition: &Recognition<'_>) -> Vec<Entry> {
         let (was, is) = (recognition.was_controller(), recognition.is_controller());
@@ -19,10 +21,17 @@ impl Registration<'_> {
         // Leaves out the updates that reach the guard as a controller's, so that none is judged twice.
         let judged_elsewhere =
             format!("object != null && request.resource.group == \"apps\" && ({was} || {is})");
+        let records: Vec<_> = self.guarded.iter().map(|each| &each.profile.crd).collect();
+        let holds_a_record = format!(
+            "request.resource.resource == {} && oldObject.metadata.name in {}",
+            literal(CRD.plural()),
+            literal(records)
+        );
+        let judged_elsewhere = any([judged_elsewhere, holds_a_record.clone()]);
         let labelled =
             Entry::new("protected", format!("({IS_SUBRESOURCE} ? {LABELS_CHANGED} : !({judged_elsewhere}))"))
                 .on(&["UPDATE", "DELETE"], &protected::KINDS)
-                .through("/status", &["UPDATE"], &[Kind::Namespace, Kind::Service, Kind::Pod])
+                .through("/status", &["UPDATE"], &[CRD, Kind::Namespace, Kind::Service, Kind::Pod])
                 .through("/finalize", &["UPDATE"], &[Kind::Namespace]);
 
         // A Deployment's status is the one that cannot change labels.
@@ -32,7 +41,24 @@ impl Registration<'_> {
 
         let mut entries = vec![labelled.labelled(PROTECT, "In", names), relabelling];
         entries.extend(self.removals(&format!("!({is_labelled}) && {was}")));
+        entries.extend(self.api_groups(&any([is_labelled, holds_a_record])));
         entries
+    }
+
+    fn api_groups(&self, judged_elsewhere: &str) -> Option<Entry> {
+        let groups = filled(self.guarded.iter().flat_map(|each| &each.profile.api_groups).collect())?;
+        let is_not_automatic = format!(
+            "request.resource.resource == {} || has(oldObject.spec.service) || object != null && has(object.spec.service)",
+            literal(CRD.plural())
+        );
+        let condition = all([
+            format!("oldObject.spec.?group.orValue(\"\") in {}", literal(groups)),
+            any([is_not_automatic]),
+            any([not(IS_SUBRESOURCE), LABELS_CHANGED.to_owned()]),
+            not(judged_elsewhere),
+        ]);
+        let entry = Entry::new("api-groups", condition).on(&["UPDATE", "DELETE"], &[CRD, Kind::ApiService]);
+        Some(entry.through("/status", &["UPDATE"], &[CRD]))
     }
 
     /// The ways to stop a controller that show the guard none of its labels, or no protect label.

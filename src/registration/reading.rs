@@ -17,9 +17,9 @@ pub fn guards(webhooks: &[ValidatingWebhook], profile: &Profile) -> bool {
     conditions(webhooks, "ownership").any(|condition| condition.contains(&literal(&profile.crd)))
 }
 
-/// The entry for Pods names no one but the exempt.
+/// The entry for protected objects names no one but the exempt.
 pub fn exempts(webhooks: &[ValidatingWebhook], user: &User) -> bool {
-    let lists = conditions(webhooks, "pods")
+    let lists = conditions(webhooks, "protected")
         .flat_map(|condition| condition.match_indices("[\"").map(|(at, _)| &condition[at..]));
     let mut names = lists
         .filter_map(|text| serde_json::Deserializer::from_str(text).into_iter::<Vec<String>>().next()?.ok())

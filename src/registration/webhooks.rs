@@ -35,13 +35,13 @@ impl Registration<'_> {
         labels.insert("app.kubernetes.io/name".to_owned(), DEFAULT_NAME.to_owned());
         let (name, labels, annotations) = (Some(self.name.to_owned()), Some(labels), Some(annotations));
         let recognition = Recognition(self.guarded.iter().map(|each| each.profile).collect());
-        let ([ownership, crd_updates], (installations, by_writers)) =
-            (self.crd(), self.installations(&recognition));
-        let entries = [ownership, installations, crd_updates].into_iter().chain(by_writers);
-        let entries = entries
-            .chain(Self::controllers(&recognition))
-            .chain(self.protection(&recognition))
-            .chain(self.fence());
+        let mut entries = Vec::from(self.crd());
+        if self.guarded.iter().any(|each| each.profile.has_controller()) {
+            let (installations, by_writers) = self.installations(&recognition);
+            entries.insert(1, installations);
+            entries.extend(by_writers.into_iter().chain(Self::controllers(&recognition)));
+        }
+        let entries = entries.into_iter().chain(self.protection(&recognition)).chain(self.fence());
         ValidatingWebhookConfiguration {
             metadata: ObjectMeta { name, labels, annotations, ..ObjectMeta::default() },
             webhooks: Some(entries.map(|entry| self.webhook(entry)).collect()),
@@ -54,15 +54,16 @@ impl Registration<'_> {
             let annotations =
                 record::ANNOTATIONS.into_iter().chain([record::OWNER, HELM_RELEASE, HELM_RELEASE_NAMESPACE]);
             let changes = annotations.map(|key| changed("annotations", key));
-            let always =
-                ["request.operation != \"UPDATE\"".to_owned(), changed("labels", &profile.owner_label)];
-            let decisive = any(always.into_iter().chain(changes));
+            let changes_record = any(changes.chain([changed("labels", &profile.owner_label)]));
             // `status` asks with the probe whether the guard answers, so that must not pass in silence.
             let is_probe = format!(
                 "object != null && {} == {}",
                 entry("object", "annotations", record::WRITERS),
                 literal(record::PROBE)
             );
+            // Charts that bundle shared CRDs must not depend on the guard.
+            let creates = if profile.has_controller() { "true" } else { &is_probe };
+            let decisive = format!("(oldObject == null ? {creates} : object == null || {changes_record})");
             let spared = match profile.owner {
                 Some(_) => all([guarded.by_writer(), not(&is_probe)]),
                 None => "false".to_owned(),
@@ -72,14 +73,15 @@ impl Registration<'_> {
             open.push(all([is_it, any([not(&decisive), spared])]));
         }
         let writes = ["CREATE", "UPDATE", "DELETE"];
-        let is_any_declared = self.guarded.iter().any(|each| each.profile.owner.is_some());
+        let spares_more =
+            self.guarded.iter().any(|each| each.profile.owner.is_some() || !each.profile.has_controller());
         [
             Entry::new("ownership", any(closed)).failing_closed().on(&writes, CRD).through(
                 "/status",
                 &["UPDATE"],
                 CRD,
             ),
-            Entry::new("crd-updates", any(open)).on(if is_any_declared { &writes } else { &["UPDATE"] }, CRD),
+            Entry::new("crd-updates", any(open)).on(if spares_more { &writes } else { &["UPDATE"] }, CRD),
         ]
     }
 

@@ -52,8 +52,15 @@ const PER_ENGINE: &[Gauge] = &[
                 .count()
         })
     }),
-    ("live_leaders", "Leader Leases that were renewed within their duration.", |engine| {
-        per_profile(engine, |known| known.leaders.len())
+    ("live_leaders", "Live leader Leases of one name: the most, if there are several names.", |engine| {
+        per_profile(engine, |known| {
+            known
+                .leaders
+                .chunk_by(|one, next| one.name == next.name)
+                .map(<[_]>::len)
+                .max()
+                .unwrap_or_default()
+        })
     }),
     ("rivals", "Identities that have shown themselves to be a copy of the controller.", |engine| {
         per_profile(engine, |known| known.recent.rivals.len())

@@ -17,6 +17,7 @@ mod handover;
 mod helm;
 mod lease;
 mod manifests;
+mod operators;
 mod outages;
 mod overload;
 mod ownership;

@@ -55,7 +55,7 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
 {{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list -}}
 {{- range .Values.profiles | default (list $builtIn) -}}
   {{- $profiles = append $profiles .name }}{{ $crds = append $crds .crd -}}
-  {{- with .lease }}{{ $leases = append $leases . }}{{ end -}}
+  {{- with .lease }}{{ $leases = concat $leases (kindIs "slice" . | ternary . (list .)) }}{{ end -}}
   {{- if or .owner $.Values.owner }}{{ $declared = append $declared .crd }}{{ end -}}
 {{- end -}}
 {{- toJson (dict "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared) -}}

@@ -130,6 +130,8 @@ impl Row {
                 self.enforcing = Some(false);
             }
         }
+        self.leaders.sort();
+        self.leaders.dedup();
         self.findings.extend(survey.gaps());
         Ok(())
     }
@@ -170,7 +172,7 @@ impl Row {
 
 async fn leaders(api: &Api, profile: &Profile) -> Result<Vec<Lease>> {
     let (mut live, now) = (Vec::new(), Timestamp::now());
-    for name in profile.lease.as_slice() {
+    for name in profile.leases() {
         let select = |lease: Object<_>| Some(Lease::from(lease)).filter(|lease| lease.looks_live(now));
         live.extend(api.list(&Collection::of(Kind::Lease, "").named(name), select).await?);
     }

@@ -35,7 +35,8 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let (profiles, api) = (self.profiles.all()?, cluster.connect().await?);
+        let known = self.profiles.known()?;
+        let (profiles, api) = (self.profiles.among(known.clone())?, cluster.connect().await?);
         let mut survey = Survey::new(&api);
         let mut crds = Vec::new();
         for profile in &profiles {
@@ -46,7 +47,7 @@ impl Status {
             survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
             crds.push((read.map(|crd| crd.is_some()), record));
         }
-        let (workloads, known) = (survey.workloads().await?, self.profiles.known()?);
+        let workloads = survey.workloads().await?;
 
         let (mut reports, mut findings) = (Vec::new(), Vec::new());
         for (profile, (crd_installed, record)) in profiles.iter().zip(crds) {
@@ -90,12 +91,14 @@ impl Inquiry<'_, '_> {
         let profile = self.profile;
         let controllers = self.survey.controllers(profile, workloads).await?;
         let pods = self.pods().await?;
-        let leases = match &profile.lease {
-            Some(name) => {
-                self.survey.list(Kind::Lease, Some(name), |lease: Object<_>| Some(Lease::from(lease))).await?
-            }
-            None => Vec::new(),
-        };
+        let mut leases = Vec::new();
+        for name in profile.leases() {
+            leases.extend(
+                self.survey
+                    .list(Kind::Lease, Some(name), |lease: Object<_>| Some(Lease::from(lease)))
+                    .await?,
+            );
+        }
         let now = Timestamp::now();
         let probed = enforcement::probe(self.survey, profile, DEFAULT_NAME).await?;
         let is_declared = probed.findings.iter().any(|each| each.code == Code::DeclaredOwner);
@@ -185,7 +188,8 @@ impl Inquiry<'_, '_> {
             controllers.iter().any(|each| record.standing(&each.installation) == Standing::Owner);
         let message = if !record.runs_as.is_empty() && record.writers.is_empty() {
             "runs-as has no effect, as no writers are listed"
-        } else if record.owner.is_some()
+        } else if self.profile.has_controller()
+            && record.owner.is_some()
             && record.runs_as.is_empty()
             && !is_visible
             && self.survey.saw_all(&Kind::APPS)

@@ -70,6 +70,7 @@ pub struct PodRow {
 
 #[derive(Serialize)]
 pub struct LeaderRow {
+    name: String,
     namespace: String,
     holder: String,
     renewed: Option<Timestamp>,
@@ -129,13 +130,19 @@ impl PodRow {
 impl LeaderRow {
     pub fn new(lease: &Lease, now: Timestamp) -> Self {
         let (namespace, holder) = (lease.namespace.clone(), lease.term.holder_identity.clone());
-        Self { namespace, holder, renewed: lease.term.renew_time, live: lease.looks_live(now) }
+        Self {
+            name: lease.name.clone(),
+            namespace,
+            holder,
+            renewed: lease.term.renew_time,
+            live: lease.looks_live(now),
+        }
     }
 
     fn cells(&self) -> Vec<String> {
         let state = if self.live { "leading" } else { "not leading" };
         vec![
-            self.namespace.clone(),
+            format!("{}/{}", self.namespace, self.name),
             self.holder.clone(),
             cell(self.renewed.map(|at| format!("{at:.0}"))),
             state.to_owned(),
@@ -181,7 +188,7 @@ impl ProfileReport {
             ),
             table(&["POD", "ORIGIN", "PHASE"], self.pods.iter().map(PodRow::cells), &empty("Pods", 1)),
             table(
-                &["LEASE IN", "HOLDER", "RENEWED", "STATE"],
+                &["LEASE", "HOLDER", "RENEWED", "STATE"],
                 self.leaders.iter().map(LeaderRow::cells),
                 &empty("Leaders", 2),
             ),

@@ -3,7 +3,7 @@ use crate::policy::fence::Phase;
 
 fn lease(second: u64) -> Value {
     let spec = json!({"holderIdentity": format!("pod-{second}"), "leaseDurationSeconds": 15});
-    json!({"kind": "Lease", "metadata": {"name": Vec::from_iter(profile().lease)[0], "namespace": "a"}, "spec": spec})
+    json!({"kind": "Lease", "metadata": {"name": profile().leases()[0], "namespace": "a"}, "spec": spec})
 }
 
 async fn replica(api: &MemoryApi) -> Engine {

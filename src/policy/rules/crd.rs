@@ -4,7 +4,7 @@ use super::{Facts, Need};
 use crate::{
     object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Meta},
     policy::{
-        Change, Edit, HelmApply, Owner, Reason, Record, Request, User, Verdict,
+        Change, Edit, HelmApply, Owner, Reason, Record, Request, SchemaChange, User, Verdict,
         record::{CONFIRM, OWNER},
     },
     text::clipped,
@@ -14,7 +14,7 @@ use crate::{
 pub struct CrdWrite<'a> {
     pub request: &'a Request,
     pub change: &'a Change<Meta>,
-    pub schema_changed: bool,
+    pub schema: Option<&'a SchemaChange>,
     pub helm_apply: Option<&'a HelmApply>,
 }
 
@@ -25,7 +25,7 @@ impl CrdWrite<'_> {
 }
 
 pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
-    let CrdWrite { request: Request { user, .. }, change, schema_changed, helm_apply } = write;
+    let CrdWrite { request: Request { user, .. }, change, schema, helm_apply } = write;
     let Facts { profile, record, .. } = facts;
     if record.shuts_out(user) {
         return Ok(facts.not_a_writer(user, "change its CRD"));
@@ -40,7 +40,7 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
         return Ok(denial);
     }
     let Some(owner) = &record.owner else {
-        let verdict = unclaimed(facts, &wanted, confirmed, schema_changed)?;
+        let verdict = unclaimed(facts, &wanted, confirmed, schema)?;
         return Ok(if is_restore && verdict.denial().is_none() { restored(user) } else { verdict });
     };
 
@@ -66,13 +66,13 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
         let manifest_has_label =
             helm_apply.is_none_or(|apply| apply.label_keys.contains(&profile.owner_label));
         let named = wanted.owner.as_ref().filter(|_| manifest_has_label);
-        if let Some(denial) = installs_again(facts, user, owner, named, schema_changed) {
+        if let Some(denial) = installs_again(facts, user, owner, named, schema.is_some()) {
             return Ok(denial);
         }
     }
-    Ok(Verdict::warn(
-        schema_changed.then(|| format!("this changes the schema of a CRD that belongs to \"{owner}\"")),
-    ))
+    Ok(Verdict::warn(schema.map(|schema| {
+        format!("this changes the schema of a CRD that belongs to \"{owner}\"{}", schema.losses())
+    })))
 }
 
 fn delete(facts: Facts<'_>, user: &User) -> Verdict {
@@ -106,7 +106,7 @@ fn unclaimed(
     facts: Facts<'_>,
     wanted: &Record,
     confirmed: bool,
-    schema_changed: bool,
+    schema: Option<&SchemaChange>,
 ) -> Result<Verdict, Need> {
     if !confirmed && wanted.owner.is_some() {
         if let Some(running) = facts.find_existing(|each| wanted.is_foreign(&each.installation))? {
@@ -118,8 +118,10 @@ fn unclaimed(
         }
         facts.require_watches()?;
     }
-    let affected = facts.controllers.first().filter(|_| schema_changed);
-    Ok(Verdict::warn(affected.map(|running| format!("this changes the CRD's schema under {running}"))))
+    let affected = facts.controllers.first().zip(schema);
+    Ok(Verdict::warn(affected.map(|(running, schema)| {
+        format!("this changes the CRD's schema under {running}{}", schema.losses())
+    })))
 }
 
 pub fn restored(user: &User) -> Verdict {

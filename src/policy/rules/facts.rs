@@ -17,7 +17,7 @@ pub struct Facts<'a> {
     pub record: &'a Record,
     /// Good for a warning. A refusal goes through [`Self::find_existing`].
     pub controllers: &'a [Controller],
-    /// The leader Leases that are live.
+    /// The leader Leases that are live, those of one name together.
     pub leaders: &'a [Lease],
     pub recent: &'a Recent,
     /// The one being judged, for the wording of a denial.
@@ -30,12 +30,15 @@ pub struct Facts<'a> {
 #[derive(Debug, Default)]
 pub struct Recent {
     pub fence: Phase,
+    /// The names of those whose own fence has given way.
+    pub unfenced_leases: Vec<String>,
     pub rivals: Vec<String>,
     /// Helm releases that have tried to take the owner's objects over.
     pub adopters: Vec<Release>,
 }
 
-static NOTHING: Recent = Recent { fence: Phase::Up, rivals: Vec::new(), adopters: Vec::new() };
+static NOTHING: Recent =
+    Recent { fence: Phase::Up, unfenced_leases: Vec::new(), rivals: Vec::new(), adopters: Vec::new() };
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]

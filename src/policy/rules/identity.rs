@@ -13,19 +13,14 @@ pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 pub(super) fn lease(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<Verdict, Need> {
     match change.after().filter(|new| new.renews(change.before())) {
-        Some(new) => only_the_owners(
-            facts,
-            user,
-            Reason::LeaderElsewhere,
-            &format!("lead in namespace {}", new.namespace),
-        ),
+        Some(new) => only_the_owners(facts, user, Some(new), &format!("lead in namespace {}", new.namespace)),
         None => Ok(Verdict::ALLOW),
     }
 }
 
 pub(super) fn status(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let action = format!("write the status of {}", clipped(&request.object.name));
-    only_the_owners(facts, &request.user, Reason::NotTheController, &action)
+    only_the_owners(facts, &request.user, None, &action)
 }
 
 /// It adds or removes one of the controller's taints, and touches no other taint and no label.
@@ -58,12 +53,7 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
         facts.require_rivals()?;
         return Ok(Verdict::ALLOW);
     }
-    only_the_owners(
-        facts,
-        user,
-        Reason::NotTheController,
-        &format!("change its taints on {}", request.object),
-    )
+    only_the_owners(facts, user, None, &format!("change its taints on {}", request.object))
 }
 
 /// Whether this verdict shows its requester to be a copy of the controller.
@@ -79,7 +69,12 @@ fn may_act(facts: Facts<'_>, user: &User) -> bool {
         || facts.record.identities(facts.controllers).iter().any(|each| each.is(user))
 }
 
-fn only_the_owners(facts: Facts<'_>, user: &User, reason: Reason, action: &str) -> Result<Verdict, Need> {
+fn only_the_owners(
+    facts: Facts<'_>,
+    user: &User,
+    lease: Option<&Lease>,
+    action: &str,
+) -> Result<Verdict, Need> {
     if may_act(facts, user) {
         return Ok(Verdict::ALLOW);
     }
@@ -98,7 +93,11 @@ fn only_the_owners(facts: Facts<'_>, user: &User, reason: Reason, action: &str) 
     let conflict =
         format!("\"{}\" is not the owner's controller, so it may not {action}", clipped(&user.name));
     let mend = format!("If it is the owner's, {}.", facts.how_to_record(user));
-    if facts.recent.fence == Phase::GivenWay {
+    let (reason, has_given_way) = match lease {
+        Some(lease) => (Reason::LeaderElsewhere, facts.recent.unfenced_leases.contains(&lease.name)),
+        None => (Reason::NotTheController, facts.recent.fence == Phase::GivenWay),
+    };
+    if has_given_way {
         return Ok(Verdict::warn([format!("admitted only because nobody else leads: {conflict}. {mend}")]));
     }
     Ok(facts.deny(reason, &conflict, &mend))

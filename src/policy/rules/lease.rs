@@ -20,7 +20,8 @@ pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<V
         return Ok(Verdict::ALLOW);
     }
 
-    let mut others = facts.leaders.iter().filter(|other| other.namespace != lease.namespace);
+    let mut others =
+        facts.leaders.iter().filter(|other| other.name == lease.name && other.namespace != lease.namespace);
     if facts.record.owner.is_some() && !is_owners_namespace(facts, |_| true)? {
         // Either of the two may be the owner's, and fencing that one is the worse mistake.
         return Ok(Verdict::warn(others.next().map(|other| {
@@ -100,5 +101,11 @@ mod tests {
             |leader, own| take(Scene::new(&crd("", &[])), lease(leader, 5, 5), "x", lease(own, 5, 5));
         attempt("a", "b").assert_denied(Reason::LeaderElsewhere, "namespace a");
         assert_eq!(attempt("b", "a"), Verdict::ALLOW);
+    }
+
+    #[test]
+    fn a_leader_of_another_lease_stands_in_no_ones_way() {
+        let other = Lease { name: "other".to_owned(), ..lease("a", 0, 0) };
+        assert_eq!(take(Scene::new(&crd("", &[])), other, "x", lease("b", 5, 5)), Verdict::ALLOW);
     }
 }

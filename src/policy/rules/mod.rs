@@ -9,6 +9,7 @@ mod lease;
 mod mending;
 mod messages;
 pub mod protected;
+mod shared;
 
 pub use facts::{Confirmed, Facts, Need, Recent};
 
@@ -17,25 +18,26 @@ use super::{Profile, Record, Request, Subject, Verdict};
 /// Whether the profile has anything to say. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, request: &Request) -> bool {
     match &request.subject {
-        Subject::Crd { .. } => request.object.name == profile.crd,
-        Subject::Lease(_) => profile.lease.as_ref() == Some(&request.object.name),
+        Subject::Crd { .. } if request.object.name == profile.crd => true,
+        Subject::Lease(_) => profile.leases().contains(&request.object.name),
         Subject::Status { crd } => profile.owns_status && *crd == profile.crd,
         Subject::Node(change) => identity::is_the_controllers_kind_of_write(profile, request, change),
         Subject::ScaleToZero => true,
         Subject::Workload { change, .. } if controller::concerns(profile, change) => true,
-        Subject::Workload { .. } | Subject::Other(_) => {
-            protected::change(profile, request).is_some() || protected::deletes_a_namespace(request)
-        }
+        _ => protected::change(profile, request).is_some() || protected::deletes_a_namespace(request),
     }
 }
 
 /// The verdict, or the next fact that it depends on.
 pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
-    if !concerns(facts.profile, request) || is_harmless(facts.profile, request) {
+    if !concerns(facts.profile, request)
+        || is_harmless(facts.profile, request)
+        || shared::leaves_it_as_it_is(facts.profile, request)
+    {
         return Ok(Verdict::ALLOW);
     }
     let facts = facts.hearing(request);
-    if let Some(crd) = request.stored_crd() {
+    if let Some(crd) = request.stored_crd(facts.profile) {
         return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }
     // These are frequent, or mostly unrelated, so only a refusal is worth a read of the record.
@@ -63,6 +65,14 @@ pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
 fn is_harmless(profile: &Profile, request: &Request) -> bool {
     let Some(edit) = &request.edit else { return false };
     match &request.subject {
+        _ if edit.is_ca_injection() => true,
+        Subject::Crd { .. } if request.object.name != profile.crd => {
+            if request.through_subresource {
+                !edit.relabels()
+            } else {
+                edit.is_empty()
+            }
+        }
         Subject::Crd { change, .. } if request.through_subresource => {
             !change.differs(|crd| Record::read(profile, Some(crd))) && !edit.changes_release()
         }
@@ -76,13 +86,10 @@ fn is_harmless(profile: &Profile, request: &Request) -> bool {
 fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let user = &request.user;
     match &request.subject {
-        Subject::Crd { change, schema_changed, helm_apply } => {
-            let write = crd::CrdWrite {
-                request,
-                change,
-                schema_changed: *schema_changed,
-                helm_apply: helm_apply.as_ref(),
-            };
+        Subject::Crd { .. } if shared::is_bundled_again(facts, request) => Ok(Verdict::ALLOW),
+        Subject::Crd { change, schema, helm_apply } if request.object.name == facts.profile.crd => {
+            let write =
+                crd::CrdWrite { request, change, schema: schema.as_ref(), helm_apply: helm_apply.as_ref() };
             if facts.profile.owner.is_some() {
                 Ok(declared::decide(facts, write))
             } else {
@@ -92,7 +99,9 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
         Subject::Workload { change, pods_changed } => {
             protected::decide(facts, request, || controller::decide(facts, user, change, *pods_changed))
         }
-        Subject::Other(_) => protected::decide(facts, request, || protected::namespace(facts, request)),
+        Subject::Crd { .. } | Subject::ApiService { .. } | Subject::Other(_) => {
+            protected::decide(facts, request, || protected::namespace(facts, request))
+        }
         Subject::ScaleToZero => protected::scale_to_zero(facts, request),
         Subject::Lease(change) if facts.record.fences_by_identity() => identity::lease(facts, user, change),
         Subject::Lease(change) => lease::decide(facts, user, change),

@@ -9,7 +9,9 @@ use crate::{
 };
 
 /// Grouped by API group, as the registration lists them.
-pub const KINDS: [Kind; 11] = [
+pub const KINDS: [Kind; 13] = [
+    Kind::CustomResourceDefinition,
+    Kind::ApiService,
     Kind::Namespace,
     Kind::ServiceAccount,
     Kind::Service,
@@ -35,9 +37,16 @@ pub fn change<'a>(profile: &Profile, request: &'a Request) -> Option<Change<&'a 
         {
             true
         }
-        _ => Provenance::of(profile, old).asks_for_protection,
+        Subject::Crd { .. } if old.name == profile.crd => false,
+        _ => is_of_its_api(profile, request) || Provenance::of(profile, old).asks_for_protection,
     };
     is_candidate.then_some(change)
+}
+
+/// The operator's other CRDs and its APIServices follow the record, and need no label.
+fn is_of_its_api(profile: &Profile, request: &Request) -> bool {
+    matches!(request.subject, Subject::Crd { .. } | Subject::ApiService { names_a_service: true, .. })
+        && profile.covers_group_of(&request.object.name)
 }
 
 pub fn deletes_a_namespace(request: &Request) -> bool {
@@ -55,6 +64,7 @@ pub fn decide(
         Subject::Workload { change, .. } => {
             change.before().is_some_and(|old| is_protected_workload(facts, old))
         }
+        _ if is_of_its_api(profile, request) => record.owner.is_some() && !record.is_nobodys_choice,
         _ => change.before().is_some_and(|old| Provenance::of(profile, old).is_protected(record)),
     };
     let Some(change) = change(profile, request).filter(is_protected) else { return other_rules() };
@@ -68,19 +78,26 @@ pub fn decide(
     if record.shuts_out(user) {
         return Ok(facts.not_a_writer(user, &format!("change or delete {object}")));
     }
-    if profile.owner.is_none()
-        && change.after().is_some_and(|new| !Provenance::of(profile, new).is_owners(record))
-    {
+    let is_owners = |object: &&Meta| Provenance::of(profile, object).is_owners(record);
+    let takes_it_over =
+        change.before().is_some_and(is_owners) && change.after().is_some_and(|new| !is_owners(new));
+    // What needs no label can lose it to a writer's tool, and stays protected.
+    let needs_its_label =
+        profile.owner.is_none() && !(is_of_its_api(profile, request) && record.has_writer(user));
+    if takes_it_over && needs_its_label {
         let conflict = format!("{object} is the owner's, and this would take it over");
         let mend = if record.has_writer(user) { facts.how_to_keep() } else { String::new() };
         return Ok(facts.deny(Reason::OwnerConflict, &conflict, &mend));
     }
     let verdict = other_rules()?;
-    Ok(if record.writers.is_empty() {
-        verdict.also_warning(&format!("{} {object} is part of it.", record.headline(profile)))
-    } else {
-        verdict
-    })
+    if !record.writers.is_empty() {
+        return Ok(verdict);
+    }
+    let schema = match &request.subject {
+        Subject::Crd { schema: Some(schema), .. } => format!("; this changes its schema{}", schema.losses()),
+        _ => String::new(),
+    };
+    Ok(verdict.also_warning(&format!("{} {object} is part of it{schema}.", record.headline(profile))))
 }
 
 pub fn namespace(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {

@@ -67,7 +67,7 @@ impl World {
     ) -> Self {
         let scene = Scene { record: running_as(recorded), ..Scene::new(&crd("", &[])) };
         let replica = |clock_skew| Replica {
-            fence: Fence::following(None, &scene.record, time(clock_skew)).unwrap(),
+            fence: Fence::following(None, &scene.profile, &scene.record, time(clock_skew)).unwrap(),
             clock_skew,
             last_led: None,
             synced: Shared::default(),
@@ -108,10 +108,10 @@ impl World {
             let now = time(self.now + replica.clock_skew);
             if restarting == Some(number) {
                 (replica.fence, replica.last_led) =
-                    (Fence::following(None, &self.scene.record, now).unwrap(), None);
+                    (Fence::following(None, &self.scene.profile, &self.scene.record, now).unwrap(), None);
                 replica.synced = Shared::default();
             }
-            replica.fence.observe(replica.last_led, now);
+            replica.fence.observe(|_| replica.last_led, now);
             if *replica.fence.shared() != replica.synced || self.now % SYNC_SECONDS == 0 {
                 replica.fence.merge(&self.stored, now);
                 replica.synced = replica.fence.shared().clone();
@@ -148,7 +148,7 @@ impl World {
             old.map_or_else(|| Change::Create(new.clone()), |old| Change::Update { old, new: new.clone() });
         let replica = &mut self.replicas[self.random.usize(..2)];
         let its_time = time(now + replica.clock_skew);
-        self.scene.recent.fence = replica.fence.phase(its_time);
+        self.scene.recent.unfenced_leases = replica.fence.unfenced(its_time);
         if super::lease(self.scene.facts(), &user(elector.identity), &change).unwrap().denial().is_some() {
             assert!(
                 !self.scene.record.runs_as.iter().any(|each| each.is(&user(elector.identity))),
