@@ -1,7 +1,7 @@
 .PHONY: demo demo-fleet test test-long lint bench fuzz manifests image kind
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
-IMAGE ?= localhost/node-readiness-guard:0.1.0
+IMAGE ?= localhost/node-readiness-guard:0.2.0
 FUZZ_SECONDS ?= 180
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 

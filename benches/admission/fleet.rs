@@ -19,12 +19,14 @@ use crate::{
     harness::{
         ADMIN, Cluster, Guard, Process,
         objects::{Edit, controller, crd, namespace},
-        tenant_secret, until,
+        tenant_secret,
+        tls::acceptor,
+        until,
     },
     load::{Results, Target, percentile},
     memory::MemoryApi,
     mib,
-    recording::{Reviews, acceptor},
+    recording::Reviews,
 };
 
 const MOST: usize = 2000;

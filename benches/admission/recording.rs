@@ -1,14 +1,7 @@
 //! Reviews as a real API server writes them, for objects of realistic size.
 
-use std::sync::Arc;
-
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use serde_json::{Value, json};
 use tokio::{io::BufReader, net::TcpListener, runtime::Runtime};
-use tokio_rustls::TlsAcceptor;
 
 use crate::{
     harness::{
@@ -60,7 +53,7 @@ fn documented_crd() -> Value {
 pub fn record(cluster: &Cluster) -> Reviews {
     cluster.given(&documented_crd());
     cluster.given_record("acme", &[]);
-    let acceptor = acceptor(cluster, &[]);
+    let acceptor = tls::acceptor(cluster, &[]);
     let runtime = Runtime::new().unwrap();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let registration = peers::webhook(cluster, listener.local_addr().unwrap().port());
@@ -78,15 +71,4 @@ pub fn record(cluster: &Cluster) -> Reviews {
     cluster.delete(ADMIN, &registration).passes();
     cluster.await_registration();
     runtime.block_on(recorder).unwrap()
-}
-
-/// Serves with the cluster's certificate.
-pub fn acceptor(cluster: &Cluster, protocols: &[&str]) -> TlsAcceptor {
-    let chain = vec![CertificateDer::from_pem_file(cluster.file("tls.crt")).unwrap()];
-    let config =
-        ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions().unwrap();
-    let key = PrivateKeyDer::from_pem_file(cluster.file("tls.key")).unwrap();
-    let mut config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
-    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-    TlsAcceptor::from(Arc::new(config))
 }

@@ -1,10 +1,11 @@
 //! How `check` and `status` show findings, and what those do to the exit status.
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{Outcome, output};
 use crate::{
-    diagnose::{Finding, finding::Severity},
+    diagnose::{Code, Finding, finding::Severity},
     manifest::Place,
     text::printable,
 };
@@ -52,12 +53,29 @@ impl Reporting {
         if self.output == Format::Json {
             output::print_json(report)?;
         } else {
-            let lines: String = of(Severity::Advice).chain(of(Severity::Error)).map(line).collect();
+            let lines: String = grouped(of(Severity::Advice)).chain(of(Severity::Error).map(line)).collect();
             let plural = if errors == 1 { "" } else { "s" };
             output::print(&(text + &lines + &format!("{errors} error{plural}, {advice} advice\n")))?;
         }
         Ok(if errors > 0 || (self.strict && advice > 0) { Outcome::Refused } else { Outcome::Fine })
     }
+}
+
+/// Advice that repeats shows once. Warnings and gaps each say something else, so they stay apart.
+fn grouped<'a>(advice: impl Iterator<Item = &'a Located>) -> impl Iterator<Item = String> {
+    const MOST_APART: usize = 3;
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    for each in advice {
+        let Finding { code, message, .. } = &each.finding;
+        groups
+            .entry((code, matches!(code, Code::Warning | Code::Forbidden).then_some(message)))
+            .or_default()
+            .push(each);
+    }
+    groups.into_values().map(|group| match group.len() {
+        ..=MOST_APART => group.into_iter().map(line).collect(),
+        count => format!("{}        and {} more like it, which -o json lists\n", line(group[0]), count - 1),
+    })
 }
 
 fn line(Located { finding, place }: &Located) -> String {

@@ -1,13 +1,11 @@
 //! `claim`, `transfer` and `release`
 
-use std::fmt::Write;
-
 use anyhow::{Context, Result, bail};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Outcome, options, output};
+use super::{Outcome, options, output, record_change::RecordChange};
 use crate::{
     client::{Api, ApiError, Cause, record_patch},
     diagnose::Survey,
@@ -16,7 +14,6 @@ use crate::{
         Controller, Owner, Profile, Reason, Record, Writer,
         handover::{Handover, Terms},
     },
-    text::printable,
 };
 
 /// For writes that raced with something other than the record, such as a GitOps annotation.
@@ -25,14 +22,20 @@ const ATTEMPTS: usize = 10;
 /// Record the owner on the CRD, or update the same owner's record
 #[derive(Args)]
 #[command(after_help = "Examples:
-  node-readiness-guard claim acme-cloud --adopt --contact help@acme.example
-  node-readiness-guard claim acme-cloud --writer group:acme:operators --dry-run")]
+  node-readiness-guard claim acme-cloud --writer group:acme:operators --contact help@acme.example
+  node-readiness-guard claim acme-cloud --add-writer user:alice --dry-run")]
 pub struct Claim {
     /// The value for the CRD's owner label
     #[arg(value_parser = options::owner)]
     owner: Owner,
     #[command(flatten)]
     terms: TermFlags,
+    /// Add to the writers, and keep the others; repeatable
+    #[arg(long, value_name = "WRITER", value_delimiter = ',', conflicts_with = "writer")]
+    add_writer: Vec<Writer>,
+    /// Take one off the writers, and keep the others; repeatable
+    #[arg(long, value_name = "WRITER", value_delimiter = ',', conflicts_with = "writer")]
+    remove_writer: Vec<Writer>,
     #[command(flatten)]
     target: Target,
 }
@@ -80,7 +83,7 @@ struct TermFlags {
     /// The owner's Helm release or instance label, matched in place of the owner label
     #[arg(long, value_name = "NAME", value_parser = options::label_value)]
     instance: Option<String>,
-    /// user:NAME or group:NAME; repeatable. Only writers act for the owner
+    /// user:NAME or group:NAME; repeatable, and replaces the list. Only writers act for the owner
     #[arg(long, value_name = "WRITER", value_delimiter = ',')]
     writer: Vec<Writer>,
     /// user:NAME or group:NAME of the owner's controller; repeatable. No one else may then do its work
@@ -111,13 +114,24 @@ impl TermFlags {
             contact: self.contact.map(|contact| contact.trim().to_owned()),
             ..Record::default()
         };
-        Terms { given, adopt: self.adopt, force: self.force }
+        Terms {
+            given,
+            added_writers: Vec::new(),
+            removed_writers: Vec::new(),
+            adopt: self.adopt,
+            force: self.force,
+        }
     }
 }
 
 impl Claim {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        self.target.run(cluster, &Handover::Claim(self.terms.for_owner(self.owner))).await
+        let terms = Terms {
+            added_writers: self.add_writer,
+            removed_writers: self.remove_writer,
+            ..self.terms.for_owner(self.owner)
+        };
+        self.target.run(cluster, &Handover::Claim(terms)).await
     }
 }
 
@@ -157,12 +171,17 @@ impl Target {
                 profile.crd
             );
         }
+        let report = |after: &Record| {
+            let change =
+                RecordChange { profile, server: api.server(), before: &stored, after, dry_run: self.dry_run };
+            output::print(&change.text(handover)).map(|()| Outcome::Fine)
+        };
         let mut survey = Survey::new(api);
         let existing = installations(&mut survey, profile, handover).await?;
         let wanted = match handover.plan(&stored, &existing, &survey.caller().await?) {
             // Helm's own label is not ours to remove.
             Ok(wanted) if wanted == stored || (stored.is_nobodys_choice && wanted.owner.is_none()) => {
-                return self.report(profile, &stored, &stored);
+                return report(&stored);
             }
             Ok(wanted) => wanted,
             Err(why) => return refused(&stored, &why),
@@ -171,7 +190,7 @@ impl Target {
         for _ in 0..ATTEMPTS {
             let error = match record_patch::write(&api.rehearsing(self.dry_run), profile, &crd, &wanted).await
             {
-                Ok(()) => return self.report(profile, &stored, &wanted),
+                Ok(()) => return report(&wanted),
                 Err(ApiError { cause: Cause::Refused { message, .. }, .. })
                     if Reason::quoted_in(&message).is_some() =>
                 {
@@ -180,7 +199,9 @@ impl Target {
                 }
                 // A failed `test` is a 422.
                 Err(error) if matches!(error.status(), Some(409 | 422)) => error,
-                Err(error) => return Err(error).context("cannot write the record"),
+                Err(error) => {
+                    return Err(error).context(format!("cannot write the record at {}", api.server()));
+                }
             };
             let (latest, record) = read(api, profile).await?;
             if record != stored {
@@ -192,31 +213,6 @@ impl Target {
             crd = latest;
         }
         bail!("the CRD changed {ATTEMPTS} times in a row, so nothing was written; try again")
-    }
-
-    fn report(&self, profile: &Profile, before: &Record, after: &Record) -> Result<Outcome> {
-        let verb = if before == after {
-            "unchanged"
-        } else if self.dry_run {
-            "would change (dry run)"
-        } else {
-            "changed"
-        };
-        let mut text = format!("Owner record of {} {verb}\n", profile.crd);
-        for ((part, old), (_, new)) in
-            before.parts().into_iter().zip(after.parts()).filter(|(old, new)| old != new)
-        {
-            let [old, new] = [old, new].map(|value| value.unwrap_or_else(|| "(none)".to_owned()));
-            writeln!(text, "  {part:<9}  {} -> {}", printable(&old), printable(&new))?;
-        }
-        if after.owner.is_some() && after.writers.is_empty() {
-            text.push_str(
-                "No writers are listed, so anyone who copies the owner's label counts as the owner, and anyone can\n\
-                 change the CRD's schema or hand the record over. To close that, add --writer.\n",
-            );
-        }
-        output::print(&text)?;
-        Ok(Outcome::Fine)
     }
 }
 

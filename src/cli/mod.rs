@@ -7,6 +7,7 @@ mod fleet;
 mod handover;
 mod options;
 mod output;
+mod record_change;
 mod serve;
 mod serving;
 mod stamp;
@@ -25,7 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
     after_help = "Examples:
   node-readiness-guard status
   node-readiness-guard check -f install.yaml
-  node-readiness-guard claim acme-cloud --adopt
+  node-readiness-guard claim acme-cloud --writer group:acme:operators
 
 Exit status: 0 fine, 1 refused or findings, 2 error."
 )]

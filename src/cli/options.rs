@@ -108,14 +108,17 @@ fn names(profiles: &[Profile]) -> String {
 
 #[derive(Args)]
 pub struct Files {
-    /// A YAML or JSON file, a folder of them, or - for standard input; repeatable
+    /// A YAML or JSON file, a folder of them, or - for standard input; repeatable. A folder is read with
+    /// its subfolders, as by kubectl -R, but for names that start with a dot
     #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
     filename: Vec<PathBuf>,
 }
 
 impl Files {
     pub fn read(&self) -> Result<Vec<Document>> {
-        manifest::read(&self.filename)
+        manifest::read(&self.filename, &|path| {
+            output::complain("warning", &format!("{}: skipped, as it is not a file", path.display()));
+        })
     }
 }
 

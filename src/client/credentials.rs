@@ -8,14 +8,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config};
 
-use super::Api;
+use super::{Api, error::known_limit, kubeconfig};
 
 /// Polled by path, as inotify misses the symlink swap by which a kubelet updates a mounted Secret.
 const POLL: Duration = Duration::from_secs(3);
@@ -62,32 +59,23 @@ impl Credentials {
     }
 
     async fn load(&self) -> Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let file = Kubeconfig::read_from(path)
-                    .with_context(|| format!("--kubeconfig {}", path.display()))?;
-                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| anyhow!("{error}"))
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|error| anyhow!("{error}")),
-            (None, None) => Config::infer().await.map_err(|error| anyhow!("{error}")),
-        };
-        config.context("no cluster; set KUBECONFIG, --kubeconfig or --context")
+        kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 }
 
-pub(super) fn usable(mut config: Config) -> Result<Config> {
-    // kube would retry for minutes. The callers know how long they can wait.
-    config.default_retry = false;
-    ensure!(config.cluster_url.scheme().is_some(), "the cluster's `server` must start with https://");
-    Ok(config)
+fn connect(config: Config) -> Result<Api> {
+    let server = config.cluster_url.to_string();
+    let client = client(config).map_err(|error| match known_limit(&error) {
+        Some(limit) => anyhow!(limit),
+        None => error.into(),
+    });
+    Ok(Api::new(client.with_context(|| format!("cannot set up a client for {server}"))?, server))
 }
 
-fn connect(config: Config) -> Result<Api> {
-    let config = usable(config)?;
-    let server = config.cluster_url.to_string();
-    let client = Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
-    Ok(Api::new(client, server))
+pub(super) fn client(mut config: Config) -> kube::Result<Client> {
+    // kube would retry for minutes. The callers know how long they can wait.
+    config.default_retry = false;
+    Client::try_from(config)
 }
 
 /// Of all that a client is made from, the files that the kubeconfig names included.

@@ -1,8 +1,9 @@
 //! Why a call to the API server failed.
 
-use std::{error::Error, fmt::Display, iter, time::Duration};
+use std::{error::Error, fmt::Display, io, iter, time::Duration};
 
 use kube::core::Status;
+use rustls::CertificateError;
 
 /// Cloneable, as one failed read may be the answer for many requests.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -69,9 +70,41 @@ impl Cause {
 
     /// The outer layers say only "client error (Connect)".
     pub(super) fn transport(error: &(dyn Error + 'static)) -> Self {
-        let root = iter::successors(Some(error), |cause| (*cause).source()).last();
-        Self::Transport(root.map(ToString::to_string).unwrap_or_default())
+        let root = || causes(error).last().map(ToString::to_string).unwrap_or_default();
+        Self::Transport(known_limit(error).map_or_else(root, str::to_owned))
     }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |cause| match cause.downcast_ref::<io::Error>() {
+        // Its `source` would skip what it wraps.
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => (*cause).source(),
+    })
+}
+
+/// What kubectl accepts and the libraries here do not, with a way round it.
+pub(super) fn known_limit(error: &(dyn Error + 'static)) -> Option<&'static str> {
+    causes(error).find_map(|cause| {
+        if let Some(kube::client::AuthError::Oidc(_)) = cause.downcast_ref() {
+            return Some(
+                "the OIDC token has expired and cannot be renewed; run any kubectl command to renew it, \
+                 or put the issuer's CA in SSL_CERT_FILE",
+            );
+        }
+        let rustls::Error::InvalidCertificate(CertificateError::Other(other)) = cause.downcast_ref()? else { return None };
+        match other.0.downcast_ref()? {
+            webpki::Error::UnsupportedCertVersion => Some(
+                "a certificate is X.509 v1, which rustls refuses; issue it again with an extension, \
+                 or point a kubeconfig at `kubectl proxy`",
+            ),
+            webpki::Error::CaUsedAsEndEntity => Some(
+                "the server's certificate is its own CA, which rustls refuses; give it one that a CA has signed, \
+                 or point a kubeconfig at `kubectl proxy`",
+            ),
+            _ => None,
+        }
+    })
 }
 
 impl From<Status> for Cause {

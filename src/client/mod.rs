@@ -4,6 +4,7 @@ mod api;
 mod collection;
 pub mod credentials;
 mod error;
+mod kubeconfig;
 mod list;
 #[cfg(test)]
 pub mod memory;

@@ -8,34 +8,35 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{
-    Client, Config,
-    client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config, client::ConfigExt, config::Kubeconfig};
 use tower::{BoxError, ServiceBuilder};
 
-use super::{Api, api::CALL_DEADLINE, credentials, watch::Limits};
+use super::{Api, api::CALL_DEADLINE, credentials, error::known_limit, kubeconfig, watch::Limits};
 
 const LIMITS: Limits = Limits { seconds: 90, kept_bytes: 16 * 1024 * 1024 };
 const PING_EVERY: Duration = Duration::from_secs(30);
 
 /// No error quotes the kubeconfig: it is a secret.
-pub async fn connect(kubeconfig: &[u8]) -> Result<Api> {
-    let (text, _, _) = encoding_rs::UTF_8.decode(kubeconfig);
+pub async fn connect(content: &[u8]) -> Result<Api> {
+    let (text, _, _) = encoding_rs::UTF_8.decode(content);
     let file = Kubeconfig::from_yaml(&text).ok().context("it is not a kubeconfig")?;
     if let Some(key) = local_access(&file) {
         return Err(anyhow!(
             "it has `{key}`, and a kubeconfig from a Secret may not run a command or read a local file"
         ));
     }
-    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-    let config = credentials::usable(config.map_err(|error| anyhow!("{error}"))?)?;
+    let config = kubeconfig::select(file, None).await?;
     let server = config.cluster_url.to_string();
     ensure!(!server.contains('@'), "its server has a user name in it");
-    let client =
-        if config.proxy_url.is_some() { Client::try_from(config).ok() } else { multiplexed(&config) };
-    Ok(Api::new(client.context("its certificates, key or proxy cannot be used")?, server).limited_to(LIMITS))
+    let client = if config.proxy_url.is_some() {
+        credentials::client(config).map_err(BoxError::from)
+    } else {
+        multiplexed(&config)
+    };
+    let client = client.map_err(|error| {
+        anyhow!(known_limit(&*error).unwrap_or("its certificates, key or proxy cannot be used"))
+    })?;
+    Ok(Api::new(client, server).limited_to(LIMITS))
 }
 
 fn local_access(file: &Kubeconfig) -> Option<&'static str> {
@@ -55,15 +56,15 @@ fn local_access(file: &Kubeconfig) -> Option<&'static str> {
 }
 
 /// kube's own client speaks only HTTP/1.1, where each watch takes a connection. Here they share one.
-fn multiplexed(config: &Config) -> Option<Client> {
+fn multiplexed(config: &Config) -> Result<Client, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CALL_DEADLINE));
     let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config().ok()?).https_or_http();
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into().ok()?));
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
     let http = legacy::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -76,11 +77,11 @@ fn multiplexed(config: &Config) -> Option<Client> {
         .build(tls.enable_all_versions().wrap_connector(tcp));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer().ok()?)
-        .layer(config.extra_headers_layer().ok()?)
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(http);
-    Some(Client::new(service, &config.default_namespace))
+    Ok(Client::new(service, &config.default_namespace))
 }
 
 #[cfg(test)]

@@ -2,13 +2,61 @@
 
 use serde_json::Value;
 
+use crate::policy::Denial;
+
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// `None` if kubectl would find nothing to change, and so send no request.
+/// An object that a manifest would overwrite.
+#[derive(Clone)]
+pub struct Counterpart {
+    pub stored: Value,
+    /// What came of a dry run, in which the API server did the merging.
+    pub merged: Option<Result<Value, Denial>>,
+}
+
+fn last_applied(stored: &Value) -> Value {
+    let text = stored["metadata"]["annotations"][LAST_APPLIED].as_str();
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The strategic merge patch that kubectl would send. `None` if there is none, or if it would take
+/// something out of `spec`: saying that takes the schema, and it is a change in any case.
+pub fn patch(stored: &Value, manifest: &Value) -> Option<Value> {
+    applied(stored, manifest)?;
+    let (last, mut patch) = (last_applied(stored), manifest.clone());
+    for map in ["labels", "annotations"] {
+        let mut entries: serde_json::Map<_, _> = last["metadata"][map]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| (key.clone(), Value::Null))
+            .collect();
+        entries.extend(manifest["metadata"][map].as_object().cloned().unwrap_or_default());
+        patch["metadata"][map] = entries.into();
+    }
+    if !contains(&last, manifest) || !contains(manifest, &last) {
+        patch["metadata"]["annotations"][LAST_APPLIED] = manifest.to_string().into();
+    }
+    (!drops(&last["spec"], &manifest["spec"])).then_some(patch)
+}
+
+fn drops(earlier: &Value, later: &Value) -> bool {
+    match (earlier, later) {
+        (Value::Object(fields), _) => fields.iter().any(|(key, value)| drops(value, &later[key])),
+        (Value::Array(before), Value::Array(after)) => {
+            before.len() > after.len()
+                || before
+                    .iter()
+                    .zip(after)
+                    .any(|(one, other)| one["name"] != other["name"] || drops(one, other))
+        }
+        _ => !earlier.is_null() && later.is_null(),
+    }
+}
+
+/// Without an API server. `None` if kubectl would find nothing to change, and so send no request.
 pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
-    let last_applied = stored["metadata"]["annotations"][LAST_APPLIED].as_str();
-    let last_applied: Value =
-        last_applied.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let last_applied = last_applied(stored);
     let is_unchanged = |pointer| {
         let [stored, manifest, last] =
             [stored, manifest, &last_applied].map(|each| each.pointer(pointer).unwrap_or(&Value::Null));

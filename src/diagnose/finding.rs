@@ -47,6 +47,8 @@ pub enum Code {
     MissingOwnerLabel,
     OwnerLabelMismatch,
     GenericSelector,
+    IncompleteSelector,
+    UnstableSelector,
     ScaffoldLabel,
     MissingRecommendedLabels,
     Warning,

@@ -1,10 +1,9 @@
 //! Advice on labels.
 
-use serde_json::json;
-
 use super::{Code, Finding};
 use crate::{
     manifest::Manifest,
+    object::Kind,
     policy::{Owner, Profile, SCAFFOLD_INSTANCES},
 };
 
@@ -63,15 +62,7 @@ pub fn missing_owner_label(profile: &Profile, object: &str) -> Finding {
 
 pub fn general_advice(manifest: &Manifest) -> Vec<Finding> {
     let label = |name: &str| manifest.label(&format!("app.kubernetes.io/{name}"));
-    let mut findings = Vec::new();
-    let (selector, generic) =
-        (&manifest.value["spec"]["selector"], json!({"control-plane": "controller-manager"}));
-    if *selector == generic || *selector == json!({"matchLabels": generic}) {
-        let message = format!(
-            "{manifest} selects by control-plane=controller-manager alone, as many other operators do"
-        );
-        findings.push(Finding::new(Code::GenericSelector, &message));
-    }
+    let mut findings = selector_advice(manifest);
     for (name, values) in SCAFFOLD_VALUES {
         if let Some(value) = label(name).filter(|value| values.contains(value)) {
             let message = format!("{manifest} keeps the scaffold's app.kubernetes.io/{name}: {value}");
@@ -82,6 +73,45 @@ pub fn general_advice(manifest: &Manifest) -> Vec<Finding> {
     if !missing.is_empty() {
         let message = format!("{manifest} lacks app.kubernetes.io/{{{}}}", missing.join(","));
         findings.push(Finding::new(Code::MissingRecommendedLabels, &message));
+    }
+    findings
+}
+
+fn selector_advice(manifest: &Manifest) -> Vec<Finding> {
+    let selector = &manifest.value["spec"]["selector"];
+    let labels = selector.get("matchLabels").unwrap_or(selector);
+    let expressions =
+        selector["matchExpressions"].as_array().into_iter().flatten().filter_map(|each| each["key"].as_str());
+    let plain = labels
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| value.is_string())
+        .map(|(key, _)| key.as_str());
+    let keys: Vec<_> = plain.chain(expressions).collect();
+    let among = |names: [&'static str; 2], is_there: bool| {
+        let names = names
+            .into_iter()
+            .filter(|name| keys.contains(&&*format!("app.kubernetes.io/{name}")) == is_there);
+        Some(names.map(|name| format!("app.kubernetes.io/{name}")).collect::<Vec<_>>().join(" and "))
+            .filter(|text| !text.is_empty())
+    };
+    let picks_pods =
+        !keys.is_empty() && manifest.kind().is_some_and(|kind| kind.is_workload() || kind == Kind::Service);
+    let mut findings = Vec::new();
+    if keys == ["control-plane"] && labels["control-plane"] == "controller-manager" {
+        let message = format!(
+            "{manifest} selects by control-plane=controller-manager alone, as many other operators do"
+        );
+        findings.push(Finding::new(Code::GenericSelector, &message));
+    } else if let Some(missing) = among(["name", "instance"], false).filter(|_| picks_pods) {
+        let message =
+            format!("{manifest} selects without {missing}, so it may catch another installation's pods");
+        findings.push(Finding::new(Code::IncompleteSelector, &message));
+    }
+    if let Some(unstable) = among(["managed-by", "version"], true).filter(|_| picks_pods) {
+        let message = format!("{manifest} selects by {unstable}, which will change, and a selector cannot");
+        findings.push(Finding::new(Code::UnstableSelector, &message));
     }
     findings
 }

@@ -1,6 +1,6 @@
 //! What `check` and `status` find.
 
-mod apply;
+pub mod apply;
 pub mod belongings;
 pub mod dead_webhooks;
 pub mod declaration;
@@ -11,9 +11,10 @@ mod prediction;
 pub mod protection;
 mod selectors;
 pub mod stamping;
+pub mod strays;
 mod survey;
 
 pub use finding::{Code, Finding};
 pub use prediction::Prediction;
-pub use selectors::{SelectingWorkload, crowded_service, overlaps, service_selector};
+pub use selectors::{Carriers, SelectingWorkload, service_selector};
 pub use survey::Survey;

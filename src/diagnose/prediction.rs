@@ -1,11 +1,18 @@
 //! The verdicts that manifests would get if kubectl applied them in order.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::apply::applied;
+use super::{
+    Finding,
+    apply::{Counterpart, applied},
+    strays::{self, Stray},
+};
 use crate::{
     admission::write::request_from_values,
     manifest::Manifest,
@@ -21,6 +28,8 @@ pub struct Prediction<'a> {
     profile: &'a Profile,
     caller: User,
     stored: HashMap<ObjectRef, Value>,
+    applied: HashSet<ObjectRef>,
+    has_new_record: bool,
     existing: Vec<Controller>,
     pub record: Arc<Record>,
 }
@@ -32,8 +41,15 @@ impl<'a> Prediction<'a> {
         crd: Option<Value>,
         existing: Vec<Controller>,
     ) -> serde_json::Result<Self> {
-        let mut prediction =
-            Self { profile, caller, stored: HashMap::new(), existing, record: profile.record(None) };
+        let mut prediction = Self {
+            profile,
+            caller,
+            stored: HashMap::new(),
+            applied: HashSet::new(),
+            has_new_record: false,
+            existing,
+            record: profile.record(None),
+        };
         crd.map_or(Ok(()), |crd| prediction.store(profile.crd_ref(), crd))?;
         Ok(prediction)
     }
@@ -66,13 +82,15 @@ impl<'a> Prediction<'a> {
     pub fn apply(
         &mut self,
         manifest: &Manifest,
-        live: Option<&Value>,
+        live: Option<&Counterpart>,
     ) -> serde_json::Result<Option<Verdict>> {
         let Some(kind) = manifest.kind() else { return Ok(None) };
         let object = Meta::deserialize(&manifest.value["metadata"])?.to_ref(kind);
-        let change = match self.stored.get(&object).or(live) {
-            None => Change::Create(manifest.value.clone()),
-            Some(old) => match applied(old, &manifest.value) {
+        let merged = live.filter(|_| !self.applied.contains(&object)).and_then(|live| live.merged.as_ref());
+        let change = match (self.stored.get(&object).or(live.map(|live| &live.stored)), merged) {
+            (None, _) => Change::Create(manifest.value.clone()),
+            (Some(old), Some(Ok(new))) => Change::Update { old: old.clone(), new: new.clone() },
+            (Some(old), _) => match applied(old, &manifest.value) {
                 Some(new) => Change::Update { old: old.clone(), new },
                 None => return Ok(None),
             },
@@ -81,12 +99,31 @@ impl<'a> Prediction<'a> {
         if !rules::concerns(self.profile, &request) {
             return Ok(None);
         }
+        // The guard's own answer holds for as long as the record that it went by.
+        if let Some(Err(denial)) = merged.filter(|_| !self.has_new_record) {
+            return Ok(Some(Verdict::Deny(denial.clone())));
+        }
         let facts = Facts::new(self.profile, &self.record, &self.existing, &[]);
         let verdict = rules::decide_at_once(facts, &request);
         if verdict.denial().is_none() {
+            let before = Arc::clone(&self.record);
+            self.applied.insert(object.clone());
             self.store(object, change.latest().clone())?;
+            self.has_new_record |= before != self.record;
         }
         Ok(Some(verdict))
+    }
+
+    /// For a copy of a kind that the guard would not be asked about.
+    pub fn stray(&self, manifest: &Manifest) -> Option<Finding> {
+        let is_unseen = manifest.kind().is_none() && manifest.value["metadata"]["ownerReferences"].is_null();
+        let workload = strays::controller_in(self.profile, manifest.kind_name(), &manifest.value)
+            .filter(|_| is_unseen)?;
+        Stray::new(self.profile, manifest.kind_name(), &workload.meta).finding(
+            self.profile,
+            &self.record,
+            &self.existing,
+        )
     }
 
     fn store(&mut self, object: ObjectRef, value: Value) -> serde_json::Result<()> {

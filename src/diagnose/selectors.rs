@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::{Deserialize, de::Error};
@@ -29,6 +30,11 @@ impl SelectingWorkload {
         })
     }
 
+    pub fn selects(&self, other: &Workload) -> bool {
+        self.workload.meta.namespace == other.meta.namespace
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(&other.pod_labels))
+    }
+
     pub fn is_selected_by(&self, selector: &Selector) -> bool {
         selector.matches(&self.workload.pod_labels)
     }
@@ -39,52 +45,100 @@ pub fn service_selector(service: &Value) -> Option<Selector> {
     (!labels.is_empty()).then(|| labels.into_iter().collect())
 }
 
-/// Each pair of workloads where one selects the other's pods, once, with the lower of their positions.
-pub fn overlaps(workloads: &[SelectingWorkload]) -> Vec<(usize, Finding)> {
-    // By namespace and label, so that ten thousand workloads do not take a hundred million comparisons.
-    let mut carriers: HashMap<_, Vec<usize>> = HashMap::new();
-    for (position, SelectingWorkload { workload, .. }) in workloads.iter().enumerate() {
-        for label in
-            workload.pod_labels.iter().map(|(key, value)| Some((key.clone(), value.clone()))).chain([None])
-        {
-            carriers.entry((&workload.meta.namespace, label)).or_default().push(position);
-        }
-    }
-    let mut found = Vec::new();
-    for (position, one) in workloads.iter().enumerate() {
-        let Some(selector) = &one.selector else { continue };
-        let required = selector.clone().into_iter().map(|expression| match expression {
-            Expression::Equal(key, value) => Some((key, value)),
-            _ => None,
-        });
-        let candidates = required.map(|label| carriers.get(&(&one.workload.meta.namespace, label)));
-        for &at in candidates.min_by_key(|list| list.map_or(0, Vec::len)).flatten().into_iter().flatten() {
-            let other = &workloads[at];
-            let is_reported =
-                at < position && other.selector.as_ref().is_some_and(|theirs| one.is_selected_by(theirs));
-            let (ours, theirs) = (one.workload.to_ref(), other.workload.to_ref());
-            if ours != theirs && !is_reported && other.is_selected_by(selector) {
-                let message = format!(
-                    "{ours} selects the pods of {theirs} ({selector}); give each a selector of its own"
-                );
-                found.push((position.min(at), Finding::new(Code::SelectorOverlap, &message)));
-            }
-        }
-    }
-    found
+/// Workloads by their pods' labels, so that ten thousand do not take a hundred million comparisons.
+pub struct Carriers<'a> {
+    workloads: &'a [SelectingWorkload],
+    /// By namespace, key and value. An empty key stands for all, and no value for any.
+    positions: HashMap<(&'a str, String, Option<String>), Vec<usize>>,
 }
 
-pub fn crowded_service(service: &Value, workloads: &[SelectingWorkload]) -> Option<Finding> {
-    let (selector, metadata) = (service_selector(service)?, &service["metadata"]);
-    let (namespace, name) = (metadata["namespace"].as_str()?, metadata["name"].as_str()?);
-    let selected = workloads
-        .iter()
-        .filter(|each| each.workload.meta.namespace == namespace && each.is_selected_by(&selector));
-    let names: Vec<_> = selected.map(|each| each.workload.to_ref().to_string()).collect();
-    (names.len() > 1).then(|| {
-        Finding::new(
-            Code::SelectorOverlap,
-            &format!("Service {namespace}/{name} selects the pods of {}", names.join(" and ")),
-        )
-    })
+const MOST_NAMED: usize = 3;
+
+impl<'a> Carriers<'a> {
+    pub fn new(workloads: &'a [SelectingWorkload]) -> Self {
+        let mut positions: HashMap<_, Vec<usize>> = HashMap::new();
+        for (position, SelectingWorkload { workload, .. }) in workloads.iter().enumerate() {
+            let labels = workload
+                .pod_labels
+                .iter()
+                .flat_map(|(key, value)| [(key.clone(), Some(value.clone())), (key.clone(), None)]);
+            for (key, value) in labels.chain([(String::new(), None)]) {
+                positions.entry((&*workload.meta.namespace, key, value)).or_default().push(position);
+            }
+        }
+        Self { workloads, positions }
+    }
+
+    fn selected(&self, namespace: &'a str, selector: &Selector) -> impl Iterator<Item = usize> {
+        let carrying = |key: &str, value| {
+            self.positions.get(&(namespace, key.to_owned(), value)).map_or(&[][..], Vec::as_slice)
+        };
+        let choices = selector.clone().into_iter().map(|expression| match expression {
+            Expression::Equal(key, value) => vec![carrying(&key, Some(value))],
+            Expression::In(key, values) => {
+                values.into_iter().map(|value| carrying(&key, Some(value))).collect()
+            }
+            Expression::Exists(key) => vec![carrying(&key, None)],
+            _ => vec![carrying("", None)],
+        });
+        let fewest = choices.min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        fewest
+            .into_iter()
+            .flatten()
+            .flatten()
+            .copied()
+            .filter(|at| self.workloads[*at].is_selected_by(selector))
+    }
+
+    /// Takes one more than it names, to know whether there are others.
+    fn names(&self, positions: &[usize]) -> String {
+        let names: Vec<_> = positions
+            .iter()
+            .take(MOST_NAMED)
+            .map(|at| self.workloads[*at].workload.to_ref().to_string())
+            .collect();
+        names.join(" and ") + if positions.len() > MOST_NAMED { " and others" } else { "" }
+    }
+
+    /// One finding for each selector that catches another workload's pods, with the lowest position involved.
+    pub fn overlaps(&self) -> Vec<(usize, Finding)> {
+        let mut sharers = IndexMap::<_, (_, Vec<usize>)>::new();
+        for (position, each) in self.workloads.iter().enumerate() {
+            if let Some(selector) = &each.selector {
+                let key = (&*each.workload.meta.namespace, selector.to_string());
+                sharers.entry(key).or_insert((selector, Vec::new())).1.push(position);
+            }
+        }
+        let overlap = |((namespace, text), (selector, group)): ((_, String), (&Selector, Vec<usize>))| {
+            let (first, one) = (group[0], &self.workloads[group[0]]);
+            let is_reported = |at: usize| {
+                at < first
+                    && group.len() == 1
+                    && self.workloads[at].selector.as_ref().is_some_and(|theirs| one.is_selected_by(theirs))
+            };
+            let others = self.selected(namespace, selector).filter(|at| *at != first).take(MOST_NAMED + 1);
+            let caught: Vec<_> = others.filter(|at| !is_reported(*at)).collect();
+            let lowest = first.min(*caught.iter().min()?);
+            let sharing = if group.len() > 2 {
+                format!(", which {} workloads share", group.len())
+            } else {
+                String::new()
+            };
+            let message = format!(
+                "{} selects the pods of {} ({text}{sharing}); give each a selector of its own",
+                one.workload.to_ref(),
+                self.names(&caught)
+            );
+            Some((lowest, Finding::new(Code::SelectorOverlap, &message)))
+        };
+        sharers.into_iter().filter_map(overlap).collect()
+    }
+
+    pub fn crowded_service(&self, service: &'a Value) -> Option<Finding> {
+        let (selector, metadata) = (service_selector(service)?, &service["metadata"]);
+        let (namespace, name) = (metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+        let selected: Vec<_> = self.selected(namespace, &selector).take(MOST_NAMED + 1).collect();
+        let message = || format!("Service {namespace}/{name} selects the pods of {}", self.names(&selected));
+        (selected.len() > 1).then(|| Finding::new(Code::SelectorOverlap, &message()))
+    }
 }

@@ -7,18 +7,22 @@ use std::{
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
+    api::Patch,
     core::GroupVersion,
     discovery::{ApiGroup, Scope},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Code, Finding, SelectingWorkload};
+use super::{
+    Code, Finding, SelectingWorkload,
+    apply::{self, Counterpart},
+};
 use crate::{
-    client::{Api, ApiError, Collection},
+    client::{Api, ApiError, Cause, Collection},
     manifest::Manifest,
     object::{Kind, ObjectRef, User},
-    policy::{Controller, NamespaceState, Profile},
+    policy::{Controller, Denial, NamespaceState, Profile},
 };
 
 pub struct Survey<'a> {
@@ -152,32 +156,74 @@ impl<'a> Survey<'a> {
         Ok(controllers)
     }
 
+    /// Where a kind is kept, and whether it is namespaced. `None` if the cluster does not have it.
+    async fn discover(
+        &mut self,
+        (api_version, kind): (&str, &str),
+    ) -> anyhow::Result<Option<(Collection, bool)>> {
+        if !self.discovered.contains_key(api_version) {
+            self.discovered.insert(
+                api_version.to_owned(),
+                self.api.discover(&api_version.parse::<GroupVersion>()?).await?,
+            );
+        }
+        let found = self.discovered[api_version].as_ref().and_then(|group| group.recommended_kind(kind));
+        Ok(found.map(|(resource, served)| {
+            (Collection::new(&resource.api_version, &resource.plural, ""), served.scope == Scope::Namespaced)
+        }))
+    }
+
+    /// An object of any kind, with nothing but its metadata.
+    pub async fn metadata_of(
+        &mut self,
+        kind: (&str, &str),
+        namespace: &str,
+        name: &str,
+    ) -> anyhow::Result<Option<Value>> {
+        let Some((all, is_namespaced)) = self.discover(kind).await? else { return Ok(None) };
+        let stored =
+            self.api.metadata_in(&all.within(if is_namespaced { namespace } else { "" }), name).await;
+        let place = if is_namespaced { format!("{namespace}/") } else { String::new() };
+        Ok(self.permitted(format!("{} {place}{name}", kind.1), stored)?.flatten())
+    }
+
     /// The stored object that the manifest would overwrite. Settles the manifest's namespace on the way.
     pub async fn counterpart(
         &mut self,
         manifest: &mut Manifest,
         namespace: &str,
-    ) -> anyhow::Result<Option<Value>> {
-        let version: GroupVersion = manifest.api_version().parse()?;
-        if !self.discovered.contains_key(manifest.api_version()) {
-            self.discovered.insert(manifest.api_version().to_owned(), self.api.discover(&version).await?);
-        }
-        let group = self.discovered[manifest.api_version()].as_ref();
-        let Some((resource, served)) = group.and_then(|group| group.recommended_kind(manifest.kind_name()))
-        else {
-            return Ok(None);
-        };
-        manifest.settle_namespace(served.scope == Scope::Namespaced, namespace);
+    ) -> anyhow::Result<Option<Counterpart>> {
+        let served = self.discover((manifest.api_version(), manifest.kind_name())).await?;
+        let Some((_, is_namespaced)) = served else { return Ok(None) };
+        manifest.settle_namespace(is_namespaced, namespace);
         let (namespace, name) = (manifest.namespace().to_owned(), manifest.name().to_owned());
-        let stored = match manifest.kind() {
-            Some(kind) => self.api.get(&ObjectRef { kind, namespace, name }).await,
-            // Of other kinds, Secrets among them, the metadata is enough.
-            None => {
-                self.api
-                    .metadata_in(&Collection::new(&resource.api_version, &resource.plural, &namespace), &name)
-                    .await
-            }
+        // Of other kinds, Secrets among them, the metadata is enough.
+        let Some(kind) = manifest.kind() else {
+            let stored =
+                self.metadata_of((manifest.api_version(), manifest.kind_name()), &namespace, &name).await?;
+            return Ok(stored.map(|stored| Counterpart { stored, merged: None }));
         };
-        Ok(self.permitted(manifest.to_string(), stored)?.flatten())
+        let object = ObjectRef { kind, namespace, name };
+        let stored = self.api.get(&object).await;
+        let Some(stored) = self.permitted(manifest.to_string(), stored)?.flatten() else { return Ok(None) };
+        let merged = match apply::patch(&stored, &manifest.value) {
+            Some(patch) => self.rehearse(&object, patch).await?,
+            None => None,
+        };
+        Ok(Some(Counterpart { stored, merged }))
+    }
+
+    /// `None` if the API server refuses for a reason of its own, such as the caller's rights.
+    async fn rehearse(
+        &self,
+        object: &ObjectRef,
+        patch: Value,
+    ) -> Result<Option<Result<Value, Denial>>, ApiError> {
+        match self.api.rehearsing(true).patch(object, &Patch::Strategic(patch)).await {
+            Err(ApiError { cause: Cause::Refused { message, .. }, .. }) => {
+                Ok(Denial::quoted_in(&message).map(Err))
+            }
+            merged => Ok(Some(Ok(merged?))),
+        }
     }
 }

@@ -44,13 +44,19 @@ pub struct Manifest {
     pub value: Value,
 }
 
+#[cfg(any(test, fuzzing))]
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
+    parse_one_of_several(file, bytes, &mut 0)
+}
+
+/// `copied` is what the aliases of all files so far have expanded to.
+pub(super) fn parse_one_of_several(file: &str, bytes: &[u8], copied: &mut usize) -> Result<Vec<Document>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         let line = text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).unwrap_or_default() + 1;
         bail!("line {line}: not UTF-8, nor UTF-16 with a byte order mark");
     }
-    let nodes = yaml::documents(&text).map_err(|error| {
+    let nodes = yaml::documents(&text, copied).map_err(|error| {
         // Only near the fault: a ConfigMap elsewhere may well hold a template.
         let is_template =
             text.lines().skip(error.line.saturating_sub(3)).take(4).any(|line| line.contains("{{"));

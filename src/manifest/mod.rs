@@ -6,5 +6,7 @@ mod node;
 mod source;
 mod yaml;
 
-pub use document::{Document, Manifest, Place, parse};
+#[cfg(any(test, fuzzing))]
+pub use document::parse;
+pub use document::{Document, Manifest, Place};
 pub use source::read;

@@ -8,21 +8,26 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Document, parse};
+use super::{Document, document::parse_one_of_several};
 
 const LARGEST_MIB: u64 = 32;
 
-pub fn read(sources: &[PathBuf]) -> Result<Vec<Document>> {
-    let mut all = Vec::new();
+/// `skipped` hears of what a folder holds under a manifest's name that is no file, such as a pipe.
+pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Document>> {
+    let (mut all, mut copied) = (Vec::new(), 0);
     for source in sources {
         let mut documents = Vec::new();
         let mut name = source.display().to_string();
+        ensure!(
+            !name.starts_with("https://") && !name.starts_with("http://"),
+            "{name}: -f does not fetch; pipe it in, as in `curl -fsSL URL | node-readiness-guard check -f -`"
+        );
         if name == "-" {
             "standard input".clone_into(&mut name);
-            documents = read_one(&name, Ok(io::stdin()))?;
+            documents = read_one(&name, Ok(io::stdin()), &mut copied)?;
         } else {
-            for path in files(source).with_context(|| name.clone())? {
-                documents.extend(read_one(&path.display().to_string(), File::open(&path))?);
+            for path in files(source, skipped).with_context(|| name.clone())? {
+                documents.extend(read_one(&path.display().to_string(), File::open(&path), &mut copied)?);
             }
         }
         // A failed `helm template` in a pipe must not look like a pass.
@@ -35,16 +40,16 @@ pub fn read(sources: &[PathBuf]) -> Result<Vec<Document>> {
     Ok(all)
 }
 
-fn read_one(name: &str, input: io::Result<impl Read>) -> Result<Vec<Document>> {
+fn read_one(name: &str, input: io::Result<impl Read>, copied: &mut usize) -> Result<Vec<Document>> {
     let mut bytes = Vec::new();
     let length = input.and_then(|input| input.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes));
     let length = length.with_context(|| name.to_owned())?;
     ensure!(length as u64 <= LARGEST_MIB << 20, "{name}: larger than the limit of {LARGEST_MIB} MiB");
-    parse(name, &bytes).with_context(|| name.to_owned())
+    parse_one_of_several(name, &bytes, copied).with_context(|| name.to_owned())
 }
 
 /// The file itself, or the manifests in and below a folder, by name.
-fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+fn files(path: &Path, skipped: &impl Fn(&Path)) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -57,9 +62,14 @@ fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
         let extension = path.extension().unwrap_or_default();
         // A link to a folder is not followed, so there are no cycles.
         if entry.file_type()?.is_dir() {
-            found.extend(files(&path)?);
+            found.extend(files(&path, skipped)?);
         } else if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) {
-            found.push(path);
+            // Opening a pipe would wait for a writer. A broken link goes on, to be an error.
+            if path.metadata().is_ok_and(|target| !target.is_file()) {
+                skipped(&path);
+            } else {
+                found.push(path);
+            }
         }
     }
     Ok(found)

@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use super::node::{Mapping, Node, Scalar};
 
 const DEEPEST: usize = 100;
-/// For all copies of anchored nodes together, counting each node as its text and `NODE_BYTES`.
+/// For all copies of anchored nodes in all files of a run, counting each node as its text and `NODE_BYTES`.
 const COPIED_MIB: usize = 32;
 const NODE_BYTES: usize = 64;
 
@@ -18,16 +18,15 @@ pub struct SyntaxError {
     cause: String,
 }
 
-/// Each document with the line that it starts on.
-pub fn documents(text: &str) -> Result<Vec<(usize, Node)>, SyntaxError> {
+/// Each document with the line that it starts on. `copied` is how much of the budget is spent.
+pub fn documents(text: &str, copied: &mut usize) -> Result<Vec<(usize, Node)>, SyntaxError> {
     // Not left to the YAML parser: JSON may come as a stream of objects, as jq writes it.
     if text.trim_start().starts_with('{')
         && let Some(documents) = json_documents(text)
     {
         return Ok(documents);
     }
-    let mut reader =
-        Reader { parser: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), copied: 0 };
+    let mut reader = Reader { parser: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), copied };
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
@@ -55,7 +54,7 @@ struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
     anchors: HashMap<usize, Node>,
-    copied: usize,
+    copied: &'a mut usize,
 }
 
 impl<'a> Reader<'a> {
@@ -153,9 +152,11 @@ impl<'a> Reader<'a> {
 
     fn charge(&mut self, copy: &Node, depth: usize) -> Result<(), SyntaxError> {
         let (bytes, height) = measure(copy);
-        self.copied += bytes;
-        if self.copied > COPIED_MIB << 20 {
-            return Err(self.error(format!("aliases expand beyond the limit of {COPIED_MIB} MiB")));
+        *self.copied += bytes;
+        if *self.copied > COPIED_MIB << 20 {
+            return Err(
+                self.error(format!("aliases expand beyond the limit of {COPIED_MIB} MiB for all files"))
+            );
         }
         self.check_depth(depth + height)
     }

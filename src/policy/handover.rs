@@ -1,6 +1,6 @@
 //! What `claim`, `transfer` and `release` make of the record, and when they refuse.
 
-use super::{Controller, Owner, Record, User, installations};
+use super::{Controller, Owner, Record, User, Writer, installations};
 
 #[derive(Debug)]
 pub enum Handover {
@@ -13,6 +13,8 @@ pub enum Handover {
 pub struct Terms {
     /// The owner, and the parts of the record that were given.
     pub given: Record,
+    pub added_writers: Vec<Writer>,
+    pub removed_writers: Vec<Writer>,
     pub adopt: bool,
     pub force: bool,
 }
@@ -64,6 +66,10 @@ impl Handover {
                 wanted.runs_as.clone_from(&stored.runs_as);
             }
         }
+        if let Some(stranger) = terms.removed_writers.iter().find(|each| !wanted.writers.remove(each)) {
+            return Err(format!("{stranger} is not one of its writers."));
+        }
+        wanted.writers.extend(terms.added_writers.iter().cloned());
         if wanted.writers.is_empty() && !wanted.runs_as.is_empty() {
             return Err("--runs-as has no effect without writers. Add --writer.".to_owned());
         }
@@ -81,9 +87,10 @@ impl Handover {
             ));
         }
         if wanted.writers != stored.writers && wanted.shuts_out(caller) {
-            let name = &caller.name;
+            let (name, flag) =
+                (&caller.name, if terms.given.writers.is_empty() { "--add-writer" } else { "--writer" });
             return Err(format!(
-                "These writers would lock you (\"{name}\") out. Add --writer user:{name}, or --force."
+                "These writers would lock you (\"{name}\") out. Add {flag} user:{name}, or --force."
             ));
         }
         Ok(wanted)

@@ -49,6 +49,16 @@ pub struct Denial {
     pub explanation: String,
 }
 
+impl Denial {
+    pub fn quoted_in(text: &str) -> Option<Self> {
+        let reason = Reason::quoted_in(text)?;
+        Some(Self {
+            reason,
+            explanation: printable(text.split_once(&format!("{}: ", reason.code()))?.1).into_owned(),
+        })
+    }
+}
+
 impl fmt::Display for Denial {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}: {}", self.reason.code(), self.explanation)

@@ -79,3 +79,36 @@ fn check_sees_what_is_in_the_cluster_and_writes_nothing() {
         .never_says("readiness");
     cluster.cli("viewer", "check -f -", &list).has_code(2).says("forbidden");
 }
+
+#[test]
+fn a_value_that_the_server_normalises_is_no_change() {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[("writers", "user:provider")]);
+    let with = |resources| {
+        let mut workload = controller("a", "acme");
+        workload["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"limits": resources});
+        workload
+    };
+    cluster.kubectl(PROVIDER, "apply -f -", with(json!({"cpu": 0.5, "memory": "1024Mi"}))).passes();
+    let manifests = [
+        (json!({"cpu": 0.5, "memory": "1024Mi"}), true),
+        (json!({"cpu": "500m", "memory": "1Gi"}), true),
+        (json!({"cpu": 0.6, "memory": "1Gi"}), false),
+        (json!({"cpu": 0.5}), false),
+    ];
+    let mut guard = None;
+    for _ in 0..2 {
+        for (resources, passes) in manifests.clone() {
+            let checked = cluster.cli(TENANT, "check -f -", with(resources.clone()));
+            assert!(
+                checked.ok == passes && checked.mentions("NotAWriter") != passes,
+                "{resources}: {checked:?}"
+            );
+            assert!(
+                guard.is_none()
+                    || cluster.kubectl(TENANT, "apply --dry-run=server -f -", with(resources)).ok == passes
+            );
+        }
+        guard = Some(Guard::start(&cluster, ""));
+    }
+}

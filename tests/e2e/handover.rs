@@ -72,3 +72,20 @@ fn a_claim_adopts_what_runs_or_says_why_it_cannot() {
     run("transfer --from acme --to kustomize --adopt --controller-namespace b").has_code(1).says("a/ours");
     run("transfer --from acme --to kustomize --adopt --controller-namespace b --force").passes();
 }
+
+#[test]
+fn a_write_names_its_server_who_was_dropped_and_what_a_new_owner_must_do() {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[("writers", "user:provider,user:alice")]);
+    let run = |words| cluster.cli(PROVIDER, words, "");
+    let writers =
+        || cluster.get(CRD).json()["metadata"]["annotations"]["node-readiness-guard/writers"].take();
+    run("claim acme --add-writer user:bob --remove-writer user:alice").passes().says(&cluster.url());
+    assert_eq!(writers(), "user:bob,user:provider");
+    run("claim acme --remove-writer user:carol").has_code(1).says("user:carol is not");
+    run("claim acme --remove-writer user:provider").has_code(1).says("lock you");
+    run("claim acme --writer user:provider").passes().says("dropped user:bob");
+    let transfer =
+        run("transfer --from acme --to team --controller-namespace b").passes().says("namespace b");
+    assert!(transfer.out.trim_end().lines().last().unwrap().contains("stamp team"), "{transfer:?}");
+}

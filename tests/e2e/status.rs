@@ -1,4 +1,4 @@
-//! `status`, and the ways of reaching a cluster.
+//! `status`
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -7,13 +7,14 @@ use serde_json::json;
 use crate::harness::{
     ADMIN, Cluster, Guard, PROVIDER, free_ports,
     objects::{Edit, controller, lease, pod},
+    until,
 };
 
 #[test]
 fn status_reports_each_kind_of_trouble() {
     let cluster = Cluster::start();
     let status = || cluster.cli(PROVIDER, "status", "");
-    status().has_code(0).says("(not installed)").says("Unclaimed").says("NotEnforcing");
+    status().has_code(0).says("(not installed)").says("Unclaimed").says("it is not registered\n");
     cluster.cli(PROVIDER, "status --strict", "").has_code(1);
     cluster.given_record("acme", &[("contact", "desk\u{1b}[2J"), ("writers", "junk")]);
     let _warning = Guard::start(&cluster, "--mode warn");
@@ -56,7 +57,14 @@ fn status_reports_each_kind_of_trouble() {
         report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error");
     assert_eq!(
         errors.map(|finding| &finding["code"]).collect::<Vec<_>>(),
-        ["ForeignInstallation", "ForeignInstallation", "MultipleLeaders", "DeadWebhook", "SelectorOverlap"]
+        [
+            "NotAnswering",
+            "ForeignInstallation",
+            "ForeignInstallation",
+            "MultipleLeaders",
+            "DeadWebhook",
+            "SelectorOverlap"
+        ]
     );
     let profile = &report["profiles"][0];
     assert_eq!(
@@ -113,4 +121,40 @@ fn forbidden_is_never_none_and_logins_work_as_in_kubectl() {
     let nowhere = format!("https://127.0.0.1:{}", free_ports());
     cluster.write_kubeconfig("lost", &nowhere, &json!({}));
     cluster.cli("lost", "status", "").has_code(2).says(&nowhere).says("refused");
+}
+
+#[test]
+fn status_says_why_nothing_is_enforced_and_that_nobody_leads() {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[]);
+    let cause =
+        |user| cluster.cli(user, "status -o json", "").json()["profiles"][0]["enforcementCause"].take();
+    let guard = Guard::start(&cluster, "--mode audit");
+    assert_eq!([cause(PROVIDER), cause(ADMIN)], ["auditMode", "exempt"]);
+    cluster.cli(PROVIDER, "status", "").has_code(0).says("NobodyLeads");
+    drop(guard);
+    cluster.cli(PROVIDER, "status", "").has_code(1).says("not answering");
+}
+
+#[test]
+fn a_copy_under_any_kind_of_workload_is_a_duplicate_and_the_owners_own_pods_are_not() {
+    let cluster = Cluster::start();
+    let _manager = cluster.start_controller_manager();
+    cluster.given_record("acme", &[]);
+    cluster.given(&controller("a", "acme"));
+    let set = controller("b", "kustomize").with(&["kind"], "ReplicaSet");
+    let mut job = controller("c", "").with(&["kind"], "Job").with(&["apiVersion"], "batch/v1");
+    job["spec"]["selector"].take();
+    job["spec"]["template"]["spec"]["restartPolicy"] = json!("Never");
+    for copy in [&set, &job] {
+        cluster
+            .cli(PROVIDER, "check -f -", copy)
+            .has_code(1)
+            .says("ForeignInstallation")
+            .says("only the fence");
+        cluster.given(copy);
+    }
+    until("the Pods", || cluster.get("/api/v1/pods").json()["items"].as_array().unwrap().len() == 2);
+    let status = cluster.cli(PROVIDER, "status", "").has_code(1).says("ReplicaSet b/nrc is a duplicate");
+    status.says("Job c/nrc is a duplicate").says("2 errors");
 }

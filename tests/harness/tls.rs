@@ -1,13 +1,20 @@
-//! A raw TLS client, for what an HTTP library would not send or would slow down.
+//! Raw TLS: a client for what an HTTP library would not send or would slow down, and small servers.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
+use hyper::{Response, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
+    ClientConfig, RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tokio::{io, net::TcpStream};
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use serde_json::Value;
+use tokio::{
+    io,
+    net::{TcpListener, TcpStream},
+    runtime::Runtime,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
 use super::Cluster;
 
@@ -38,4 +45,34 @@ pub fn post_header(path: &str, length: usize) -> String {
     format!(
         "POST {path} HTTP/1.1\r\nHost: guard\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
     )
+}
+
+/// Serves with the cluster's certificate.
+pub fn acceptor(cluster: &Cluster, protocols: &[&str]) -> TlsAcceptor {
+    let chain = vec![CertificateDer::from_pem_file(cluster.file("tls.crt")).unwrap()];
+    let config =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let key = PrivateKeyDer::from_pem_file(cluster.file("tls.key")).unwrap();
+    let mut config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+    TlsAcceptor::from(Arc::new(config))
+}
+
+/// Gives every request the same answer, made from its own URL, until the runtime is dropped.
+pub fn serve_json(cluster: &Cluster, answer: impl FnOnce(&str) -> Value) -> (Runtime, String) {
+    let (runtime, tls) = (Runtime::new().unwrap(), acceptor(cluster, &[]));
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let body = answer(&url).to_string();
+    let service = service_fn(move |_| {
+        ready(Response::builder().header("content-type", "application/json").body(body.clone()))
+    });
+    runtime.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            if let Ok(stream) = tls.accept(stream).await {
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
+            }
+        }
+    });
+    (runtime, url)
 }

@@ -8,9 +8,9 @@ use self::predicted::{Destination, Report};
 use super::{Outcome, findings::Reporting, options};
 use crate::{
     client::Api,
-    diagnose::Prediction,
-    diagnose::Survey,
+    diagnose::{Prediction, Survey},
     manifest::Manifest,
+    object::Kind,
     policy::{Owner, Profile},
 };
 
@@ -57,9 +57,12 @@ impl Check {
         manifests: &mut [Manifest],
     ) -> Result<Destination<'a>> {
         for manifest in &mut *manifests {
-            if let Some(kind) = manifest.kind() {
-                manifest
-                    .settle_namespace(kind.is_namespaced(), self.namespace.as_deref().unwrap_or("default"));
+            let has_pods = ["/spec/template", "/spec/jobTemplate"]
+                .iter()
+                .any(|pointer| manifest.value.pointer(pointer).is_some());
+            if let Some(is_namespaced) = manifest.kind().map(Kind::is_namespaced).or(has_pods.then_some(true))
+            {
+                manifest.settle_namespace(is_namespaced, self.namespace.as_deref().unwrap_or("default"));
             }
         }
         let predictions = profiles.iter().map(|profile| Prediction::offline(profile, owner, manifests));

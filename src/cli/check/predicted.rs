@@ -4,11 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::{
     cli::{findings::Located, output},
-    diagnose::{self, Code, Finding, Prediction, SelectingWorkload, labels},
+    diagnose::{Carriers, Code, Finding, Prediction, SelectingWorkload, apply::Counterpart, labels},
     manifest::{Manifest, Place},
     object::Kind,
     policy::{Profile, Verdict},
@@ -18,7 +17,7 @@ use crate::{
 pub struct Destination<'a> {
     pub predictions: Vec<Prediction<'a>>,
     /// For each manifest, the object that it would overwrite.
-    pub counterparts: Vec<Option<Value>>,
+    pub counterparts: Vec<Option<Counterpart>>,
     pub workloads: Vec<SelectingWorkload>,
     pub gaps: Vec<Finding>,
 }
@@ -55,6 +54,9 @@ impl Report {
                 {
                     report.add_verdict(profile, manifest, &verdict);
                 }
+            }
+            for manifest in manifests {
+                report.add(manifest, prediction.stray(manifest));
             }
             // Among several profiles, only those that the manifests are about get a say on labels.
             let is_relevant = profiles.len() == 1 || report.verdicts.len() > verdicts_before;
@@ -111,13 +113,14 @@ impl Report {
             }
         }
         workloads.extend(live.into_iter().filter(|each| !named.contains(&each.workload.to_ref())));
-        for (position, finding) in diagnose::overlaps(&workloads) {
+        let carriers = Carriers::new(&workloads);
+        for (position, finding) in carriers.overlaps() {
             if let Some(manifest) = sources.get(position) {
                 self.add(manifest, [finding]);
             }
         }
         for service in manifests.iter().filter(|each| each.kind() == Some(Kind::Service)) {
-            self.add(service, diagnose::crowded_service(&service.value, &workloads));
+            self.add(service, carriers.crowded_service(&service.value));
         }
         Ok(())
     }

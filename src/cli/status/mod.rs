@@ -14,8 +14,10 @@ use super::{
     options,
 };
 use crate::{
-    diagnose::{self, Code, Finding, SelectingWorkload, finding, labels},
-    diagnose::{Survey, belongings, dead_webhooks, declaration, enforcement, protection},
+    diagnose::{
+        Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
+        enforcement, finding, labels, protection, strays,
+    },
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
     registration::DEFAULT_NAME,
@@ -60,7 +62,7 @@ impl Status {
             };
             reports.push(inquiry.report(crd_installed, &workloads).await?);
         }
-        findings.extend(diagnose::overlaps(&workloads).into_iter().map(|(_, finding)| finding));
+        findings.extend(Carriers::new(&workloads).overlaps().into_iter().map(|(_, finding)| finding));
         findings.extend(survey.gaps());
 
         let findings = findings.into_iter().map(Located::from).collect();
@@ -117,6 +119,19 @@ impl Inquiry<'_, '_> {
         let unknown = Record::default();
         let record = self.record.unwrap_or(&unknown);
         self.findings.extend(finding::duplicates(Facts::new(profile, record, &existing, &leaders)));
+        let strays = strays::find(self.survey, profile, workloads).await?;
+        self.findings.extend(strays.iter().filter_map(|stray| stray.finding(profile, record, &existing)));
+        if record.owner.is_some()
+            && leaders.is_empty()
+            && !profile.leases().is_empty()
+            && self.survey.saw_all(&[Kind::Lease])
+        {
+            let message = format!(
+                "nobody leads {}: the owner's controller is not running, or elects no leader",
+                profile.name
+            );
+            self.findings.push(Finding::new(Code::NobodyLeads, &message));
+        }
         self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
         for controller in

@@ -75,7 +75,7 @@ impl Facts<'_> {
         match self.profile.owner {
             Some(_) => format!("add {entry} to owner.writers in the guard's configuration"),
             None => format!(
-                "have a writer add {entry} with `node-readiness-guard claim {} --writer`",
+                "have a writer run `node-readiness-guard claim {} --add-writer {entry}`",
                 self.owner_name()
             ),
         }
