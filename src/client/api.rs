@@ -78,6 +78,10 @@ impl Api {
         Self { dry_run, ..self.clone() }
     }
 
+    pub fn poll_interval(&self) -> Duration {
+        self.limits.poll_interval
+    }
+
     pub fn server(&self) -> String {
         self.connection.borrow().server.clone()
     }

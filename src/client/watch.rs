@@ -31,12 +31,15 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 pub(super) struct Limits {
     /// The API server ends each watch after this long, which is its sign of life.
     pub seconds: u32,
+    /// For what is polled and not watched.
+    pub poll_interval: Duration,
     /// Of JSON, for the objects that are kept of one list, and again for those of the events after it.
     pub kept_bytes: usize,
 }
 
 impl Limits {
-    pub const USUAL: Self = Self { seconds: 25, kept_bytes: usize::MAX };
+    pub const USUAL: Self =
+        Self { seconds: 25, poll_interval: Duration::from_secs(10), kept_bytes: usize::MAX };
 
     pub fn check(self, bytes: usize) -> Result<(), Cause> {
         let excess =

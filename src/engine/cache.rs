@@ -71,7 +71,9 @@ pub fn start(
         for (position, name) in each.profile.leases().iter().cloned().enumerate() {
             let (cache, watch) = (Arc::clone(each), api.watch(Collection::of(Kind::Lease, "").named(&name)));
             let on_lease = move |event| {
-                cache.apply((Kind::Lease, position), &event, |index, event| index.on_lease(&name, event));
+                if cache.apply((Kind::Lease, position), &event, |index, event| index.on_lease(&name, event)) {
+                    cache.changed.send_replace(());
+                }
             };
             tasks.spawn("leases", watch.run(|lease: Object<_>| Lease::from(lease), |_| true, on_lease));
         }

@@ -2,13 +2,15 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cluster, ProfileCache};
 use crate::diagnose::finding;
 
-/// It reads only the index, and thinks only when that has changed, so it can afford to look often.
-const INTERVAL: Duration = Duration::from_secs(1);
+/// After a change, so that a burst of them is looked at once.
+const SETTLE: Duration = Duration::from_secs(1);
+/// For a Lease that has run out, which no watch shows.
+const LONGEST_REST: Duration = Duration::from_mins(1);
 /// Events expire after an hour, so a lasting finding is repeated sooner than that.
 const REPEAT: Duration = Duration::from_mins(30);
 /// The gauges and `status` have them all.
@@ -17,8 +19,10 @@ const MOST_REPORTED: usize = 20;
 pub async fn report(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
     let profile = &cache.profile;
     let (mut reported, mut last_seen, mut repeat_at) = (Vec::new(), None, Instant::now());
+    let mut changes = cluster.changes();
     loop {
-        sleep(INTERVAL).await;
+        drop(timeout(LONGEST_REST, changes.changed()).await);
+        sleep(SETTLE).await;
         let (snapshot, is_due) = (cache.snapshot(), Instant::now() >= repeat_at);
         let leaders: Vec<_> = snapshot.leaders.iter().map(|lease| lease.namespace.clone()).collect();
         let is_as_before = last_seen.as_ref().is_some_and(|(record, existing, led)| {

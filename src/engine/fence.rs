@@ -13,7 +13,7 @@ use crate::{
 };
 
 const ANNOTATION: &str = "node-readiness-guard/fence";
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(5);
 /// For the gauges. A verdict that could turn on another replica's rivals reads them first.
 const READ_EVERY: Duration = Duration::from_mins(1);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(5);

@@ -118,10 +118,13 @@ impl Index {
         names.map(|name| (name.clone(), self.namespaces.contains_key(name))).collect()
     }
 
-    pub fn on_namespace(&mut self, name: String, state: NamespaceState) {
-        if self.namespaces.insert(name, state).unwrap_or_default() != state {
+    /// True if that is a change.
+    pub fn on_namespace(&mut self, name: String, state: NamespaceState) -> bool {
+        let is_change = self.namespaces.insert(name, state).unwrap_or_default() != state;
+        if is_change {
             self.existing.take();
         }
+        is_change
     }
 
     /// False if the event said nothing about the CRD.
@@ -137,18 +140,22 @@ impl Index {
         true
     }
 
-    pub fn on_lease(&mut self, name: &str, event: &Event<Lease>) {
-        let Some(leaders) = self.leaders.get_mut(name) else { return };
+    /// True if there are now more leaders.
+    pub fn on_lease(&mut self, name: &str, event: &Event<Lease>) -> bool {
+        let Some(leaders) = self.leaders.get_mut(name) else { return false };
+        let before = leaders.live(self.clock.uptime()).len();
         match event {
             Event::Listed(leases) => leaders.listed(leases.clone()),
             Event::Written(lease) => {
                 leaders.written(lease.clone(), self.clock.uptime(), self.clock.now());
-                // At once, as a later renewal may be one that does not count.
-                self.fence();
             }
             Event::Deleted(lease) => leaders.deleted(&lease.namespace),
             Event::Alive | Event::Interrupted(_) => {}
         }
+        let has_more = leaders.live(self.clock.uptime()).len() > before;
+        // At once, as a later renewal may be one that does not count.
+        self.fence();
+        has_more
     }
 
     /// Returns the controllers that are new to it, or `None` if nothing changed.

@@ -119,7 +119,7 @@ struct Cluster {
 }
 
 impl Cluster {
-    /// Fires at once, and then whenever a list ends, or a CRD or a controller changes.
+    /// Fires at once, and then whenever a list ends, a CRD or a controller changes, or someone starts to lead.
     fn changes(&self) -> watch::Receiver<()> {
         let mut changes = self.changed.subscribe();
         changes.mark_changed();

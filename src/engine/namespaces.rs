@@ -2,18 +2,18 @@
 //!
 //! The few that matter are polled, so that the guard needs no right to list all namespaces.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, ProfileCache};
 
-const INTERVAL: Duration = Duration::from_secs(10);
 /// How many are read again in each interval. Others wait their turn.
 const PER_INTERVAL: usize = 20;
 
 pub async fn follow(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
-    let (mut changes, mut due, mut turn) = (cluster.changes(), Instant::now() + INTERVAL, 0);
+    let interval = cluster.api.poll_interval();
+    let (mut changes, mut due, mut turn) = (cluster.changes(), Instant::now() + interval, 0);
     loop {
         drop(timeout_at(due, changes.changed()).await);
         let (mut known, mut unread): (Vec<_>, Vec<_>) =
@@ -22,11 +22,15 @@ pub async fn follow(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallib
             turn = (turn + PER_INTERVAL) % known.len().max(1);
             known.rotate_left(turn);
             unread.extend(known.into_iter().take(PER_INTERVAL));
-            due = Instant::now() + INTERVAL;
+            due = Instant::now() + interval;
         }
         for (name, _) in unread {
             match cluster.fresh.namespace(&name).await {
-                Ok(state) => cache.index().on_namespace(name, state),
+                Ok(state) => {
+                    if cache.index().on_namespace(name, state) {
+                        cluster.changed.send_replace(());
+                    }
+                }
                 Err(error) => {
                     tracing::debug!(cause = error.to_string(), "cannot tell whether a namespace is going");
                     break;

@@ -37,14 +37,14 @@ async fn it_gives_way_forgets_its_rivals_and_keeps_its_schedule_through_a_restar
     let api = cluster(&[]);
     let engine = replica(&api).await;
     engine.create(&lease(0)).await.unwrap().assert_denied(Reason::LeaderElsewhere, "tenant");
-    pass(121).await;
+    pass(126).await;
     engine.create(&lease(0)).await.unwrap().assert_warns("nobody else leads");
     assert_eq!((lift_taint(&engine).await, events(&api, "FenceGivenWay")), (Verdict::ALLOW, 1));
 
     drop(engine);
     let engine = replica(&api).await;
     let phase = || engine.caches()[0].snapshot().recent.fence;
-    pass(560).await;
+    pass(555).await;
     assert_eq!(phase(), Phase::GivenWay);
     pass(10).await;
     assert_eq!(phase(), Phase::Trial);

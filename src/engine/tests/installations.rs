@@ -100,7 +100,7 @@ async fn a_thousand_controllers_cost_few_reads_at_a_time_and_few_events() {
 async fn a_duplicate_is_reported_every_half_hour_until_its_namespace_is_going() {
     let api = cluster(&[crd("acme", &[]), deployment("a", "acme"), deployment("b", "team")]);
     let engine = start(&api).await;
-    pass(3610).await;
+    pass(65 * 60).await;
     assert_eq!((engine.installed(), events(&api, "ForeignInstallation")), (2, 3));
 
     let mut going = namespace("b");
