@@ -18,7 +18,7 @@ use tokio::{net::TcpListener, runtime::Runtime};
 use crate::{
     harness::{
         ADMIN, Cluster, Guard, Process,
-        objects::{Edit, controller, crd, namespace},
+        objects::{Edit, controller, crd, lease, namespace},
         tenant_secret,
         tls::acceptor,
         until,
@@ -26,7 +26,6 @@ use crate::{
     load::{Results, Target, percentile},
     memory::MemoryApi,
     mib,
-    recording::Reviews,
 };
 
 const MOST: usize = 2000;
@@ -89,6 +88,17 @@ impl Stage {
         }
     }
 
+    /// Each tenant's controller renews its Lease every two seconds, as even in an idle fleet it does.
+    fn lead(&self, count: usize, duration: Duration) {
+        let (began, spacing) = (Instant::now(), Duration::from_secs(2).div_f64(number(count)));
+        for (turn, api) in
+            self.tenants[..count].iter().cycle().enumerate().take_while(|_| began.elapsed() < duration)
+        {
+            thread::sleep(spacing.mul_f64(number(turn)).saturating_sub(began.elapsed()));
+            api.put(&lease("kube-system", 0));
+        }
+    }
+
     fn dismiss_all(&self) {
         self.management.call(ADMIN, "DELETE", "/api/v1/namespaces/a/secrets", None).passes();
     }
@@ -127,7 +137,7 @@ fn number(count: usize) -> f64 {
     u32::try_from(count).unwrap().into()
 }
 
-pub fn measure(reviews: &Reviews) {
+pub fn sizes() {
     let stage = Stage::new();
     let base = mib(&stage.start().process, "VmRSS");
     real_tenants(&stage);
@@ -144,7 +154,7 @@ pub fn measure(reviews: &Reviews) {
         thread::sleep(Duration::from_secs(5));
         let calls = || stage.tenants.iter().map(|api| api.state().calls.len()).sum::<usize>();
         let (calls_before, cpu_before) = (calls(), cpu_time(&guard.process));
-        thread::sleep(IDLE);
+        stage.lead(count, IDLE);
         let cpu = 100.0 * cpu_time(&guard.process).saturating_sub(cpu_before).div_duration_f64(IDLE);
         let requests = number(calls() - calls_before) / number(count) * 60.0 / IDLE.as_secs_f64();
         let (memory, files) = (mib(&guard.process, "VmRSS"), open_files(&guard.process));
@@ -153,10 +163,6 @@ pub fn measure(reviews: &Reviews) {
             "| {count} | {took:.1?} | {memory:.0} MiB | {each:.2} MiB | {files} | {cpu:.1} % | {requests:.1} |"
         );
     }
-    stage.dismiss_all();
-    let guard = stage.start();
-    churn(&stage, &guard);
-    isolation(&stage, &guard, &reviews.deployment);
 }
 
 fn real_tenants(stage: &Stage) {
@@ -179,25 +185,33 @@ fn real_tenants(stage: &Stage) {
     stage.dismiss_all();
 }
 
-fn churn(stage: &Stage, guard: &Guard) {
-    println!("\n| After enrolling and removing {USUAL} | Memory | Tasks | Open files |\n|---|---|---|---|");
-    for round in 0..=10 {
-        if round > 0 {
-            stage.enrol(0..USUAL);
-            await_guarded(guard, USUAL);
-            stage.dismiss_all();
-            await_guarded(guard, 0);
-        }
-        if [0, 1, 2, 5, 10].contains(&round) {
-            thread::sleep(Duration::from_secs(2));
-            let (memory, tasks) = (mib(&guard.process, "VmRSS"), guard.metric("tasks"));
-            println!("| {round} times | {memory:.0} MiB | {tasks} | {} |", open_files(&guard.process));
+pub fn churn() {
+    let stage = Stage::new();
+    let guard = &stage.start();
+    println!("\n| Enrolling and removing {USUAL} | Memory | Tasks | Open files |\n|---|---|---|---|");
+    let report = |when: &str, rest: u64| {
+        thread::sleep(Duration::from_secs(rest));
+        let (memory, tasks) = (mib(&guard.process, "VmRSS"), guard.metric("tasks"));
+        println!("| {when} | {memory:.0} MiB | {tasks} | {} |", open_files(&guard.process));
+    };
+    report("Before", 2);
+    for round in 1..=10 {
+        stage.enrol(0..USUAL);
+        await_guarded(guard, USUAL);
+        stage.dismiss_all();
+        await_guarded(guard, 0);
+        if [1, 10].contains(&round) {
+            report(&format!("After round {round}"), 2);
         }
     }
+    // Unused connections to the management cluster are looked at every 90 seconds, and closed at that age.
+    report("Three minutes later", 185);
 }
 
-fn isolation(stage: &Stage, guard: &Guard, review: &str) {
+pub fn isolation(review: &str) {
     const TURN: Duration = Duration::from_secs(6);
+    let stage = Stage::new();
+    let guard = &stage.start();
     stage.enrol(0..USUAL);
     await_guarded(guard, USUAL);
     let (healthy, flooder) = (stage.target(guard, 0, review), stage.target(guard, 1, review));

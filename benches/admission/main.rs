@@ -50,7 +50,13 @@ fn main() {
         scale(&reviews);
     }
     if runs("fleet") {
-        fleet::measure(&reviews);
+        fleet::sizes();
+    }
+    if runs("churn") {
+        fleet::churn();
+    }
+    if runs("isolation") {
+        fleet::isolation(&reviews.deployment);
     }
 }
 
