@@ -99,7 +99,10 @@ impl Managed {
         let mut identity = match secret.identity() {
             Some(identity) if identity.is_good_for(&names, now) => identity,
             outdated => {
-                let successor = self.successor(outdated, registered.authorities(), &names, now)?;
+                // A fleet has no registration here from which to learn the CAs of a Secret that was deleted.
+                let mut trusted = registered.authorities();
+                trusted.extend(self.keeper.iter().flat_map(|keeper| keeper.borrow().authorities().to_vec()));
+                let successor = self.successor(outdated, trusted, &names, now)?;
                 if secret.replace(&self.api, &successor).await? {
                     tracing::info!(?names, "issued a new CA and certificate");
                 }

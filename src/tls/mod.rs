@@ -25,6 +25,10 @@ pub enum Trust {
 }
 
 impl Trust {
+    fn authorities(&self) -> &[pem::Certificate] {
+        if let Self::Authorities(authorities) = self { authorities } else { &[] }
+    }
+
     fn offer(channel: &watch::Sender<Self>, authorities: Vec<pem::Certificate>) {
         let offered = Self::Authorities(authorities);
         channel.send_if_modified(|present| std::mem::replace(present, offered.clone()) != offered);

@@ -102,3 +102,33 @@ async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small
         trusted_throughout(&api, &replicas, 2, Duration::from_secs(1)).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_whose_secret_is_deleted_offers_both_cas_before_it_switches() {
+    let (api, serving, mut tasks) = (MemoryApi::default(), Arc::<Serving>::default(), Tasks::default());
+    let (keeper, trust) = watch::channel(Trust::Pending);
+    let managed = Managed {
+        api: client(&api),
+        secret: secret(),
+        registration: None,
+        keeper: Some(keeper),
+        names: BTreeSet::from([HOST.to_owned()]),
+        lifetime: 24 * HOUR,
+        clock: Clock::simulated(api.now()),
+        serving: Arc::clone(&serving),
+    };
+    managed.start(&mut tasks);
+    let is_served_under = |authorities: &[Certificate]| {
+        is_trusted(&serving.current().unwrap(), authorities, HOST, api.now().as_second())
+    };
+    sleep(Duration::from_secs(1)).await;
+    let old = trust.borrow().authorities().to_vec();
+
+    api.remove(&api.all("secrets")[0]);
+    sleep(Duration::from_secs(55)).await;
+    let both = trust.borrow().authorities().to_vec();
+    assert_eq!(both[1..], old);
+    assert!(is_served_under(&old));
+    sleep(Duration::from_secs(10)).await;
+    assert!(is_served_under(&both[..1]));
+}
