@@ -25,6 +25,16 @@ pub fn is_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// For a YAML syntax error on that line. Text pasted from a web page may hold spaces that YAML takes for letters.
+pub fn odd_space_hint(text: &str, line: usize) -> String {
+    let mut near = text.lines().zip(1..).take(line).skip(line.saturating_sub(3));
+    near.find_map(|(text, number)| {
+        let odd = u32::from(text.chars().find(|each| each.is_whitespace() && !each.is_ascii())?);
+        Some(format!(" (line {number} has U+{odd:04X}, which only looks like a space; type a plain one)"))
+    })
+    .unwrap_or_default()
+}
+
 /// 128 bits that stand for the bytes, the same in every release.
 pub fn fingerprint(bytes: &[u8]) -> String {
     hex::encode(&digest::digest(&digest::SHA256, bytes).as_ref()[..16])

@@ -11,7 +11,7 @@ use super::{
     node::{Mapping, Node, Scalar},
     yaml,
 };
-use crate::object::Kind;
+use crate::{object::Kind, text::odd_space_hint};
 
 const UNRENDERED: &str = "this is an unrendered Helm template; pass the output of `helm template`";
 
@@ -60,7 +60,8 @@ pub(super) fn parse_one_of_several(file: &str, bytes: &[u8], copied: &mut usize)
         // Only near the fault: a ConfigMap elsewhere may well hold a template.
         let is_template =
             text.lines().skip(error.line.saturating_sub(3)).take(4).any(|line| line.contains("{{"));
-        if is_template { anyhow!("{error} ({UNRENDERED})") } else { error.into() }
+        let hint = if is_template { format!(" ({UNRENDERED})") } else { odd_space_hint(&text, error.line) };
+        anyhow!("{error}{hint}")
     })?;
     let document = |(position, (line, node))| {
         let place = Place { file: file.to_owned(), document: position + 1, line };
@@ -141,6 +142,13 @@ impl Manifest {
                 !manifest.text(&format!("/{field}")).is_empty(),
                 "not a Kubernetes object: it has no {field}"
             );
+        }
+        // Read as some other kind, a mistyped workload would seem to pass.
+        let typed = manifest.kind_name();
+        let is_name = typed.chars().all(|each| each.is_ascii_alphanumeric() || each == '-');
+        ensure!(is_name, "kind: {typed:?} may hold only ASCII letters, digits and '-'");
+        if let Some(meant) = Kind::find_in_any_case(manifest.group(), typed) {
+            ensure!(meant.name() == typed, "kind: {typed:?} has to be spelled {meant}");
         }
         ensure!(
             !manifest.name().is_empty(),

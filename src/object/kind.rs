@@ -62,7 +62,11 @@ impl Kind {
 
     /// The kind of that name, if any rule covers it.
     pub fn find(group: &str, name: &str) -> Option<Self> {
-        Self::JUDGED.into_iter().find(|kind| kind.name() == name && kind.group() == group)
+        Self::find_in_any_case(group, name).filter(|kind| kind.name() == name)
+    }
+
+    pub fn find_in_any_case(group: &str, name: &str) -> Option<Self> {
+        Self::JUDGED.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name) && kind.group() == group)
     }
 
     /// Name, API group and plural. All are served as `v1`.

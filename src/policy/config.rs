@@ -6,9 +6,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{Owner, Profile, Record, Writer, image};
-use crate::object::{
-    null_as_default,
-    syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
+use crate::{
+    object::{
+        null_as_default,
+        syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
+    },
+    text::odd_space_hint,
 };
 
 pub const BUILT_IN: &str = include_str!("builtin.yaml");
@@ -87,8 +90,10 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
     ensure!(!malformed, "not UTF-8 or UTF-16 text");
     // Two steps, so that a syntax error names its line and a wrong value names its field.
     let options = serde_saphyr::options! { with_snippet: false };
-    let tree: serde_json::Value =
-        serde_saphyr::from_str_with_options(&text, options).map_err(|error| anyhow!("{error}"))?;
+    let tree: serde_json::Value = serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+        let line = error.location().and_then(|place| place.line().try_into().ok()).unwrap_or_default();
+        anyhow!("{error}{}", odd_space_hint(&text, line))
+    })?;
     ensure!(tree.is_object(), "expected a mapping with the key `owner` or `profiles`");
     let Config { owner, profiles } = serde_path_to_error::deserialize(tree)?;
 
@@ -205,6 +210,12 @@ mod tests {
             let error = parse(format!("profiles: [{profiles}]").as_bytes()).unwrap_err();
             assert!(format!("{error:#}").contains(expected), "{profiles}: {error:#}");
         }
+    }
+
+    #[test]
+    fn a_pasted_no_break_space_is_named() {
+        let error = parse("owner:\n  name:\u{a0}acme\n  writers: [user:a]\n".as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("line 2 has U+00A0"), "{error}");
     }
 
     #[test]
