@@ -82,11 +82,11 @@ impl Page {
         if !self.skip(b'{').await? {
             return Err(not_a_list());
         }
-        let (mut metadata, mut has_items) = (None, false);
+        let (mut metadata, mut is_list) = (None, false);
         while !self.skip(b'}').await? {
             let key: String = self.value().await?;
             self.skip(b':').await?;
-            has_items |= key == "items";
+            is_list |= key == "items";
             if key == "items" && self.skip(b'[').await? {
                 while !self.skip(b']').await? {
                     let (object, length) = self.measured_value().await?;
@@ -95,6 +95,9 @@ impl Page {
                 }
             } else if key == "metadata" {
                 metadata = Some(self.value().await?);
+            } else if key == "kind" {
+                // Kubernetes 1.30 leaves `items` out of an empty list of admission policies.
+                is_list |= self.value::<String>().await?.ends_with("List");
             } else {
                 self.value::<IgnoredAny>().await?;
             }
@@ -102,7 +105,7 @@ impl Page {
         }
         // Read to its end, the connection can be used again.
         self.fill().await?;
-        metadata.filter(|_| has_items).ok_or_else(not_a_list)
+        metadata.filter(|_| is_list).ok_or_else(not_a_list)
     }
 
     /// Steps over white space, and over `punctuation` if that comes next.
@@ -197,7 +200,9 @@ mod tests {
             assert_eq!(json!(list(&text, piece).await.unwrap()), items);
             assert!(list(&text[..text.floor_char_boundary(piece)], 7).await.is_err());
         }
-        assert_eq!(list(r#"{"metadata":{},"items":null}"#, 3).await.unwrap().len(), 0);
+        for empty in [r#"{"metadata":{},"items":null}"#, r#"{"kind":"PolicyList","metadata":{}}"#] {
+            assert_eq!(list(empty, 3).await.unwrap().len(), 0);
+        }
         for other in ["<html>", r#"{"kind":"Status","metadata":{}}"#] {
             let error = list(other, 99).await.unwrap_err();
             assert_eq!(error.to_string(), "cannot list deployments: unexpected data: not a list");
