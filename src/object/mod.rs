@@ -16,7 +16,7 @@ pub use meta::{
     HELM_RELEASE, HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release,
 };
 pub use node::{NodeSpec, Taint};
-pub use user::{KUBELETS, User};
+pub use user::{API_SERVER, KUBELETS, User};
 pub use workload::{REVISION_LABELS, Workload};
 
 /// Any object, with as much of its `spec` as the reader asks for.

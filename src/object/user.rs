@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::null_as_default;
 
+pub const API_SERVER: &str = "system:apiserver";
 pub const KUBELETS: &str = "system:nodes";
 
 #[derive(Debug, Clone, Default, Deserialize)]

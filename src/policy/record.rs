@@ -158,12 +158,16 @@ impl Record {
         self.owner.is_some() && !self.writers.is_empty() && !self.runs_as.is_empty()
     }
 
-    /// Everyone who may do what the owner's controller does.
-    pub fn identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+    /// Whom the owner's controller runs as: `runs_as`, and the service accounts of the owner's controllers.
+    pub fn controller_identities(&self, controllers: &[Controller]) -> Vec<Writer> {
         let own = controllers.iter().filter(|each| self.standing(&each.installation) == Standing::Owner);
         let accounts: BTreeSet<_> = own.map(|each| Writer::User(each.user_name.clone())).collect();
-        let recorded = self.runs_as.iter().filter(|_| self.fences_by_identity()).chain(&self.writers);
-        recorded.cloned().chain(accounts).collect()
+        self.runs_as.iter().filter(|_| self.fences_by_identity()).cloned().chain(accounts).collect()
+    }
+
+    /// The controller's identities, and the writers.
+    pub fn identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+        self.controller_identities(controllers).into_iter().chain(self.writers.iter().cloned()).collect()
     }
 
     /// For someone who knows the guard.

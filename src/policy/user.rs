@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr, sync::LazyLock};
 
-use crate::{object::User, text::clipped};
+use crate::{
+    object::{API_SERVER, User},
+    text::clipped,
+};
 
 /// Someone who may act for the owner, or whom its controller runs as.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +63,7 @@ const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer c
 pub static CONTROL_PLANE: LazyLock<Vec<Writer>> = LazyLock::new(|| {
     let accounts =
         CONTROL_PLANE_ACCOUNTS.split(' ').map(|name| format!("system:serviceaccount:kube-system:{name}"));
-    let programs = ["system:apiserver", "system:kube-controller-manager"].map(str::to_owned);
+    let programs = [API_SERVER, "system:kube-controller-manager"].map(str::to_owned);
     programs.into_iter().chain(accounts).map(Writer::User).collect()
 });
 

@@ -12,9 +12,12 @@ use crate::{
 
 impl Guarded<'_> {
     fn by_stranger(self) -> String {
-        not(&cel::is_among_first(
-            &self.record.map(|record| record.identities(self.controllers)).unwrap_or_default(),
-        ))
+        let known = match self.record {
+            Some(record) if record.fences_by_identity() => record.controller_identities(self.controllers),
+            Some(record) => record.identities(self.controllers),
+            None => Vec::new(),
+        };
+        not(&cel::is_among_first(&known))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::{Facts, Need};
 use crate::{
-    object::{Lease, Taint},
-    policy::{Change, Controller, Profile, Reason, Record, Request, Subject, User, Verdict, fence::Phase},
+    object::{API_SERVER, Lease, Taint},
+    policy::{Change, Controller, Profile, Reason, Record, Request, Subject, Verdict, fence::Phase},
     text::clipped,
 };
 
@@ -11,16 +11,18 @@ use crate::{
 /// without a lock, and so drops this taint or brings it back by accident.
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
-pub(super) fn lease(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<Verdict, Need> {
+pub(super) fn lease(facts: Facts<'_>, request: &Request, change: &Change<Lease>) -> Result<Verdict, Need> {
     match change.after().filter(|new| new.renews(change.before())) {
-        Some(new) => only_the_owners(facts, user, Some(new), &format!("lead in namespace {}", new.namespace)),
+        Some(new) => {
+            only_the_owners(facts, request, Some(new), &format!("lead in namespace {}", new.namespace))
+        }
         None => Ok(Verdict::ALLOW),
     }
 }
 
 pub(super) fn status(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let action = format!("write the status of {}", clipped(&request.object.name));
-    only_the_owners(facts, &request.user, None, &action)
+    only_the_owners(facts, request, None, &action)
 }
 
 /// It adds or removes one of the controller's taints, and touches no other taint and no label.
@@ -42,7 +44,7 @@ pub(super) fn is_the_controllers_kind_of_write(
 /// Kubelets, autoscalers and people set these taints too, so only a known rival is refused.
 pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let user = &request.user;
-    if request.is_by_a_person() || user.is_kubelet() || may_act(facts, user) {
+    if request.is_by_a_person() || user.is_kubelet() || may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }
     let runs_a_duplicate =
@@ -53,7 +55,7 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
         facts.require_rivals()?;
         return Ok(Verdict::ALLOW);
     }
-    only_the_owners(facts, user, None, &format!("change its taints on {}", request.object))
+    only_the_owners(facts, request, None, &format!("change its taints on {}", request.object))
 }
 
 /// Whether this verdict shows its requester to be a copy of the controller.
@@ -64,20 +66,26 @@ pub fn makes_a_rival(record: &Record, request: &Request, verdict: &Verdict) -> b
         && !request.is_by_a_person()
 }
 
-fn may_act(facts: Facts<'_>, user: &User) -> bool {
-    !facts.record.fences_by_identity()
-        || facts.record.identities(facts.controllers).iter().any(|each| each.is(user))
+/// A static Pod often has the admin's kubeconfig, so a writer passes only as a person. Under
+/// coordinated leader election the API server writes the Lease.
+fn may_act(Facts { record, controllers, .. }: Facts<'_>, request: &Request) -> bool {
+    let user = &request.user;
+    !record.fences_by_identity()
+        || user.name == API_SERVER
+        || (request.is_by_a_person() && record.has_writer(user))
+        || record.controller_identities(controllers).iter().any(|each| each.is(user))
 }
 
 fn only_the_owners(
     facts: Facts<'_>,
-    user: &User,
+    request: &Request,
     lease: Option<&Lease>,
     action: &str,
 ) -> Result<Verdict, Need> {
-    if may_act(facts, user) {
+    if may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }
+    let user = &request.user;
     // It may belong to a controller of the owner's that a broken watch has not shown.
     if user
         .service_account()
@@ -104,14 +112,11 @@ fn only_the_owners(
 }
 
 #[cfg(test)]
-mod simulation;
-
-#[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::policy::testing::{Scene, crd, deployment, request};
+    use crate::policy::testing::{LEASE, Scene, crd, deployment, request};
 
     const OURS: &str = "readiness.k8s.io/network";
 
@@ -156,5 +161,17 @@ mod tests {
         for new in [node(&["other"]), node(&[OURS, "other"]), relabelled] {
             assert_eq!(scene().judge("copy", Change::Update { old: node(&[OURS]), new }), Verdict::ALLOW);
         }
+    }
+
+    #[test]
+    fn a_writer_leads_only_by_hand_and_the_api_server_always() {
+        let lease = json!({"kind": "Lease", "metadata": {"name": LEASE, "namespace": "b"}, "spec": {"holderIdentity": "pod"}});
+        let lead = |by, manager: &str| {
+            let request = request(by, Change::Create(lease.clone()));
+            scene().decide(&Request { field_manager: manager.to_owned(), ..request })
+        };
+        lead("provider", "").assert_denied(Reason::LeaderElsewhere, "--runs-as user:provider");
+        lead("tenant", "kubectl-create").assert_denied(Reason::LeaderElsewhere, "tenant");
+        assert_eq!([lead("provider", "kubectl-create"), lead(API_SERVER, "")], [Verdict::ALLOW; 2]);
     }
 }

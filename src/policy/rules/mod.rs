@@ -103,7 +103,9 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
             protected::decide(facts, request, || protected::namespace(facts, request))
         }
         Subject::ScaleToZero => protected::scale_to_zero(facts, request),
-        Subject::Lease(change) if facts.record.fences_by_identity() => identity::lease(facts, user, change),
+        Subject::Lease(change) if facts.record.fences_by_identity() => {
+            identity::lease(facts, request, change)
+        }
         Subject::Lease(change) => lease::decide(facts, user, change),
         Subject::Status { .. } => identity::status(facts, request),
         Subject::Node(_) => identity::taint(facts, request),
