@@ -1,6 +1,6 @@
 //! `webhook-config`
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -43,6 +43,8 @@ impl WebhookConfig {
         // Encoded anew, so that a private key in the same file does not end up in the cluster.
         let authorities = self.ca_file.map(|path| pem::read_certificates("--ca-file", &path)).transpose()?;
         let profiles = self.profiles.load()?;
+        // This command cannot know of a confirmation.
+        let settled_gates = BTreeSet::new();
         let registration = Registration {
             name: &self.registration,
             endpoint: &self.url.or(self.service).context("give --url or --service")?,
@@ -50,7 +52,12 @@ impl WebhookConfig {
             mode: self.mode,
             guarded: profiles
                 .iter()
-                .map(|profile| Guarded { profile, record: profile.owner.as_deref(), controllers: &[] })
+                .map(|profile| Guarded {
+                    profile,
+                    record: profile.owner.as_deref(),
+                    controllers: &[],
+                    settled_gates: &settled_gates,
+                })
                 .collect(),
             exemptions: &self.exempt.load(),
         };

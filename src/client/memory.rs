@@ -40,6 +40,8 @@ pub struct State {
     pub calls: Vec<String>,
     /// The status that a `VERB PLURAL` gets.
     pub refusals: HashMap<&'static str, u16>,
+    /// Every call gets a 503.
+    pub is_down: bool,
     pub minor_version: Option<&'static str>,
     pub latency: Duration,
     /// Watches stay open and show nothing.
@@ -137,7 +139,8 @@ impl MemoryApi {
         let media = parts.headers.get(header::CONTENT_TYPE).map_or("", |media| media.to_str().unwrap());
         let outcome = self.change(|state| {
             state.in_flight -= 1;
-            state.refusals.get(&*call).copied().map_or_else(|| state.serve(verb, &target, media, body), Err)
+            let refusal = state.refusals.get(&*call).copied().or(state.is_down.then_some(503));
+            refusal.map_or_else(|| state.serve(verb, &target, media, body), Err)
         });
         let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&self.now()).unwrap();
         let (code, body) = match outcome {

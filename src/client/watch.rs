@@ -16,7 +16,7 @@ use super::{
     Api, ApiError, Cause, Collection,
     api::{CALL_DEADLINE, LARGEST_OBJECT, too_large, within},
 };
-use crate::object::Object;
+use crate::object::{Object, WorkloadWithStatus};
 
 /// A proxy that ends every watch at once must not set off a storm of them.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -69,6 +69,12 @@ pub trait Versioned: DeserializeOwned {
 }
 
 impl<Spec: DeserializeOwned> Versioned for Object<Spec> {
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl Versioned for WorkloadWithStatus {
     fn version(&self) -> &str {
         &self.metadata.resource_version
     }

@@ -5,12 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    policy::{
-        Profile, Reason,
-        fence::{GIVES_WAY_AFTER, Phase},
-        installations,
-        rules::{Facts, Recent},
-    },
+    policy::{Reason, fence::Gate, installations, rules::Facts},
     text::{clipped, printable},
 };
 
@@ -37,6 +32,7 @@ pub enum Code {
     NobodyLeads,
     Rival,
     FenceGivenWay,
+    Unconfirmed,
     NoRunsAs,
     IneffectiveLabel,
     AuditMode,
@@ -136,12 +132,39 @@ pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>
     findings
 }
 
-pub fn fence(profile: &Profile, recent: &Recent) -> Vec<Finding> {
-    let rivals = (!recent.rivals.is_empty()).then(|| rivals(profile, &recent.rivals));
-    rivals.into_iter().chain((recent.fence != Phase::Up).then(|| given_way(profile))).collect()
+pub fn fence(facts @ Facts { profile, recent, .. }: Facts<'_>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter((!recent.rivals.is_empty()).then(|| rivals(facts, &recent.rivals)));
+    if recent.fence.has_failed_open() {
+        findings.push(failed_open(facts));
+    } else if !recent.fence.confirmed().is_superset(&Gate::all(profile)) {
+        let message = format!(
+            "the guard has not yet seen the owner's {} write as runsAs says, so the fence is not confirmed",
+            profile.name
+        );
+        findings.push(Finding::new(Code::Unconfirmed, &message));
+    }
+    findings
 }
 
-pub fn rivals(profile: &Profile, names: &[String]) -> Finding {
+pub fn rivals(facts: Facts<'_>, names: &[String]) -> Finding {
+    let message =
+        format!("A copy of {} that is not the owner's runs as {}", facts.profile.name, whom(facts, names));
+    Finding::new(Code::Rival, &message)
+}
+
+pub fn failed_open(facts: Facts<'_>) -> Finding {
+    let names: Vec<_> = facts.recent.fence.admitted().into_iter().cloned().collect();
+    let message = format!(
+        "The owner's {} has never written as runsAs says and nobody led, so the fence has failed open for {} \
+         If the owner's controller is waiting behind that copy, set owner.fence to strict.",
+        facts.profile.name,
+        whom(facts, &names)
+    );
+    Finding::new(Code::FenceGivenWay, &message)
+}
+
+/// Ends a sentence with the names, and adds one that says how to record them.
+fn whom(facts: Facts<'_>, names: &[String]) -> String {
     const MOST_NAMED: usize = 5;
     let quoted: Vec<_> = names.iter().take(MOST_NAMED).map(|name| format!("\"{}\"", clipped(name))).collect();
     let more = if names.len() > MOST_NAMED {
@@ -149,16 +172,6 @@ pub fn rivals(profile: &Profile, names: &[String]) -> Finding {
     } else {
         String::new()
     };
-    let message =
-        format!("A copy of {} that is not the owner's runs as {}{more}.", profile.name, quoted.join(", "));
-    Finding::new(Code::Rival, &message)
-}
-
-pub fn given_way(profile: &Profile) -> Finding {
-    let message = format!(
-        "None of the owner's identities has led {} for {GIVES_WAY_AFTER:#}, so other copies are only warned. \
-         Check that the owner's controller runs, elects a leader, and runs as the record says.",
-        profile.name
-    );
-    Finding::new(Code::FenceGivenWay, &message)
+    let (which, name) = if let [only] = names { ("it", only.as_str()) } else { ("one", "NAME") };
+    format!("{}{more}. If {which} is the owner's, {}.", quoted.join(", "), facts.how_to_record(name))
 }

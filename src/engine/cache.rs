@@ -16,7 +16,7 @@ use super::index::{Index, Snapshot};
 use crate::{
     client::{Api, ApiError, Collection, watch::Event},
     clock::Clock,
-    object::{Kind, Lease, Meta, Object, Workload},
+    object::{Kind, Lease, Meta, Object, Workload, WorkloadWithStatus},
     policy::{Controller, Profile, Record},
     sync::lock,
     tasks::Tasks,
@@ -32,6 +32,8 @@ pub struct ProfileCache {
     health: watch::Sender<BTreeMap<WatchId, Health>>,
     sightings: Mutex<Vec<Controller>>,
     changed: watch::Sender<()>,
+    /// This fires when a request has given the fence something to do.
+    pub(super) refusals: watch::Sender<()>,
 }
 
 /// A kind, and which of the profile's Leases if it is that.
@@ -57,7 +59,7 @@ pub fn start(
     for kind in Kind::APPS {
         let (selecting, receiving) = (profiles.to_vec(), all.clone());
         let watch = api.watch(Collection::of(kind, "")).run(
-            move |object| Workload::new(kind, object),
+            move |object: WorkloadWithStatus| object.into_workload(kind),
             move |workload| selecting.iter().any(|profile| profile.runs_controller(workload)),
             move |event| receiving.iter().for_each(|cache| cache.on_workload(kind, &event)),
         );
@@ -94,6 +96,7 @@ impl ProfileCache {
             health: watch::Sender::new(watches.map(|watch| (watch, Health::default())).collect()),
             sightings: Mutex::default(),
             changed,
+            refusals: watch::Sender::new(()),
         }
     }
 
@@ -145,6 +148,15 @@ impl ProfileCache {
             sightings.truncate(SIGHTINGS_KEPT);
             self.changed.send_replace(());
         }
+        let is_current = self.are_workloads_current();
+        if self.index().count_ready_replicas(is_current) {
+            self.changed.send_replace(());
+        }
+    }
+
+    pub(super) fn are_workloads_current(&self) -> bool {
+        let is_current = |health: &Health| health.has_listed && health.interruption.is_none();
+        self.health.borrow().iter().all(|((kind, _), health)| !kind.is_workload() || is_current(health))
     }
 
     pub(super) fn index(&self) -> MutexGuard<'_, Index> {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;
 
 use super::shared_reads::SharedReads;
 use crate::{
-    client::{Api, ApiError},
+    client::{Api, ApiError, Collection},
     object::{Kind, Meta, ObjectRef, Workload},
     policy::{Controller, NamespaceState, Profile, Record},
 };
@@ -52,6 +53,20 @@ impl FreshReads {
     pub async fn namespace(&self, name: &str) -> Result<NamespaceState, ApiError> {
         let namespace = self.metadata(&ObjectRef::cluster_scoped(Kind::Namespace, name)).await?;
         Ok(NamespaceState::of(namespace.as_deref()))
+    }
+
+    /// The controllers in a namespace.
+    pub async fn controllers_in(
+        &self,
+        profile: &Profile,
+        namespace: &str,
+    ) -> Result<Vec<Controller>, ApiError> {
+        let _slot = self.slots.acquire().await;
+        let list = async |kind| {
+            let controller = |object| Controller::run_by(profile, &Workload::new(kind, object));
+            self.api.list(&Collection::of(kind, namespace), controller).await
+        };
+        Ok(try_join_all(Kind::APPS.map(list)).await?.concat())
     }
 
     /// The controller of that name, if it exists.

@@ -12,8 +12,8 @@ use crate::{
     clock::Clock,
     object::{Kind, Lease, Meta, ObjectRef, Release, Workload},
     policy::{
-        Controller, Leaders, NamespaceState, Profile, Record,
-        fence::Fence,
+        Controller, Leaders, NamespaceState, Profile, Record, Standing,
+        fence::{Fence, Gate},
         rules::{Facts, Recent},
     },
 };
@@ -34,8 +34,8 @@ pub struct Index {
     existing: OnceCell<Arc<[Controller]>>,
     /// By the name of the Lease.
     leaders: BTreeMap<String, Leaders>,
-    /// `None` while the record raises none.
-    fence: Option<Fence>,
+    ready_replicas: BTreeMap<ObjectRef, u32>,
+    pub fence: Fence,
     adopters: Vec<(Release, Duration)>,
 }
 
@@ -45,6 +45,7 @@ pub struct Snapshot {
     pub existing: Arc<[Controller]>,
     pub leaders: Vec<Lease>,
     pub recent: Recent,
+    pub settled_gates: BTreeSet<Gate>,
 }
 
 impl Snapshot {
@@ -56,8 +57,11 @@ impl Snapshot {
 impl Index {
     pub fn new(profile: Arc<Profile>, clock: Clock) -> Self {
         let record = profile.record(None);
+        let mut fence = Fence::default();
+        fence.follow(&record);
         Self {
-            fence: Fence::following(None, &profile, &record, clock.now()),
+            fence,
+            ready_replicas: BTreeMap::new(),
             adopters: Vec::new(),
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
             record,
@@ -82,24 +86,27 @@ impl Index {
             record: Arc::clone(&self.record),
             existing: Arc::clone(existing),
             leaders: self.leaders.values().flat_map(|each| each.live(uptime)).collect(),
+            settled_gates: self.fence.settled(),
             recent: Recent {
-                fence: self.fence.as_ref().map(|fence| fence.phase(self.clock.now())).unwrap_or_default(),
-                unfenced_leases: self
-                    .fence
-                    .as_ref()
-                    .map(|fence| fence.unfenced(self.clock.now()))
-                    .unwrap_or_default(),
-                rivals: self.fence.as_ref().map(Fence::rivals).unwrap_or_default(),
+                fence: self.fence.evidence().clone(),
+                rivals: self.fence.rivals(self.clock.steady()),
                 adopters: adopters.map(|(release, _)| release.clone()).collect(),
             },
         }
     }
 
-    /// Brought up to date with the time and the Leases.
-    pub fn fence(&mut self) -> Option<&mut Fence> {
-        let fence = self.fence.as_mut()?;
-        fence.observe(|lease| self.leaders.get(lease)?.last_led, self.clock.now());
-        Some(fence)
+    /// Tells the fence how many ready replicas the owner has. Returns whether that closed it.
+    pub fn count_ready_replicas(&mut self, is_current: bool) -> bool {
+        let is_owners = |workload| {
+            self.controllers
+                .get(workload)
+                .is_some_and(|each| self.record.standing(&each.installation) == Standing::Owner)
+        };
+        let counts = self.ready_replicas.iter().filter(|(workload, _)| is_owners(*workload));
+        let count = is_current.then(|| counts.fold(0, |sum, (_, count)| count.saturating_add(sum)));
+        let was_open = self.fence.evidence().has_failed_open();
+        self.fence.observe_ready_replicas(count);
+        was_open && !self.fence.evidence().has_failed_open()
     }
 
     pub fn on_adoption(&mut self, release: Release) {
@@ -136,7 +143,7 @@ impl Index {
             Event::Alive | Event::Interrupted(_) => return false,
         };
         self.record = self.profile.record(self.crd.as_ref());
-        self.fence = Fence::following(self.fence.take(), &self.profile, &self.record, self.clock.now());
+        self.fence.follow(&self.record);
         true
     }
 
@@ -152,10 +159,7 @@ impl Index {
             Event::Deleted(lease) => leaders.deleted(&lease.namespace),
             Event::Alive | Event::Interrupted(_) => {}
         }
-        let has_more = leaders.live(self.clock.uptime()).len() > before;
-        // At once, as a later renewal may be one that does not count.
-        self.fence();
-        has_more
+        leaders.live(self.clock.uptime()).len() > before
     }
 
     /// Returns the controllers that are new to it, or `None` if nothing changed.
@@ -173,7 +177,10 @@ impl Index {
             }
             Event::Alive | Event::Interrupted(_) => return None,
         };
-        let shown: Vec<_> = shown.iter().filter_map(|each| Controller::run_by(&self.profile, each)).collect();
+        self.ready_replicas.retain(|workload, _| !replaced.contains_key(workload));
+        let shown = shown.iter().filter(|each| self.profile.runs_controller(each));
+        self.ready_replicas.extend(shown.clone().map(|each| (each.to_ref(), each.ready_replicas)));
+        let shown: Vec<_> = shown.map(|each| Controller::of(&self.profile, each)).collect();
         let new: Vec<_> =
             shown.iter().filter(|each| replaced.get(&each.workload) != Some(each)).cloned().collect();
         let is_unchanged = new.is_empty() && shown.len() == replaced.len();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, Duty, ProfileCache, Snapshot, fence, reservations};
 use crate::{
@@ -78,13 +78,16 @@ impl Cluster {
             let (known, confirmed) = (cache.snapshot(), Confirmed::default());
             let mut hearing = Hearing { cluster: self, cache, request, known, confirmed, patience };
             match hearing.advance().await? {
-                Progress::Decided(verdict @ Verdict::Deny(_)) => {
+                Progress::Decided(verdict) => {
                     if !review.dry_run {
                         hearing.learn_from(&verdict).await;
                     }
-                    return Ok(Judgement { cache: Some(cache), verdict, findings });
+                    if verdict.denial().is_some() {
+                        return Ok(Judgement { cache: Some(cache), verdict, findings });
+                    }
+                    hearings.push((hearing, Progress::Decided(verdict)));
                 }
-                progress => hearings.push((hearing, progress)),
+                progress @ Progress::WouldReserve(_) => hearings.push((hearing, progress)),
             }
         }
         // Reservations come last, so that a request which any profile refuses reserves nothing.
@@ -122,7 +125,7 @@ impl Cluster {
             }
             if cache.snapshot().record.fences_by_identity() {
                 fence::sync(self, cache, patience).await;
-                findings.extend(finding::fence(&cache.profile, &cache.snapshot().recent));
+                findings.extend(finding::fence(cache.snapshot().facts(&cache.profile)));
             }
         }
         findings
@@ -146,9 +149,12 @@ impl Hearing<'_, '_> {
                         try_join_all(workloads.iter().map(|each| fresh.controller(profile, each))).await?;
                     self.confirmed.controllers.extend(workloads.into_iter().zip(found));
                 }
-                Err(Need::Rivals) => {
+                Err(Need::Fence) => {
                     Box::pin(fence::sync(self.cluster, self.cache, self.patience)).await;
-                    (self.known.recent, self.confirmed.rivals) = (self.cache.snapshot().recent, true);
+                    (self.known.recent, self.confirmed.fence) = (self.cache.snapshot().recent, true);
+                }
+                Err(Need::Neighbours(namespace)) => {
+                    self.confirmed.neighbours = Some(Box::pin(self.controllers_in(&namespace)).await);
                 }
                 Err(Need::Scaled) => {
                     self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
@@ -161,12 +167,22 @@ impl Hearing<'_, '_> {
         }
     }
 
-    async fn learn_from(&self, denial: &Verdict) {
-        if let Some(release) = self.request.adopter() {
+    async fn controllers_in(&self, namespace: &str) -> Result<Vec<Controller>, String> {
+        if self.cache.are_workloads_current() {
+            return Ok(self.cache.snapshot().existing.to_vec());
+        }
+        let listed =
+            timeout_at(self.patience, self.cluster.fresh.controllers_in(&self.cache.profile, namespace));
+        listed.await.map_err(|_| Undecided::Deadline.to_string())?.map_err(|error| error.to_string())
+    }
+
+    async fn learn_from(&self, verdict: &Verdict) {
+        if let Some(release) = verdict.denial().and_then(|_| self.request.adopter()) {
             self.cache.index().on_adoption(release);
         }
-        if identity::makes_a_rival(&self.known.record, self.request, denial) {
-            Box::pin(fence::refused(self.cluster, self.cache, &self.request.user.name, self.patience)).await;
+        if let Some(seen) = identity::observe(self.known.facts(&self.cache.profile), self.request, verdict) {
+            Box::pin(fence::learn(self.cluster, self.cache, &self.request.user.name, seen, self.patience))
+                .await;
         }
     }
 

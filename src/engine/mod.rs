@@ -133,8 +133,8 @@ impl Cluster {
     /// Once registered, the guard's own write of the record needs a guard that is ready. So it goes first.
     async fn records_attempted(&self) {
         let is_pending = |cache: &Arc<ProfileCache>| {
-            self.writes_record(cache).is_some()
-                && !self.troubles.has_attempted(Duty::Record, &cache.profile.name)
+            let is_untried = |duty| !self.troubles.has_attempted(duty, &cache.profile.name);
+            is_untried(Duty::Fence) || (self.writes_record(cache).is_some() && is_untried(Duty::Record))
         };
         let patience = Instant::now() + election::RETRY;
         while self.caches.iter().any(is_pending) && Instant::now() < patience {

@@ -96,5 +96,5 @@ pub async fn rehearse(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infall
 
 async fn swap(api: &Api, read: &Meta, reservation: &Reservation) -> Result<bool, ApiError> {
     let holder = json!({"spec": {"holderIdentity": reservation.latest.controller.workload.to_string()}});
-    state::swap(api, read, ANNOTATION, reservation, holder).await
+    state::swap(api, read, [(ANNOTATION, json!(reservation))], holder).await
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Host, fresh::FreshReads};
@@ -42,14 +42,15 @@ pub fn part<T: DeserializeOwned>(lease: &Meta, annotation: &str) -> Option<T> {
     serde_json::from_str(lease.annotation(annotation)?).ok()
 }
 
-/// Sets one annotation, along with `change`. False if the Lease is no longer as it was read.
+/// Sets these annotations, along with `change`. False if the Lease is no longer as it was read.
 pub async fn swap(
     api: &Api,
     read: &Meta,
-    annotation: &str,
-    part: &impl Serialize,
+    parts: impl IntoIterator<Item = (&str, Value)>,
     mut change: Value,
 ) -> Result<bool, ApiError> {
-    change["metadata"]["annotations"][annotation] = json!(json!(part).to_string());
+    for (annotation, part) in parts {
+        change["metadata"]["annotations"][annotation] = json!(part.to_string());
+    }
     api.swap(&read.to_ref(Kind::Lease), &read.resource_version, change).await
 }

@@ -118,7 +118,7 @@ impl Candidate<'_> {
             };
             let enrolment =
                 Enrolment { tenant: self.tenant.to_owned(), cluster: self.cluster.to_owned(), held };
-            if state::swap(&host.api, &read, ANNOTATION, &enrolment, json!({})).await? {
+            if state::swap(&host.api, &read, [(ANNOTATION, json!(enrolment))], json!({})).await? {
                 return Ok(enrolment.held);
             }
         }

@@ -1,5 +1,7 @@
 //! A leader-election Lease.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
@@ -33,6 +35,10 @@ fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timest
 impl Lease {
     pub fn is_held(&self) -> bool {
         !self.term.holder_identity.is_empty()
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs(self.term.lease_duration_seconds.into())
     }
 
     /// By the holder's own timestamp, for a command that looks once and cannot watch for renewals.

@@ -17,7 +17,7 @@ pub use meta::{
 };
 pub use node::{NodeSpec, Taint};
 pub use user::{API_SERVER, KUBELETS, User};
-pub use workload::{REVISION_LABELS, Workload};
+pub use workload::{REVISION_LABELS, Workload, WorkloadWithStatus};
 
 /// Any object, with as much of its `spec` as the reader asks for.
 #[derive(Debug, Clone, Deserialize)]

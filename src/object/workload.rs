@@ -15,6 +15,8 @@ pub struct Workload {
     pub images: Vec<String>,
     pub init_images: Vec<String>,
     pub service_account: String,
+    /// Only a watch reads this.
+    pub ready_replicas: u32,
 }
 
 impl Workload {
@@ -36,6 +38,7 @@ impl Workload {
                 .service_account_name
                 .filter(|name| !name.is_empty())
                 .unwrap_or_else(|| "default".to_owned()),
+            ready_replicas: 0,
         }
     }
 
@@ -53,6 +56,30 @@ impl Workload {
             && (!self.meta.owner_references.is_empty()
                 || self.is_mirror_pod()
                 || REVISION_LABELS.iter().any(|label| self.meta.labels.contains_key(*label)))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct WorkloadWithStatus {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub metadata: Meta,
+    spec: Option<WorkloadSpec>,
+    status: Option<WorkloadStatus>,
+}
+
+#[derive(Deserialize)]
+struct WorkloadStatus {
+    #[serde(rename = "readyReplicas", alias = "numberReady")]
+    ready: Option<u32>,
+}
+
+impl WorkloadWithStatus {
+    pub fn into_workload(self, kind: Kind) -> Workload {
+        let ready_replicas = self.status.and_then(|status| status.ready).unwrap_or_default();
+        Workload {
+            ready_replicas,
+            ..Workload::new(kind, Object { metadata: self.metadata, spec: self.spec })
+        }
     }
 }
 

@@ -13,8 +13,6 @@ const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Debug, Default)]
 pub struct Leaders {
     leases: BTreeMap<String, Tracked>,
-    /// When any of them last gave a sign of life.
-    pub last_led: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -42,9 +40,6 @@ impl Leaders {
             Some(_) => Some(now),
             None => (lease.looks_live(time) && lease.term.renew_time.is_some_and(is_recent)).then_some(now),
         };
-        if seen_renewed == Some(now) {
-            self.last_led = Some(time);
-        }
         self.leases.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
     }
 
@@ -54,8 +49,7 @@ impl Leaders {
 
     pub fn live(&self, now: Duration) -> Vec<Lease> {
         let is_live = |Tracked { lease, seen_renewed }: &&Tracked| {
-            let duration = Duration::from_secs(lease.term.lease_duration_seconds.into());
-            lease.is_held() && seen_renewed.is_some_and(|then| now < then + duration)
+            lease.is_held() && seen_renewed.is_some_and(|then| now < then + lease.duration())
         };
         self.leases.values().filter(is_live).map(|tracked| tracked.lease.clone()).collect()
     }

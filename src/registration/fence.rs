@@ -1,4 +1,6 @@
-//! The entries for what a running controller does. All fail open, and leave the owner's identities out.
+//! The entries for what a running controller does. All fail open.
+
+use std::collections::BTreeMap;
 
 use super::{
     Guarded, Registration,
@@ -7,7 +9,7 @@ use super::{
 };
 use crate::{
     object::{KUBELETS, Kind},
-    policy::{KUBECTL, Record, rules::identity::NOT_READY},
+    policy::{KUBECTL, Record, fence::Gate, rules::identity::NOT_READY},
 };
 
 impl Guarded<'_> {
@@ -18,6 +20,13 @@ impl Guarded<'_> {
             None => Vec::new(),
         };
         not(&cel::is_among_first(&known))
+    }
+
+    /// The guard has to be shown one of the controller's own writes, which confirms the gate.
+    fn is_sent_at(self, gate: &Gate) -> String {
+        let is_unconfirmed =
+            self.record.is_some_and(Record::fences_by_identity) && !self.settled_gates.contains(gate);
+        if is_unconfirmed { "true".to_owned() } else { self.by_stranger() }
     }
 }
 
@@ -31,21 +40,29 @@ impl Registration<'_> {
     }
 
     fn lease(&self) -> Option<Entry> {
-        let fenced = self.guarded.iter().filter(|each| !each.profile.leases().is_empty());
-        let fenced = fenced.map(|each| {
-            all([format!("object.metadata.name in {}", literal(each.profile.leases())), each.by_stranger()])
-        });
-        let entry =
-            Entry::new("lease", any(filled(fenced.collect())?)).on(&["CREATE", "UPDATE"], &[Kind::Lease]);
+        let mut fenced = Vec::new();
+        for each in &self.guarded {
+            let mut by_condition = BTreeMap::<_, Vec<_>>::new();
+            for name in each.profile.leases() {
+                by_condition.entry(each.is_sent_at(&Gate::of_lease(name))).or_default().push(name);
+            }
+            let term =
+                |(is_sent, names)| all([format!("object.metadata.name in {}", literal(names)), is_sent]);
+            fenced.extend(by_condition.into_iter().map(term));
+        }
+        let entry = Entry::new("lease", any(filled(fenced)?)).on(&["CREATE", "UPDATE"], &[Kind::Lease]);
         Some(entry.namespaces("NotIn", vec!["kube-node-lease".to_owned()]))
     }
 
     fn status(&self) -> Option<Entry> {
         let fenced = filled(self.fenced_by_identity().filter(|each| each.profile.owns_status).collect())?;
         let resource = r#"request.resource.resource + "." + request.resource.group"#;
-        let terms = fenced
-            .iter()
-            .map(|each| all([format!("{resource} == {}", literal(&each.profile.crd)), each.by_stranger()]));
+        let terms = fenced.iter().map(|each| {
+            all([
+                format!("{resource} == {}", literal(&each.profile.crd)),
+                each.is_sent_at(&Gate::of_work(each.profile)),
+            ])
+        });
         Some(fenced.iter().fold(Entry::new("status", any(terms)), |entry, each| {
             let (plural, group) = each.profile.resource();
             entry.rule(&["UPDATE"], (group, "*"), vec![format!("{plural}/status")])

@@ -12,7 +12,7 @@ mod protection;
 mod reading;
 mod webhooks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::ByteString;
 
@@ -21,7 +21,7 @@ pub use self::{
     entry::WEBHOOK_SUFFIX,
     reading::{exempts, guards},
 };
-use crate::policy::{Controller, Exemptions, Mode, Profile, Record};
+use crate::policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
 pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
@@ -53,6 +53,8 @@ pub struct Guarded<'a> {
     pub profile: &'a Profile,
     pub record: Option<&'a Record>,
     pub controllers: &'a [Controller],
+    /// The controller's own writes have nothing more to show at these gates.
+    pub settled_gates: &'a BTreeSet<Gate>,
 }
 
 impl Endpoint {

@@ -15,7 +15,7 @@ use super::{Clusters, Service};
 use crate::{
     engine::{Duty, Engine, Snapshot},
     fleet::{Fleet, State},
-    policy::{fence::Phase, installations},
+    policy::installations,
 };
 
 pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {
@@ -65,11 +65,9 @@ const PER_ENGINE: &[Gauge] = &[
     ("rivals", "Identities that have shown themselves to be a copy of the controller.", |engine| {
         per_profile(engine, |known| known.recent.rivals.len())
     }),
-    (
-        "fence_given_way",
-        "Whether copies are only warned, because none of the owner's identities leads.",
-        |engine| per_profile(engine, |known| (known.recent.fence != Phase::Up).into()),
-    ),
+    ("fence_given_way", "Whether the fence has failed open, and admits a copy with a warning.", |engine| {
+        per_profile(engine, |known| known.recent.fence.has_failed_open().into())
+    }),
     ("watch_age_seconds", "Time since each watch last gave a sign of life.", watch_ages),
     ("registered", "Whether the cluster has the registration that the guard wants.", |engine| {
         Vec::from_iter(engine.is_registered().map(|is_registered| (Vec::new(), is_registered.into())))

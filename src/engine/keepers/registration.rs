@@ -54,6 +54,7 @@ impl Keeping {
             profile: &cache.profile,
             record: Some(&known.record),
             controllers: &known.existing,
+            settled_gates: &known.settled_gates,
         });
         let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
         make(Registration { name, endpoint, ca_bundle: None, mode, guarded: guarded.collect(), exemptions })

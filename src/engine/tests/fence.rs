@@ -1,5 +1,4 @@
 use super::{keepers::declaring, *};
-use crate::policy::fence::Phase;
 
 fn lease(second: u64) -> Value {
     let spec = json!({"holderIdentity": format!("pod-{second}"), "leaseDurationSeconds": 15});
@@ -8,6 +7,18 @@ fn lease(second: u64) -> Value {
 
 async fn replica(api: &MemoryApi) -> Engine {
     start_with(api, declaring(&crd("acme", &[("writers", "user:provider"), ("runs-as", "user:nrc")]))).await
+}
+
+/// Tries to lead as an elector does, and returns for how many seconds it was refused.
+async fn refused_for(engine: &Engine, most: u64) -> u64 {
+    for second in (0..most).step_by(2) {
+        match engine.create(&lease(second)).await.unwrap() {
+            allowed @ Verdict::Allow { .. } => return (allowed.assert_warns("failed open"), second).1,
+            denied @ Verdict::Deny(_) => denied.assert_denied(Reason::LeaderElsewhere, "tenant"),
+        }
+        pass(2).await;
+    }
+    most
 }
 
 async fn lift_taint(engine: &Engine) -> Verdict {
@@ -33,26 +44,62 @@ async fn a_rival_is_known_to_every_replica_at_once_but_a_dry_run_makes_none() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_gives_way_forgets_its_rivals_and_keeps_its_schedule_through_a_restart() {
+async fn it_stays_open_through_a_restart_until_a_real_write_closes_it_on_every_replica() {
     let api = cluster(&[]);
-    let engine = replica(&api).await;
-    engine.create(&lease(0)).await.unwrap().assert_denied(Reason::LeaderElsewhere, "tenant");
-    pass(126).await;
-    engine.create(&lease(0)).await.unwrap().assert_warns("nobody else leads");
-    assert_eq!((lift_taint(&engine).await, events(&api, "FenceGivenWay")), (Verdict::ALLOW, 1));
+    let first = replica(&api).await;
+    assert!((120..130).contains(&refused_for(&first, 999).await));
+    assert_eq!((lift_taint(&first).await, events(&api, "FenceGivenWay")), (Verdict::ALLOW, 1));
 
-    drop(engine);
+    drop(first);
+    let (one, other) = (replica(&api).await, replica(&api).await);
+    one.ask("nrc", Change::Create(lease(0)), true).await.unwrap();
+    other.create(&lease(0)).await.unwrap().assert_warns("failed open");
+    assert_eq!(one.ask("nrc", Change::Create(lease(0)), false).await, Ok(Verdict::ALLOW));
+    assert_eq!(refused_for(&other, 3600).await, 3600);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ready_replica_of_the_owners_gets_its_two_minutes() {
+    let mut ours = deployment("a", "acme");
+    let api = cluster(std::slice::from_ref(&ours));
     let engine = replica(&api).await;
-    let phase = || engine.caches()[0].snapshot().recent.fence;
-    pass(555).await;
-    assert_eq!(phase(), Phase::GivenWay);
-    pass(10).await;
-    assert_eq!(phase(), Phase::Trial);
-    for second in 0..60 {
-        api.put(&lease(second));
-        pass(1).await;
-    }
-    assert_eq!(phase(), Phase::Up);
+    assert!(refused_for(&engine, 999).await < 130);
+    ours["status"] = json!({"readyReplicas": 1});
+    api.put(&ours);
+    pass(1).await;
+    assert!((120..130).contains(&refused_for(&engine, 999).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_replica_does_not_undo_the_evidence_for_a_new_runs_as() {
+    let api = cluster(&[]);
+    let running_as = async |identity: &str| {
+        let record = crd("acme", &[("writers", "user:provider"), ("runs-as", identity)]);
+        start_with(&api, declaring(&record)).await
+    };
+    let is_confirmed = |engine: &Engine| !engine.caches()[0].snapshot().settled_gates.is_empty();
+    let old = running_as("user:nrc").await;
+    old.ask("nrc", Change::Create(lease(0)), false).await.unwrap();
+    let new = running_as("user:rotated").await;
+    assert!(is_confirmed(&old) && !is_confirmed(&new));
+    new.ask("rotated", Change::Create(lease(0)), false).await.unwrap();
+    pass(600).await;
+    drop((old, new));
+    assert!(is_confirmed(&running_as("user:rotated").await));
+    assert!(!is_confirmed(&running_as("user:nrc").await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_watch_hides_no_controller_of_the_owners_and_admits_no_copy() {
+    let api = cluster(&[]);
+    let record = crd("acme", &[("writers", "user:provider"), ("runs-as", "user:nrc"), ("namespace", "a")]);
+    let engine = start_with(&api, declaring(&record)).await;
+    api.change(|state| (state.refusals.insert("watch deployments", 500), state.connections_cut += 1));
+    pass(1).await;
+    api.put(&deployment("a", "acme"));
+    let lead = async |by| engine.ask(by, Change::Create(lease(0)), false).await.unwrap();
+    assert_eq!(lead("system:serviceaccount:a:default").await, Verdict::ALLOW);
+    lead("system:serviceaccount:a:copy").await.assert_denied(Reason::LeaderElsewhere, "a:copy");
 }
 
 #[tokio::test(start_paused = true)]

@@ -52,6 +52,12 @@ fn settings() -> Settings {
 }
 
 async fn start_with(memory: &MemoryApi, settings: Settings) -> Engine {
+    let engine = launch(memory, settings);
+    pass(1).await;
+    engine
+}
+
+fn launch(memory: &MemoryApi, settings: Settings) -> Engine {
     let (api, clock) = (Api::new(memory.client(), "memory".to_owned()), Clock::simulated(memory.now()));
     let mut tasks = Tasks::default();
     let host = Host::new(api.clone(), "guard".to_owned(), "guard", clock, &mut tasks);
@@ -60,7 +66,6 @@ async fn start_with(memory: &MemoryApi, settings: Settings) -> Engine {
         let _stops_with_the_engine = tasks;
         std::future::pending().await
     });
-    pass(1).await;
     engine
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     object::{Lease, ObjectRef, Release, Workload},
-    policy::{Controller, Profile, Record, Request, fence::Phase, reservation::Hold},
+    policy::{Controller, Profile, Record, Request, fence::Evidence, reservation::Hold},
 };
 
 /// The most controllers that a rule asks to have read at a time.
@@ -29,22 +29,22 @@ pub struct Facts<'a> {
 /// What the guard has learnt from earlier requests.
 #[derive(Debug, Default)]
 pub struct Recent {
-    pub fence: Phase,
-    /// The names of those whose own fence has given way.
-    pub unfenced_leases: Vec<String>,
+    pub fence: Evidence,
     pub rivals: Vec<String>,
     /// Helm releases that have tried to take the owner's objects over.
     pub adopters: Vec<Release>,
 }
 
 static NOTHING: Recent =
-    Recent { fence: Phase::Up, unfenced_leases: Vec::new(), rivals: Vec::new(), adopters: Vec::new() };
+    Recent { fence: Evidence::about(String::new()), rivals: Vec::new(), adopters: Vec::new() };
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]
 pub struct Confirmed {
     pub record: bool,
-    pub rivals: bool,
+    pub fence: bool,
+    /// The controllers in the namespace of the requester's service account.
+    pub neighbours: Option<Result<Vec<Controller>, String>>,
     /// The workload that is being scaled.
     pub scaled: Option<Scaled>,
     /// Each workload that was read, and its controller if one exists.
@@ -60,8 +60,10 @@ pub type Scaled = Option<Arc<Workload>>;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
     Record,
-    /// Those that other replicas know too.
-    Rivals,
+    /// The evidence and the rivals that other replicas know.
+    Fence,
+    /// All the controllers in this namespace, even if a watch is broken.
+    Neighbours(String),
     Scaled,
     Controllers(Vec<ObjectRef>),
     /// That no watch of workloads is known to be missing changes.
@@ -113,8 +115,13 @@ impl<'a> Facts<'a> {
         }
     }
 
-    pub(super) fn require_rivals(self) -> Result<(), Need> {
-        if self.confirmed.is_none_or(|confirmed| confirmed.rivals) { Ok(()) } else { Err(Need::Rivals) }
+    pub(super) fn require_fence(self) -> Result<(), Need> {
+        if self.confirmed.is_none_or(|confirmed| confirmed.fence) { Ok(()) } else { Err(Need::Fence) }
+    }
+
+    pub(super) fn controllers_in(self, namespace: &str) -> Result<Vec<Controller>, Need> {
+        let need = || Need::Neighbours(namespace.to_owned());
+        self.confirmed.map_or(Ok(Vec::new()), |confirmed| obtained(confirmed.neighbours.clone(), need))
     }
 
     pub(super) fn scaled(self) -> Result<Option<&'a Workload>, Need> {

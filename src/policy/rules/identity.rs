@@ -3,7 +3,7 @@
 use super::{Facts, Need};
 use crate::{
     object::{API_SERVER, Lease, Taint},
-    policy::{Change, Controller, Profile, Reason, Record, Request, Subject, Verdict, fence::Phase},
+    policy::{Change, Controller, Profile, Reason, Record, Request, Subject, User, Verdict, fence::Gate},
     text::clipped,
 };
 
@@ -11,18 +11,25 @@ use crate::{
 /// without a lock, and so drops this taint or brings it back by accident.
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
-pub(super) fn lease(facts: Facts<'_>, request: &Request, change: &Change<Lease>) -> Result<Verdict, Need> {
-    match change.after().filter(|new| new.renews(change.before())) {
-        Some(new) => {
-            only_the_owners(facts, request, Some(new), &format!("lead in namespace {}", new.namespace))
+/// The gate that a write has to pass if it is one that only a controller makes, and the Lease that it takes.
+fn gate<'a>(profile: &Profile, request: &'a Request) -> Option<(Gate, Option<&'a Lease>)> {
+    match &request.subject {
+        Subject::Lease(change) => {
+            let new = change.after().filter(|new| new.renews(change.before()))?;
+            Some((Gate::of_lease(&new.name), Some(new)))
         }
-        None => Ok(Verdict::ALLOW),
+        Subject::Status { .. } => Some((Gate::of_work(profile), None)),
+        _ => None,
     }
 }
 
-pub(super) fn status(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
-    let action = format!("write the status of {}", clipped(&request.object.name));
-    only_the_owners(facts, request, None, &action)
+pub(super) fn lease_or_status(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    let Some((gate, lease)) = gate(facts.profile, request) else { return Ok(Verdict::ALLOW) };
+    let (reason, action) = match lease {
+        Some(lease) => (Reason::LeaderElsewhere, format!("lead in namespace {}", lease.namespace)),
+        None => (Reason::NotTheController, format!("write the status of {}", clipped(&request.object.name))),
+    };
+    only_the_owners(facts, request, &gate, reason, &action)
 }
 
 /// It adds or removes one of the controller's taints, and touches no other taint and no label.
@@ -49,21 +56,32 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
     }
     let runs_a_duplicate =
         |each: &Controller| each.user_name == user.name && facts.record.is_foreign(&each.installation);
-    if !facts.recent.rivals.iter().any(|name| *name == clipped(&user.name))
-        && facts.find_existing(runs_a_duplicate)?.is_none()
-    {
-        facts.require_rivals()?;
+    if !is_rival(facts, user) && facts.find_existing(runs_a_duplicate)?.is_none() {
+        facts.require_fence()?;
         return Ok(Verdict::ALLOW);
     }
-    only_the_owners(facts, request, None, &format!("change its taints on {}", request.object))
+    let action = format!("change its taints on {}", request.object);
+    only_the_owners(facts, request, &Gate::of_work(facts.profile), Reason::NotTheController, &action)
 }
 
-/// Whether this verdict shows its requester to be a copy of the controller.
-pub fn makes_a_rival(record: &Record, request: &Request, verdict: &Verdict) -> bool {
-    matches!(request.subject, Subject::Lease(_) | Subject::Status { .. })
-        && record.fences_by_identity()
-        && verdict.denial().is_some()
-        && !request.is_by_a_person()
+/// What a write that was no dry run shows about its author.
+pub enum Observation<'a> {
+    Controller(Gate),
+    Rival(Gate, Option<&'a Lease>),
+}
+
+pub fn observe<'a>(facts: Facts<'_>, request: &'a Request, verdict: &Verdict) -> Option<Observation<'a>> {
+    let is_telling = facts.record.fences_by_identity() && !request.is_by_a_person();
+    let (gate, lease) = gate(facts.profile, request).filter(|_| is_telling)?;
+    match verdict {
+        Verdict::Deny(_) => Some(Observation::Rival(gate, lease)),
+        Verdict::Allow { .. } => is_controller(facts.record, facts.controllers, &request.user)
+            .then_some(Observation::Controller(gate)),
+    }
+}
+
+fn is_controller(record: &Record, controllers: &[Controller], user: &User) -> bool {
+    record.controller_identities(controllers).iter().any(|each| each.is(user))
 }
 
 /// A static Pod often has the admin's kubeconfig, so a writer passes only as a person. Under
@@ -73,42 +91,48 @@ fn may_act(Facts { record, controllers, .. }: Facts<'_>, request: &Request) -> b
     !record.fences_by_identity()
         || user.name == API_SERVER
         || (request.is_by_a_person() && record.has_writer(user))
-        || record.controller_identities(controllers).iter().any(|each| each.is(user))
+        || is_controller(record, controllers, user)
 }
 
 fn only_the_owners(
     facts: Facts<'_>,
     request: &Request,
-    lease: Option<&Lease>,
+    gate: &Gate,
+    reason: Reason,
     action: &str,
 ) -> Result<Verdict, Need> {
+    let (Facts { record, recent, .. }, user) = (facts, &request.user);
     if may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }
-    let user = &request.user;
     // It may belong to a controller of the owner's that a broken watch has not shown.
-    if user
-        .service_account()
-        .is_some_and(|(namespace, _)| facts.record.namespace.as_deref() == Some(namespace))
-    {
-        match facts.require_watches() {
-            Err(Need::Unobtainable(cause)) => {
+    if let Some((namespace, _)) = user.service_account().filter(|(home, _)| record.allows_namespace(home)) {
+        match facts.controllers_in(namespace) {
+            Ok(controllers) if is_controller(record, &controllers, user) => return Ok(Verdict::ALLOW),
+            Err(Need::Unobtainable(cause)) if record.namespace.is_some() && !is_rival(facts, user) => {
                 return Ok(Verdict::warn([format!("taken for the owner's controller: {cause}")]));
             }
-            watches => watches?,
+            Ok(_) | Err(Need::Unobtainable(_)) => {}
+            Err(need) => return Err(need),
         }
+    }
+    // Another replica may have confirmed it, or let it fail open.
+    if !recent.fence.confirmed().contains(gate) {
+        facts.require_fence()?;
     }
     let conflict =
         format!("\"{}\" is not the owner's controller, so it may not {action}", clipped(&user.name));
-    let mend = format!("If it is the owner's, {}.", facts.how_to_record(user));
-    let (reason, has_given_way) = match lease {
-        Some(lease) => (Reason::LeaderElsewhere, facts.recent.unfenced_leases.contains(&lease.name)),
-        None => (Reason::NotTheController, facts.recent.fence == Phase::GivenWay),
-    };
-    if has_given_way {
-        return Ok(Verdict::warn([format!("admitted only because nobody else leads: {conflict}. {mend}")]));
+    let fix = format!("If it is the owner's, {}.", facts.how_to_record(&user.name));
+    if recent.fence.admits(gate, &user.name) {
+        return Ok(Verdict::warn([format!(
+            "admitted only because the fence has failed open: {conflict}. {fix}"
+        )]));
     }
-    Ok(facts.deny(reason, &conflict, &mend))
+    Ok(facts.deny(reason, &conflict, &fix))
+}
+
+fn is_rival(facts: Facts<'_>, user: &User) -> bool {
+    facts.recent.rivals.iter().any(|name| *name == clipped(&user.name))
 }
 
 #[cfg(test)]
@@ -149,9 +173,6 @@ mod tests {
         );
         let stale = Change::Update { old: node(&[OURS, NOT_READY]), new: node(&[]) };
         scene().judge("copy", stale).assert_denied(Reason::NotTheController, "Node n");
-        let mut given_way = scene();
-        given_way.recent.fence = Phase::GivenWay;
-        given_way.decide(&lift("system:serviceaccount:b:default")).assert_warns("nobody else leads");
     }
 
     #[test]

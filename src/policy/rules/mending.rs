@@ -62,8 +62,8 @@ impl Facts<'_> {
         )
     }
 
-    pub(super) fn how_to_record(self, user: &User) -> String {
-        let entry = format!("user:{}", clipped(&user.name));
+    pub fn how_to_record(self, user_name: &str) -> String {
+        let entry = format!("user:{}", clipped(user_name));
         match self.profile.owner {
             Some(_) => format!("add {entry} to owner.runsAs in the guard's configuration"),
             None => format!("run `node-readiness-guard claim {} --runs-as {entry}`", self.owner_name()),

@@ -42,8 +42,8 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     }
     // These are frequent, or mostly unrelated, so only a refusal is worth a read of the record.
     let first_look = match request.subject {
-        Subject::Lease(_) | Subject::Status { .. } => Some(facts.on_trust()),
-        Subject::Node(_) | Subject::ScaleToZero => Some(facts),
+        Subject::Lease(_) if !facts.record.fences_by_identity() => Some(facts.on_trust()),
+        Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_) | Subject::ScaleToZero => Some(facts),
         Subject::Other(_) if protected::change(facts.profile, request).is_none() => Some(facts),
         _ => None,
     };
@@ -103,11 +103,8 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
             protected::decide(facts, request, || protected::namespace(facts, request))
         }
         Subject::ScaleToZero => protected::scale_to_zero(facts, request),
-        Subject::Lease(change) if facts.record.fences_by_identity() => {
-            identity::lease(facts, request, change)
-        }
-        Subject::Lease(change) => lease::decide(facts, user, change),
-        Subject::Status { .. } => identity::status(facts, request),
+        Subject::Lease(change) if !facts.record.fences_by_identity() => lease::decide(facts, user, change),
+        Subject::Lease(_) | Subject::Status { .. } => identity::lease_or_status(facts, request),
         Subject::Node(_) => identity::taint(facts, request),
     }
 }

@@ -1,0 +1,112 @@
+//! What has been established about `runsAs`. Replicas merge it in any order, and it holds no time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Gate, MOST_IDENTITIES};
+use crate::text::clipped;
+
+/// Later releases read this as JSON, so fields may only be added.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Evidence {
+    /// This is a fingerprint of the `runsAs` that the rest is about.
+    runs_as: String,
+    confirmed: BTreeSet<Gate>,
+    /// Each gate that has failed open admits these identities.
+    failed_open: BTreeMap<Gate, BTreeSet<String>>,
+    /// This counts how often those gates were closed again, so that a replica which missed it opens none.
+    generation: u32,
+    /// The owner's workloads have had this few ready replicas since a gate failed open.
+    ready_replicas: u32,
+}
+
+impl Evidence {
+    pub const fn about(runs_as: String) -> Self {
+        Self {
+            runs_as,
+            confirmed: BTreeSet::new(),
+            failed_open: BTreeMap::new(),
+            generation: 0,
+            ready_replicas: 0,
+        }
+    }
+
+    pub fn is_about_the_same(&self, other: &Self) -> bool {
+        self.runs_as == other.runs_as
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.confirmed.is_empty() && self.failed_open.is_empty() && self.generation == 0
+    }
+
+    pub fn confirmed(&self) -> &BTreeSet<Gate> {
+        &self.confirmed
+    }
+
+    pub fn has_failed_open(&self) -> bool {
+        !self.failed_open.is_empty()
+    }
+
+    /// Whether a gate that has failed open lets this user through. Whoever may lead may also do a leader's work.
+    pub fn admits(&self, gate: &Gate, user_name: &str) -> bool {
+        let mut open = self.failed_open.iter().filter(|(each, _)| *each == gate || *gate == Gate::WORK);
+        !self.confirmed.contains(gate) && open.any(|(_, names)| names.contains(&*clipped(user_name)))
+    }
+
+    pub fn admitted(&self) -> BTreeSet<&String> {
+        self.failed_open.values().flatten().collect()
+    }
+
+    pub(super) fn confirm(&mut self, gate: Gate) {
+        self.failed_open.remove(&gate);
+        self.confirmed.insert(gate);
+    }
+
+    pub(super) fn fail_open(&mut self, gate: Gate, names: BTreeSet<String>, ready_replicas: u32) {
+        if self.confirmed.contains(&gate) {
+            return;
+        }
+        self.ready_replicas =
+            if self.has_failed_open() { self.ready_replicas.min(ready_replicas) } else { ready_replicas };
+        let admitted = self.failed_open.entry(gate).or_default();
+        *admitted = admitted.union(&names).take(MOST_IDENTITIES).cloned().collect();
+    }
+
+    pub(super) fn close(&mut self) {
+        if self.has_failed_open() {
+            self.failed_open.clear();
+            self.generation = self.generation.saturating_add(1);
+        }
+    }
+
+    /// A new replica may be waiting behind a copy for the same Lease, and would then never write.
+    pub(super) fn observe_ready_replicas(&mut self, count: u32) {
+        if count > self.ready_replicas {
+            self.close();
+        } else if self.has_failed_open() {
+            self.ready_replicas = count;
+        }
+    }
+
+    pub(super) fn merge(&mut self, theirs: &Self) {
+        if !self.is_about_the_same(theirs) {
+            return;
+        }
+        if self.generation < theirs.generation {
+            (self.generation, self.failed_open) = (theirs.generation, BTreeMap::new());
+        }
+        if self.generation == theirs.generation {
+            for (gate, names) in &theirs.failed_open {
+                self.fail_open(gate.clone(), names.clone(), theirs.ready_replicas);
+            }
+        }
+        for gate in &theirs.confirmed {
+            self.confirm(gate.clone());
+        }
+        if !self.has_failed_open() {
+            self.ready_replicas = theirs.ready_replicas;
+        }
+    }
+}
