@@ -4,6 +4,7 @@ mod fence;
 mod installations;
 mod keepers;
 mod lifecycle;
+mod simulation;
 mod watches;
 
 use std::time::Duration;
