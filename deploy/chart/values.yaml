@@ -11,6 +11,8 @@ owner: {}
   # instance: nrc
   # # Its controller's own identity. No one else may then lead, or do the controller's work.
   # runsAs: [user:acme-nrc]
+  # # auto lets a lone copy through until the controller has been seen to run as that. strict never does.
+  # fence: auto
 
 image:
   # No image is published. Build deploy/Dockerfile, push it, and name it here.

@@ -54,7 +54,7 @@ impl WebhookConfig {
                 .iter()
                 .map(|profile| Guarded {
                     profile,
-                    record: profile.owner.as_deref(),
+                    record: profile.declared().map(AsRef::as_ref),
                     controllers: &[],
                     settled_gates: &settled_gates,
                 })

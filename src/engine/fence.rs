@@ -88,7 +88,7 @@ pub async fn learn(
     let is_news = match seen {
         Observation::Controller(gate) => cache.index().fence.confirm(&cache.profile, gate),
         Observation::Rival(gate, lease) => {
-            if cluster.settings.mode == Mode::Deny {
+            if cluster.settings.mode == Mode::Deny && !cache.profile.has_strict_fence() {
                 let fence = &mut cache.index().fence;
                 fence.refused(gate, user_name, lease, clock.uptime());
                 cache.refusals.send_if_modified(|()| fence.is_refusing(clock.uptime()));

@@ -117,7 +117,7 @@ impl Cluster {
         }
         for cache in self.caches.iter().filter(|cache| cache.profile.crd == crd) {
             let shown = Record::read(&cache.profile, cache.index().crd());
-            if let Some(declared) = cache.profile.owner.as_deref().filter(|declared| **declared != shown) {
+            if let Some(declared) = cache.profile.declared().filter(|declared| ***declared != shown) {
                 let headline = declared.headline(&cache.profile);
                 let message =
                     format!("{headline} The guard's configuration says so, and the CRD does not show it.");

@@ -143,7 +143,7 @@ impl Cluster {
     }
 
     fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
-        cache.profile.owner.clone().filter(|_| self.settings.mode == Mode::Deny)
+        cache.profile.declared().cloned().filter(|_| self.settings.mode == Mode::Deny)
     }
 }
 

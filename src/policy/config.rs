@@ -1,88 +1,23 @@
 //! The configuration file: the owner and the profiles, checked field by field.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::Deserialize;
 
-use super::{Owner, Profile, Record, Writer, image};
+use super::{Declaration, Profile, image};
 use crate::{
-    object::{
-        null_as_default,
-        syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
-    },
+    object::syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
     text::odd_space_hint,
 };
 
 pub const BUILT_IN: &str = include_str!("builtin.yaml");
 /// They share the API server's budget for one expression.
 pub const MOST_PROFILES: usize = 64;
-/// A CRD's annotations may take 256 KiB in all.
-const LONGEST_ANNOTATION: usize = 16 * 1024;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
-    #[serde(default, deserialize_with = "declaration")]
-    owner: Option<Arc<Record>>,
+    owner: Option<Declaration>,
     profiles: Option<Vec<Profile>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a mapping with name and writers")]
-struct Declaration {
-    name: String,
-    writers: Vec<String>,
-    contact: Option<String>,
-    namespace: Option<String>,
-    instance: Option<String>,
-    #[serde(default, deserialize_with = "null_as_default")]
-    runs_as: Vec<String>,
-}
-
-pub(super) fn declaration<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Arc<Record>>, D::Error> {
-    let declared =
-        Option::<Declaration>::deserialize(deserializer)?.map(Declaration::into_record).transpose();
-    Ok(declared.map_err(|error| D::Error::custom(format!("{error:#}")))?.map(Arc::new))
-}
-
-impl Declaration {
-    fn into_record(self) -> Result<Record> {
-        let Self { name, writers, contact, namespace, instance, runs_as } = self;
-        // As the CRD would give it back, or the two could never agree.
-        let [contact, namespace, instance] = [contact, namespace, instance]
-            .map(|text| Some(text?.trim().to_owned()).filter(|text| !text.is_empty()));
-        ensure!(syntax::is_label_value(&name), "name: {name:?} is not valid; {LABEL_VALUE_RULE}");
-        ensure!(!writers.is_empty(), "writers: list at least one, as user:NAME or group:NAME");
-        if let Some(name) = &namespace {
-            ensure!(syntax::is_dns_label(name), "namespace: {name:?} is not valid; {DNS_LABEL_RULE}");
-        }
-        if let Some(name) = &instance {
-            ensure!(syntax::is_label_value(name), "instance: {name:?} is not valid; {LABEL_VALUE_RULE}");
-        }
-        let parse = |entries: Vec<String>| {
-            entries
-                .iter()
-                .map(|entry| entry.parse::<Writer>().map_err(anyhow::Error::msg))
-                .collect::<Result<_>>()
-        };
-        let writers = parse(writers).context("writers")?;
-        let record = Record {
-            owner: Some(Owner::new(&name)),
-            namespace,
-            instance,
-            writers,
-            runs_as: parse(runs_as).context("runsAs")?,
-            contact,
-            ..Record::default()
-        };
-        for (part, value) in record.parts() {
-            ensure!(value.unwrap_or_default().len() <= LONGEST_ANNOTATION, "{part}: longer than 16 KiB");
-        }
-        Ok(record)
-    }
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
@@ -106,7 +41,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
     );
     for profile in &mut profiles {
         profile.owner = profile.owner.take().or_else(|| owner.clone());
-        if let Some(name) = profile.owner.as_ref().and_then(|record| record.owner.as_ref()) {
+        if let Some(name) = profile.declared().and_then(|record| record.owner.as_ref()) {
             ensure!(
                 !profile.placeholder_owners.contains(name),
                 "owner: name: \"{name}\" is a placeholder that means \"unclaimed\"; choose another"
@@ -237,6 +172,11 @@ mod tests {
             ("{name: Node-Readiness-Controller, writers: ['user:a']}", "placeholder"),
             ("{name: a, writers: ['user:a'], namespace: A}", "owner: namespace"),
             ("{name: a, writer: ['user:a']}", "owner.writer: unknown field"),
+            ("{name: a, writers: ['user:a'], fence: on}", "owner.fence: invalid type"),
+            (
+                "{name: a, writers: ['user:a'], fence: Strict}",
+                "owner.fence: unknown variant `Strict`, expected `auto` or `strict`",
+            ),
             ("acme", "a mapping with name and writers"),
         ] {
             let error = parse(format!("owner: {owner}").as_bytes()).unwrap_err();

@@ -1,6 +1,7 @@
 //! What the guard decides. Everything here is pure: no async, no clock, no client.
 
 pub mod config;
+mod declaration;
 pub mod fence;
 pub mod handover;
 pub mod image;
@@ -21,6 +22,7 @@ mod verdict;
 pub mod testing;
 
 pub use crate::object::User;
+pub use declaration::{Declaration, FenceSetting};
 pub use installation::{Controller, Installation, NamespaceState, SCAFFOLD_INSTANCES, installations};
 pub use leaders::Leaders;
 pub use mode::{Answer, Mode};

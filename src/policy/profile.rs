@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Owner, Record, config, image};
+use super::{Declaration, FenceSetting, Owner, Record, image};
 use crate::object::{Kind, Labels, Meta, ObjectRef, Workload};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -37,8 +37,7 @@ pub struct Profile {
     #[serde(default)]
     pub webhooks: Vec<String>,
     /// The declared owner. With one, that is the record, whatever the CRD says.
-    #[serde(default, deserialize_with = "config::declaration")]
-    pub owner: Option<Arc<Record>>,
+    pub owner: Option<Declaration>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -95,8 +94,16 @@ impl Profile {
         self.crd.split_once('.').unwrap_or_default()
     }
 
+    pub fn declared(&self) -> Option<&Arc<Record>> {
+        self.owner.as_ref().map(|declaration| &declaration.record)
+    }
+
+    pub fn has_strict_fence(&self) -> bool {
+        self.owner.as_ref().is_some_and(|declaration| declaration.fence == FenceSetting::Strict)
+    }
+
     pub fn record(&self, crd: Option<&Meta>) -> Arc<Record> {
-        self.owner.clone().unwrap_or_else(|| Arc::new(Record::read(self, crd)))
+        self.declared().cloned().unwrap_or_else(|| Arc::new(Record::read(self, crd)))
     }
 
     /// Whether the workload's pods are the controller, whoever answers for them.

@@ -45,7 +45,7 @@ impl Status {
             let (crd, read) = (profile.crd_ref(), api.metadata(&profile.crd_ref()).await);
             let read = survey.permitted(crd.to_string(), read)?;
             let record =
-                read.as_ref().map(|crd| profile.record(crd.as_ref())).or_else(|| profile.owner.clone());
+                read.as_ref().map(|crd| profile.record(crd.as_ref())).or_else(|| profile.declared().cloned());
             survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
             crds.push((read.map(|crd| crd.is_some()), record));
         }

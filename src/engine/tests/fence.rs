@@ -59,6 +59,16 @@ async fn it_stays_open_through_a_restart_until_a_real_write_closes_it_on_every_r
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_strict_fence_closes_one_that_had_failed_open_and_needs_no_confirmation() {
+    let api = cluster(&[]);
+    let old = replica(&api).await;
+    assert!(refused_for(&old, 999).await < 130);
+    let config = "owner: {name: acme, writers: ['user:provider'], runsAs: ['user:nrc'], fence: strict}";
+    let strict = start_with(&api, configured(config)).await;
+    assert_eq!([refused_for(&old, 60).await, refused_for(&strict, 3600).await], [60, 3600]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_ready_replica_of_the_owners_gets_its_two_minutes() {
     let mut ours = deployment("a", "acme");
     let api = cluster(std::slice::from_ref(&ours));

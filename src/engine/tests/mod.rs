@@ -52,6 +52,12 @@ fn settings() -> Settings {
     }
 }
 
+fn configured(config: &str) -> Settings {
+    let profiles =
+        crate::policy::config::parse(config.as_bytes()).unwrap().into_iter().map(Arc::new).collect();
+    Settings { profiles, ..settings() }
+}
+
 async fn start_with(memory: &MemoryApi, settings: Settings) -> Engine {
     let engine = launch(memory, settings);
     pass(1).await;

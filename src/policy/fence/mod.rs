@@ -170,6 +170,9 @@ impl Fence {
         if profile.leases().len() > 1 && profile.leases().iter().all(is_confirmed) {
             self.evidence.confirm(Gate::WORK);
         }
+        if profile.has_strict_fence() {
+            self.evidence.close();
+        }
         for gate in self.evidence.confirmed() {
             self.refusals.forget(gate);
         }
