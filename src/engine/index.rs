@@ -35,6 +35,8 @@ pub struct Index {
     /// By the name of the Lease.
     leaders: BTreeMap<String, Leaders>,
     ready_replicas: BTreeMap<ObjectRef, u32>,
+    /// The owner last had a workload here at this uptime.
+    last_visible: Option<Duration>,
     pub fence: Fence,
     adopters: Vec<(Release, Duration)>,
 }
@@ -61,6 +63,7 @@ impl Index {
         fence.follow(&record);
         Self {
             fence,
+            last_visible: None,
             ready_replicas: BTreeMap::new(),
             adopters: Vec::new(),
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
@@ -90,9 +93,24 @@ impl Index {
             recent: Recent {
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(self.clock.steady()),
+                owner_is_hosted: self.is_owner_hosted(uptime),
                 adopters: adopters.map(|(release, _)| release.clone()).collect(),
             },
         }
+    }
+
+    fn is_owner_hosted(&self, uptime: Duration) -> bool {
+        let is_at_work = |(name, leaders): (&String, &Leaders)| {
+            leaders.was_renewed_after(self.last_visible, uptime)
+                && self.fence.evidence().confirmed().contains(&Gate::of_lease(name))
+        };
+        self.leaders.iter().any(is_at_work) && !self.is_owner_visible()
+    }
+
+    fn is_owner_visible(&self) -> bool {
+        self.controllers.values().any(|each| {
+            self.record.standing(&each.installation) == Standing::Owner || each.runs_as_recorded(&self.record)
+        })
     }
 
     /// Tells the fence how many ready replicas the owner has. Returns whether that closed it.
@@ -164,6 +182,9 @@ impl Index {
 
     /// Returns the controllers that are new to it, or `None` if nothing changed.
     pub fn on_workload(&mut self, kind: Kind, event: &Event<Workload>) -> Option<Vec<Controller>> {
+        if self.is_owner_visible() {
+            self.last_visible = Some(self.clock.uptime());
+        }
         let (replaced, shown): (BTreeMap<_, _>, _) = match event {
             Event::Listed(all) => {
                 (self.controllers.extract_if(.., |known, _| known.kind == kind).collect(), &all[..])

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Owner, Profile, Provenance, Record, Standing};
+use super::{Owner, Profile, Provenance, Record, Standing, User};
 use crate::{
     object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, Workload},
     text::clipped,
@@ -82,6 +82,14 @@ impl Controller {
     /// Whether it makes its installation exist. Verdicts, gauges and commands all ask here.
     pub fn exists(&self, namespace: NamespaceState) -> bool {
         self.can_make_installation_exist() && !self.is_terminating && namespace == NamespaceState::Active
+    }
+
+    /// Whether `runs_as` names its service account, or one of the groups that every such account has.
+    pub fn runs_as_recorded(&self, record: &Record) -> bool {
+        let accounts = "system:serviceaccounts";
+        let groups = vec![accounts.to_owned(), format!("{accounts}:{}", self.workload.namespace)];
+        let account = User { name: self.user_name.clone(), groups };
+        record.runs_as.iter().any(|each| each.is(&account))
     }
 
     /// A declared owner's needs no label.

@@ -9,6 +9,9 @@ use crate::object::Lease;
 /// A controller creates its Lease within moments of stamping it, even with a clock that is a little off.
 const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 
+/// A deleted workload's Pod may go on renewing for this long.
+const TERMINATION_GRACE: Duration = Duration::from_secs(30);
+
 /// The Leases of one name, by namespace. Times count from any fixed moment.
 #[derive(Debug, Default)]
 pub struct Leaders {
@@ -47,11 +50,24 @@ impl Leaders {
         self.leases.remove(namespace);
     }
 
+    /// Whether a controller is evidently at work, given when its last visible workload went.
+    pub fn was_renewed_after(&self, departure: Option<Duration>, now: Duration) -> bool {
+        self.leases.values().any(|tracked| match (tracked.seen_renewed, departure) {
+            (Some(renewed), Some(went)) => {
+                renewed > went + TERMINATION_GRACE || (renewed > went && tracked.is_live(now))
+            }
+            (renewed, _) => renewed.is_some(),
+        })
+    }
+
     pub fn live(&self, now: Duration) -> Vec<Lease> {
-        let is_live = |Tracked { lease, seen_renewed }: &&Tracked| {
-            lease.is_held() && seen_renewed.is_some_and(|then| now < then + lease.duration())
-        };
-        self.leases.values().filter(is_live).map(|tracked| tracked.lease.clone()).collect()
+        self.leases.values().filter(|each| each.is_live(now)).map(|each| each.lease.clone()).collect()
+    }
+}
+
+impl Tracked {
+    fn is_live(&self, now: Duration) -> bool {
+        self.lease.is_held() && self.seen_renewed.is_some_and(|then| now < then + self.lease.duration())
     }
 }
 

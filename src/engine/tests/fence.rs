@@ -69,6 +69,33 @@ async fn a_strict_fence_closes_one_that_had_failed_open_and_needs_no_confirmatio
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_controller_that_renews_out_of_sight_is_an_installation_but_a_deleted_ones_last_breath_is_not() {
+    let (ours, home) = (deployment("a", "acme"), "user:system:serviceaccount:c:default,user:nrc");
+    let api = cluster(std::slice::from_ref(&ours));
+    let engine =
+        start_with(&api, declaring(&crd("acme", &[("writers", "user:gitops"), ("runs-as", home)]))).await;
+    let install = async |namespace| {
+        engine.ask("gitops", Change::Create(deployment(namespace, "acme")), true).await.unwrap()
+    };
+    engine.ask("nrc", Change::Create(lease(0)), false).await.unwrap();
+    api.put(&lease(0));
+    api.remove(&ours);
+    pass(1).await;
+    api.put(&lease(1));
+    pass(16).await;
+    assert_eq!(install("b").await, Verdict::ALLOW);
+
+    pass(60).await;
+    api.put(&lease(2));
+    pass(3600).await;
+    install("b").await.assert_denied(Reason::SecondInstallation, "add user:system:serviceaccount:b:default");
+    assert_eq!(install("c").await, Verdict::ALLOW);
+    api.remove(&lease(2));
+    pass(1).await;
+    assert_eq!(install("b").await, Verdict::ALLOW);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_ready_replica_of_the_owners_gets_its_two_minutes() {
     let mut ours = deployment("a", "acme");
     let api = cluster(std::slice::from_ref(&ours));

@@ -148,6 +148,15 @@ fn second_installation(
     if let Some(first) = facts.find_existing(is_rival)? {
         return Ok(Some(already_installed(facts, first, arriving)));
     }
+    // The owner's GitOps account may apply a tenant's files too.
+    if facts.recent.owner_is_hosted && !arriving.runs_as_recorded(record) {
+        let conflict = format!(
+            "It already runs, though not as a workload here, and {} would be a second copy",
+            arriving.workload
+        );
+        let fix = format!("If this one is to replace it, {}.", facts.how_to_record(&arriving.user_name));
+        return Ok(Some(facts.deny(Reason::SecondInstallation, &conflict, &fix)));
+    }
     // A label alone may be a tool's name, which a tenant's copy in another namespace has too.
     let is_surely_the_owners =
         record.owner.is_some() && (record.namespace.is_some() || record.has_writer(user));

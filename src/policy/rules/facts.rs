@@ -31,12 +31,18 @@ pub struct Facts<'a> {
 pub struct Recent {
     pub fence: Evidence,
     pub rivals: Vec<String>,
+    /// A confirmed Lease has been renewed while the owner had no workload here.
+    pub owner_is_hosted: bool,
     /// Helm releases that have tried to take the owner's objects over.
     pub adopters: Vec<Release>,
 }
 
-static NOTHING: Recent =
-    Recent { fence: Evidence::about(String::new()), rivals: Vec::new(), adopters: Vec::new() };
+static NOTHING: Recent = Recent {
+    fence: Evidence::about(String::new()),
+    rivals: Vec::new(),
+    owner_is_hosted: false,
+    adopters: Vec::new(),
+};
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]
