@@ -1,6 +1,6 @@
 //! Finding out whether the guard enforces, by asking for something that it always refuses.
 
-use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::{
         Mode, Profile, Reason,
         record::{PROBE, WRITERS},
     },
-    registration::{self, WEBHOOK_SUFFIX},
+    registration::{Summary, WEBHOOK_SUFFIX},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -149,20 +149,30 @@ async fn silence(
     profile: &Profile,
     registration: &str,
 ) -> Result<Option<Silence>, ApiError> {
+    Ok(match summary(survey, profile, registration).await {
+        Err(error) if error.is_forbidden() => None,
+        found => Some(match found? {
+            None => Silence::NotRegistered,
+            Some(summary) if summary.exempt.cover(&survey.caller().await?) => Silence::Exempt,
+            Some(_) => Silence::FailedOpen,
+        }),
+    })
+}
+
+/// Finds the registration that guards the profile. A caller who may not list them gets the one of that name.
+pub async fn summary(
+    survey: &Survey<'_>,
+    profile: &Profile,
+    name: &str,
+) -> Result<Option<Summary>, ApiError> {
     let kind = Kind::ValidatingWebhookConfiguration;
-    let ours = |stored: ValidatingWebhookConfiguration| -> Option<Vec<ValidatingWebhook>> {
-        stored.webhooks.filter(|webhooks| registration::guards(webhooks, profile))
+    let ours = |stored: ValidatingWebhookConfiguration| {
+        Summary::of(&stored).filter(|it| it.crds.contains(&profile.crd))
     };
-    let found = match survey.api.list(&Collection::of(kind, ""), ours).await {
+    match survey.api.list(&Collection::of(kind, ""), ours).await {
         Err(error) if error.is_forbidden() => {
-            match survey.api.get(&ObjectRef::cluster_scoped(kind, registration)).await {
-                Err(error) if error.is_forbidden() => return Ok(None),
-                stored => stored?.and_then(ours),
-            }
+            Ok(survey.api.get(&ObjectRef::cluster_scoped(kind, name)).await?.and_then(ours))
         }
-        listed => listed?.pop(),
-    };
-    let Some(webhooks) = found else { return Ok(Some(Silence::NotRegistered)) };
-    let is_exempt = registration::exempts(&webhooks, &survey.caller().await?);
-    Ok(Some(if is_exempt { Silence::Exempt } else { Silence::FailedOpen }))
+        listed => Ok(listed?.pop()),
+    }
 }

@@ -33,6 +33,8 @@ pub enum Code {
     Rival,
     FenceGivenWay,
     Unconfirmed,
+    SharedIdentity,
+    OutdatedRegistration,
     NoRunsAs,
     IneffectiveLabel,
     AuditMode,

@@ -5,6 +5,7 @@ pub mod belongings;
 pub mod dead_webhooks;
 pub mod declaration;
 pub mod enforcement;
+pub mod fence;
 pub mod finding;
 pub mod labels;
 mod prediction;

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr, sync::LazyLock};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     object::{API_SERVER, User},
     text::clipped,
@@ -68,7 +70,8 @@ pub static CONTROL_PLANE: LazyLock<Vec<Writer>> = LazyLock::new(|| {
 });
 
 /// Users and groups that pass every rule.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Exemptions {
     pub users: Vec<String>,
     pub groups: Vec<String>,

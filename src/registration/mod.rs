@@ -9,18 +9,14 @@ mod entry;
 mod fence;
 mod policy;
 mod protection;
-mod reading;
+mod summary;
 mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::ByteString;
 
-pub use self::{
-    controllers::check_limits,
-    entry::WEBHOOK_SUFFIX,
-    reading::{exempts, guards},
-};
+pub use self::{controllers::check_limits, entry::WEBHOOK_SUFFIX, summary::Summary};
 use crate::policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";

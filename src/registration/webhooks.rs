@@ -7,13 +7,14 @@ use k8s_openapi::{
     api::admissionregistration::v1::ValidatingWebhookConfiguration,
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
+use serde_json::json;
 
 use super::{
     DEFAULT_NAME, Guarded, Registration,
     cel::{self, NAME, all, any, changed, entry, literal, not},
     controllers::Recognition,
     entry::{Entry, filled},
-    platform_marks,
+    platform_marks, summary,
 };
 use crate::{
     object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind, MIRROR_POD, REVISION_LABELS},
@@ -31,7 +32,8 @@ impl Guarded<'_> {
 
 impl Registration<'_> {
     pub fn configuration(&self) -> ValidatingWebhookConfiguration {
-        let [mut labels, annotations] = platform_marks();
+        let [mut labels, mut annotations] = platform_marks();
+        annotations.insert(summary::ANNOTATION.to_owned(), json!(self.summary()).to_string());
         labels.insert("app.kubernetes.io/name".to_owned(), DEFAULT_NAME.to_owned());
         let (name, labels, annotations) = (Some(self.name.to_owned()), Some(labels), Some(annotations));
         let recognition = Recognition(self.guarded.iter().map(|each| each.profile).collect());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        ADMIN, Cluster, Guard, PROVIDER, Process, TENANT,
+        ADMIN, Cluster, Guard, PROVIDER, Process, REGISTRATION, TENANT,
         objects::{self, lease, rule},
         tool, until,
     },
@@ -31,6 +31,20 @@ fn elector(cluster: &Cluster, user: &str) -> Process {
     )
 }
 
+/// From then on the registration names the controller's identity, to leave its writes out.
+pub fn await_confirmation(cluster: &Cluster) {
+    until("the confirmation", || {
+        let webhooks = cluster.get(REGISTRATION).json()["webhooks"].take();
+        webhooks
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(Value::to_string)
+            .any(|each| each.contains("\"lease.") && each.contains(OWNERS))
+    });
+    cluster.await_registration();
+}
+
 fn has_led(elector: &Process) -> bool {
     elector.log().to_lowercase().contains("successfully acquired lease")
 }
@@ -44,7 +58,12 @@ fn a_rival_that_waits_in_the_owners_namespace_never_leads() {
     until("the owner to lead", || has_led(&owner));
     let rival = elector(&cluster, RIVAL);
     until("the rival to wait", || rival.log().to_lowercase().contains("attempting to acquire"));
-    assert!(guard.metric("review_duration_seconds_count") < 1.0, "the owner's writes reached the guard");
+    await_confirmation(&cluster);
+    let reviews = guard.metric("review_duration_seconds_count");
+    let renewed = || cluster.get(&objects::path(&lease("a", 0))).json()["spec"]["renewTime"].take();
+    let before = renewed();
+    until("a renewal", || renewed() != before);
+    assert!(guard.metric("review_duration_seconds_count") <= reviews, "the owner's writes reach the guard");
 
     drop(owner);
     thread::sleep(Duration::from_secs(20));
@@ -81,6 +100,7 @@ fn two_copies_that_disagree_flap_without_the_guard_and_settle_with_it() {
     assert_eq!(passed, [1, 1, 0, 0]);
     assert_eq!(cluster.kubectl(ADMIN, "get nodes -o json", "").out.matches(TAINT).count(), 100);
 
+    await_confirmation(&cluster);
     let reviews = guard.metric("review_duration_seconds_count");
     assert_eq!(pass(&StandIn { wants_taint: false, ..owner }), 100);
     cluster.kubectl(RIVAL, &format!("taint node node-1 {TAINT}:NoSchedule"), "").passes();
@@ -95,4 +115,38 @@ fn two_copies_that_disagree_flap_without_the_guard_and_settle_with_it() {
         "other writes of Nodes reached the guard"
     );
     StandIn { user: TENANT, wants_taint: true }.evaluate(&cluster, "node-2").unwrap().passes();
+}
+
+#[test]
+fn a_printed_registration_confirms_the_fence_and_status_says_to_replace_the_released_one() {
+    let cluster = Cluster::start();
+    cluster.given_record("", &[]);
+    cluster.write("config.yaml", include_str!("../fixtures/v2/config.yaml"));
+    let guard = Guard::replica(&cluster, "--config config.yaml");
+    let released =
+        include_str!("../fixtures/v2/registration.yaml").replace("https://127.0.0.1:1", &guard.url());
+    cluster.kubectl(ADMIN, "create -f -", released).passes();
+    let trusted = format!("webhook-config --url {} --ca-file ca.crt", guard.url());
+    let printed: Value = serde_saphyr::from_str(&cluster.cli(ADMIN, &trusted, "").out).unwrap();
+    let mut stored = cluster.get(REGISTRATION).json();
+    for webhook in stored["webhooks"].as_array_mut().unwrap() {
+        webhook["clientConfig"] = printed["webhooks"][0]["clientConfig"].clone();
+    }
+    cluster.kubectl(ADMIN, "replace -f -", stored).passes();
+    cluster.await_registration();
+
+    let status = |user| cluster.cli(user, "status", "");
+    cluster.create(OWNERS, &lease("a", 0)).passes();
+    cluster.dry_run(RIVAL, &lease("b", 0)).denied("LeaderElsewhere");
+    status(PROVIDER)
+        .says("print it again")
+        .says("Unconfirmed")
+        .says("SharedIdentity: runsAs has user:kubernetes-admin");
+    status(ADMIN).says("you are exempt");
+
+    guard.register(&cluster, "--config config.yaml");
+    cluster.kubectl(OWNERS, "create -f -", lease("b", 0)).passes();
+    status(PROVIDER).says("Unconfirmed").never_says("print it again");
+    cluster.patch(OWNERS, &lease("a", 0), &lease("a", 0)).passes();
+    status(PROVIDER).never_says("Unconfirmed");
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     diagnose::{
         Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
-        enforcement, finding, labels, protection, strays,
+        enforcement, fence, finding, labels, protection, strays,
     },
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
@@ -143,6 +143,7 @@ impl Inquiry<'_, '_> {
         }
 
         self.advise_on_identity(record, &controllers);
+        self.findings.extend(fence::find(self.survey, profile, record).await?);
         let protection = protection::find(self.survey, self.known, (profile, record), &controllers).await?;
         protection.findings.into_iter().for_each(|finding| self.note(finding));
 

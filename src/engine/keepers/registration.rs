@@ -139,9 +139,9 @@ impl Keeper {
         };
         let is_first = self.inherited.is_none();
         let Some(wanted) = self.wanted(stored.as_ref()) else { return Standing::Waiting };
-        let is_as_wanted = stored
-            .as_ref()
-            .is_some_and(|stored| Some(&stored.spec) == wanted.webhooks.as_ref() && is_marked(stored));
+        let is_as_wanted = stored.as_ref().is_some_and(|stored| {
+            Some(&stored.spec) == wanted.webhooks.as_ref() && is_marked(stored, &wanted)
+        });
         let is_missing = stored.is_none() && matches!(self.keeping.endpoint, Endpoint::Service { .. });
         let has_work = !is_as_wanted && !is_missing;
         let is_my_turn = (is_first || has_work) && self.cluster.host.election.is_my_turn().await;
@@ -198,7 +198,7 @@ impl Keeper {
             return Ok(());
         };
         // A merge patch replaces the whole list, where an apply would keep others' entries.
-        let [labels, annotations] = platform_marks();
+        let [labels, annotations] = marks(&wanted);
         let change =
             json!({"metadata": {"labels": labels, "annotations": annotations}, "webhooks": wanted.webhooks});
         if api.swap(&self.object, &stored.metadata.resource_version, change).await? {
@@ -234,9 +234,15 @@ impl Keeper {
 /// Empty while whoever injects it has not.
 struct Bundle(Option<ByteString>);
 
-fn is_marked(stored: &Stored) -> bool {
+/// The object's other labels are the chart's business.
+fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
+    let [labels, _] = platform_marks();
+    [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
+}
+
+fn is_marked(stored: &Stored, wanted: &ValidatingWebhookConfiguration) -> bool {
     let has =
         |present: &Labels, marks: &Labels| marks.iter().all(|(key, value)| present.get(key) == Some(value));
-    let [labels, annotations] = platform_marks();
+    let [labels, annotations] = marks(wanted);
     has(&stored.metadata.labels, &labels) && has(&stored.metadata.annotations, &annotations)
 }

@@ -1,0 +1,60 @@
+//! What weakens the fence, as far as the record and the registration show it.
+
+use super::{Code, Finding, Survey, enforcement};
+use crate::{
+    client::ApiError,
+    policy::{Profile, Record, Writer, fence::Gate},
+    registration::DEFAULT_NAME,
+};
+
+/// Distributions and GitOps tools hand these to whoever sets a cluster up, or to everyone.
+const SHARED_USERS: [&str; 11] = [
+    "admin",
+    "kube:admin",
+    "kubernetes-admin",
+    "kubernetes-super-admin",
+    "masterclient",
+    "minikube-user",
+    "system:admin",
+    "system:kube-controller-manager",
+    "system:serviceaccount:argocd:argocd-application-controller",
+    "system:serviceaccount:flux-system:helm-controller",
+    "system:serviceaccount:flux-system:kustomize-controller",
+];
+const SHARED_GROUPS: [&str; 7] = [
+    "kubeadm:cluster-admins",
+    "system:authenticated",
+    "system:cluster-admins",
+    "system:masters",
+    "system:nodes",
+    "system:serviceaccounts",
+    "system:serviceaccounts:kube-system",
+];
+
+fn is_shared(identity: &Writer) -> bool {
+    match identity {
+        Writer::User(name) => SHARED_USERS.contains(&name.as_str()),
+        Writer::Group(name) => SHARED_GROUPS.contains(&name.as_str()),
+    }
+}
+
+pub async fn find(survey: &Survey<'_>, profile: &Profile, record: &Record) -> Result<Vec<Finding>, ApiError> {
+    if !record.fences_by_identity() || Gate::all(profile).is_empty() {
+        return Ok(Vec::new());
+    }
+    let shared = record.runs_as.iter().filter(|each| is_shared(each)).map(|identity| {
+        let message = format!(
+            "runsAs has {identity}, which a copy is likely to have too; give the controller an identity of its own"
+        );
+        Finding::new(Code::SharedIdentity, &message)
+    });
+    let summary = match enforcement::summary(survey, profile, DEFAULT_NAME).await {
+        Err(error) if error.is_forbidden() => None,
+        found => found?,
+    };
+    let message = "the registration is from 0.2.0 or earlier, so the fence may never be confirmed, and lets \
+                   writers through; upgrade the guard, and if you applied the output of `webhook-config`, print it again";
+    let outdated =
+        summary.filter(|it| it.is_outdated).map(|_| Finding::new(Code::OutdatedRegistration, message));
+    Ok(shared.chain(outdated).collect())
+}
