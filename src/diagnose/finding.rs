@@ -34,6 +34,7 @@ pub enum Code {
     FenceGivenWay,
     Unconfirmed,
     SharedIdentity,
+    StrandedTaint,
     OutdatedRegistration,
     NoRunsAs,
     IneffectiveLabel,
@@ -72,6 +73,7 @@ impl Code {
             | Self::NotAnswering
             | Self::TenantFailing
             | Self::Rival
+            | Self::StrandedTaint
             | Self::FenceGivenWay
             | Self::GuardTrouble => Severity::Error,
             _ => Severity::Advice,

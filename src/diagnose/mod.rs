@@ -12,6 +12,7 @@ mod prediction;
 pub mod protection;
 mod selectors;
 pub mod stamping;
+pub mod stranded;
 pub mod strays;
 mod survey;
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::{
     ADMIN, Cluster, Guard, PROVIDER, free_ports,
-    objects::{Edit, controller, lease, pod},
+    objects::{Edit, bootstrapped, controller, lease, network_rule, node, pod},
     until,
 };
 
@@ -157,4 +157,20 @@ fn a_copy_under_any_kind_of_workload_is_a_duplicate_and_the_owners_own_pods_are_
     until("the Pods", || cluster.get("/api/v1/pods").json()["items"].as_array().unwrap().len() == 2);
     let status = cluster.cli(PROVIDER, "status", "").has_code(1).says("ReplicaSet b/nrc is a duplicate");
     status.says("Job c/nrc is a duplicate").says("2 errors");
+}
+
+#[test]
+fn status_names_the_nodes_that_were_tainted_after_their_bootstrap() {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[]);
+    let rule = cluster.create(ADMIN, &network_rule("bootstrap-only")).passes().json();
+    cluster.given(&node("starting", true, false));
+    for (name, is_tainted) in [("working", false), ("stranded", true)] {
+        cluster.given(&bootstrapped(node(name, is_tainted, true), &rule));
+    }
+    let status =
+        cluster.cli(PROVIDER, "status", "").has_code(1).says("StrandedTaint: Node stranded").says("1 error");
+    let (_, command) = status.out.split_once("`kubectl ").unwrap();
+    cluster.kubectl(PROVIDER, command.split('`').next().unwrap(), "").passes();
+    cluster.cli(PROVIDER, "status", "").passes();
 }

@@ -118,6 +118,32 @@ pub fn rule(name: &str) -> Value {
     json!({"apiVersion": "readiness.node.x-k8s.io/v1alpha1", "kind": "NodeReadinessRule", "metadata": {"name": name}})
 }
 
+pub const TAINT: &str = "readiness.k8s.io/network";
+
+/// The rule `network`, as the controller leaves it. It lifts its taint once a Node's `example.com/Network` is true.
+pub fn network_rule(mode: &str) -> Value {
+    let spec = json!({
+        "enforcementMode": mode, "nodeSelector": {}, "taint": {"key": TAINT, "effect": "NoSchedule"},
+        "conditions": [{"type": "example.com/Network", "requiredStatus": "True"}],
+    });
+    rule("network")
+        .with(&["spec"], spec)
+        .with(&["metadata", "finalizers"], json!(["readiness.node.x-k8s.io/cleanup-taints"]))
+}
+
+pub fn node(name: &str, is_tainted: bool, has_network: bool) -> Value {
+    let taints = Vec::from_iter(is_tainted.then(|| json!({"key": TAINT, "effect": "NoSchedule"})));
+    let condition =
+        json!({"type": "example.com/Network", "status": if has_network { "True" } else { "False" }});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"taints": taints}, "status": {"conditions": [condition]}})
+}
+
+/// Marks the Node as the controller does from v0.4 on. `rule` is the stored one.
+pub fn bootstrapped(node: Value, rule: &Value) -> Value {
+    let mark = format!("readiness.k8s.io/bootstrap-completed-{}", rule["metadata"]["uid"].as_str().unwrap());
+    node.with(&["metadata", "annotations", &mark], "{}")
+}
+
 /// The controller's own webhook, which fails closed and here has nothing behind it.
 pub fn rules_webhook(namespace: &str) -> Value {
     json!({

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     diagnose::{
         Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
-        enforcement, fence, finding, labels, protection, strays,
+        enforcement, fence, finding, labels, protection, stranded, strays,
     },
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
@@ -133,6 +133,7 @@ impl Inquiry<'_, '_> {
             self.findings.push(Finding::new(Code::NobodyLeads, &message));
         }
         self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
+        self.findings.extend(stranded::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
         for controller in
             controllers.iter().filter(|each| record.standing(&each.installation) == Standing::Owner)
