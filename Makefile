@@ -1,4 +1,4 @@
-.PHONY: demo demo-fleet test test-long lint bench fuzz manifests image kind
+.PHONY: demo demo-fleet test test-long test-controller lint bench fuzz manifests image kind
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
 IMAGE ?= localhost/node-readiness-guard:0.2.0
@@ -23,7 +23,13 @@ test:
 # The checks that are too slow for every change.
 test-long:
 	@scripts/tools.sh $(CONTROL_PLANE)
-	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1
+	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 --skip real_controller
+
+# Against node-readiness-controller itself, whose binary NRC_BINARY names.
+test-controller:
+	@test -x "$(NRC_BINARY)" || { echo "error: set NRC_BINARY to the controller's binary" >&2; exit 2; }
+	@scripts/tools.sh $(CONTROL_PLANE)
+	NRC_BINARY=$(abspath $(NRC_BINARY)) cargo test --locked --test e2e real_controller -- --ignored --nocapture --test-threads 1
 
 bench:
 	@scripts/tools.sh $(CONTROL_PLANE) opa

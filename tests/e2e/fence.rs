@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         ADMIN, Cluster, Guard, PROVIDER, Process, REGISTRATION, TENANT,
-        objects::{self, lease, rule},
+        objects::{self, TAINT, lease, rule},
         tool, until,
     },
-    stand_in::{StandIn, TAINT},
+    stand_in::StandIn,
 };
 
-const OWNERS: &str = "acme-nrc";
-const RIVAL: &str = "static-pod";
+pub const OWNERS: &str = "acme-nrc";
+pub const RIVAL: &str = "static-pod";
 
-fn hosted() -> Value {
+pub fn hosted() -> Value {
     json!({"owner": {"name": "acme", "writers": ["user:provider"], "namespace": "a", "runsAs": ["user:acme-nrc"]}})
 }
 
@@ -45,7 +45,7 @@ pub fn await_confirmation(cluster: &Cluster) {
     cluster.await_registration();
 }
 
-fn has_led(elector: &Process) -> bool {
+pub fn has_led(elector: &Process) -> bool {
     elector.log().to_lowercase().contains("successfully acquired lease")
 }
 
@@ -89,15 +89,20 @@ fn two_copies_that_disagree_flap_without_the_guard_and_settle_with_it() {
     let (owner, rival) =
         (StandIn { user: OWNERS, wants_taint: true }, StandIn { user: RIVAL, wants_taint: false });
     let pass = |copy: &StandIn| {
-        let writes = nodes.iter().filter_map(|name| copy.evaluate(&cluster, name));
+        let writes = nodes.iter().filter_map(|name| copy.reconcile_node(&cluster, name));
         writes.filter(|write| write.ok || !write.mentions("NotTheController")).count()
     };
     assert_eq!([&owner, &rival, &owner, &rival, &owner].map(pass), [100; 5]);
 
     let guard = Guard::keeping(&cluster, &hosted(), "");
     let passed = [&rival, &owner, &rival, &owner].map(pass);
-    println!("of the rival's taint writes, {} got through", passed[0] + passed[2]);
     assert_eq!(passed, [1, 1, 0, 0]);
+    let newcomer = StandIn { user: PROVIDER, wants_taint: false };
+    assert!(newcomer.reconcile_rule(&cluster, &nodes).iter().all(|write| write.ok));
+    assert_eq!(pass(&owner), 100);
+    for write in newcomer.reconcile_rule(&cluster, &nodes) {
+        write.denied("NotTheController");
+    }
     assert_eq!(cluster.kubectl(ADMIN, "get nodes -o json", "").out.matches(TAINT).count(), 100);
 
     await_confirmation(&cluster);
@@ -114,7 +119,7 @@ fn two_copies_that_disagree_flap_without_the_guard_and_settle_with_it() {
         guard.metric("review_duration_seconds_count") <= reviews,
         "other writes of Nodes reached the guard"
     );
-    StandIn { user: TENANT, wants_taint: true }.evaluate(&cluster, "node-2").unwrap().passes();
+    StandIn { user: TENANT, wants_taint: true }.reconcile_node(&cluster, "node-2").unwrap().passes();
 }
 
 #[test]

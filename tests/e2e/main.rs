@@ -25,6 +25,7 @@ mod ownership;
 mod profiles;
 mod protection;
 mod proxy;
+mod real_controller;
 mod refused_install;
 mod registration;
 mod reports;

@@ -14,4 +14,4 @@ pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
 pub use fleet::tenant_secret;
 pub use guard::{Guard, REGISTRATION, binary, offline};
 pub use outcome::Outcome;
-pub use process::{Process, free_ports, project, shell, tool, until};
+pub use process::{Process, free_ports, isolated, project, shell, tool, until};
