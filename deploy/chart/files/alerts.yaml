@@ -19,11 +19,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A copy of {{ $labels.profile }} that is not the owner's is being refused; `node-readiness-guard status` names it.
+          description: Stop that copy. If it is the owner's controller under a new identity, add `user:NAME` to `owner.runsAs`; `status` prints the line.
       - alert: NodeReadinessGuardFenceGivenWay
         expr: max without (instance, pod) (node_readiness_guard_fence_given_way) == 1
         labels: {severity: critical}
         annotations:
-          summary: None of the owner's identities leads {{ $labels.profile }}, so any copy may; check the controller and `runsAs`.
+          summary: The owner's {{ $labels.profile }} has never written as `runsAs` says, so the fence lets a copy through; `node-readiness-guard status` names it.
+          description: If that copy is the owner's, add `user:NAME` to `owner.runsAs`. If the owner's controller came late, it is waiting behind the copy and never writes; set `owner.fence` to `strict`.
       - alert: NodeReadinessGuardNobodyLeads
         # Only a profile with a Lease has the third series.
         expr: |
