@@ -111,15 +111,21 @@ impl Guard {
     }
 
     /// The sum of the series whose name, after the common prefix, and labels start like this.
+    #[track_caller]
     pub fn metric(&self, series: &str) -> f64 {
+        self.metric_if_present(series).unwrap_or_else(|| panic!("there is no series {series}"))
+    }
+
+    pub fn metric_if_present(&self, series: &str) -> Option<f64> {
         let (page, prefix) = (self.ops("/metrics").passes().out, format!("node_readiness_guard_{series}"));
         let lines = page.lines().filter(|line| line.starts_with(&prefix));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|sum, each| sum + each)
     }
 
     #[track_caller]
     pub fn await_metric(&self, series: &str, value: u32) {
-        until(&format!("{series} to be {value}"), || (self.metric(series) - f64::from(value)).abs() < 0.5);
+        let is_it = |found: f64| (found - f64::from(value)).abs() < 0.5;
+        until(&format!("{series} to be {value}"), || self.metric_if_present(series).is_some_and(is_it));
     }
 
     pub fn await_log(&self, words: &str) {
