@@ -180,7 +180,7 @@ impl Target {
         let existing = installations(&mut survey, profile, handover).await?;
         let wanted = match handover.plan(&stored, &existing, &survey.caller().await?) {
             // Helm's own label is not ours to remove.
-            Ok(wanted) if wanted == stored || (stored.is_nobodys_choice && wanted.owner.is_none()) => {
+            Ok(wanted) if wanted == stored || (stored.is_implicit && wanted.owner.is_none()) => {
                 return report(&stored);
             }
             Ok(wanted) => wanted,
@@ -188,21 +188,21 @@ impl Target {
         };
 
         for _ in 0..ATTEMPTS {
-            let error = match record_patch::write(&api.rehearsing(self.dry_run), profile, &crd, &wanted).await
-            {
-                Ok(()) => return report(&wanted),
-                Err(ApiError { cause: Cause::Refused { message, .. }, .. })
-                    if Reason::quoted_in(&message).is_some() =>
-                {
-                    output::complain("refused", &message);
-                    return Ok(Outcome::Refused);
-                }
-                // A failed `test` is a 422.
-                Err(error) if matches!(error.status(), Some(409 | 422)) => error,
-                Err(error) => {
-                    return Err(error).context(format!("cannot write the record at {}", api.server()));
-                }
-            };
+            let error =
+                match record_patch::write(&api.with_dry_run(self.dry_run), profile, &crd, &wanted).await {
+                    Ok(()) => return report(&wanted),
+                    Err(ApiError { cause: Cause::Refused { message, .. }, .. })
+                        if Reason::quoted_in(&message).is_some() =>
+                    {
+                        output::complain("refused", &message);
+                        return Ok(Outcome::Refused);
+                    }
+                    // A failed `test` is a 422.
+                    Err(error) if matches!(error.status(), Some(409 | 422)) => error,
+                    Err(error) => {
+                        return Err(error).context(format!("cannot write the record at {}", api.server()));
+                    }
+                };
             let (latest, record) = read(api, profile).await?;
             if record != stored {
                 return refused(&record, "Someone else changed the record just now, so nothing was written.");

@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 use super::{Outcome, certificate::Certificate, options};
 use crate::{
     clock::Clock,
-    engine::{Engine, Host, Keeping, Settings},
+    engine::{Engine, Host, OwnRegistration, Settings},
     fleet::{Fleet, secrets::Selection},
     policy::Mode,
     registration::Endpoint,
@@ -80,7 +80,7 @@ impl Serving {
         }
         let (source, tls) = self.certificate.open(endpoint.clone())?;
         let (name, certificate) = (self.certificate.registration.clone(), Arc::clone(&source.serving));
-        let registration = endpoint.map(|endpoint| Keeping {
+        let registration = endpoint.map(|endpoint| OwnRegistration {
             name: name.clone(),
             endpoint,
             trust: source.trust.subscribe(),

@@ -74,7 +74,7 @@ impl Api {
     }
 
     /// With `dry_run`, the API server judges each write and stores none.
-    pub fn rehearsing(&self, dry_run: bool) -> Self {
+    pub fn with_dry_run(&self, dry_run: bool) -> Self {
         Self { dry_run, ..self.clone() }
     }
 

@@ -83,7 +83,7 @@ pub async fn probe(
     profile: &Profile,
     registration: &str,
 ) -> Result<Probed, ApiError> {
-    let api = survey.api.rehearsing(true);
+    let api = survey.api.with_dry_run(true);
     // Admission sees a create whether or not the CRD exists.
     let (warnings, outcome) =
         api.attempt_create(&Collection::of(Kind::CustomResourceDefinition, ""), &stand_in(profile)).await;

@@ -207,19 +207,19 @@ impl<'a> Survey<'a> {
         let stored = self.api.get(&object).await;
         let Some(stored) = self.permitted(manifest.to_string(), stored)?.flatten() else { return Ok(None) };
         let merged = match apply::patch(&stored, &manifest.value) {
-            Some(patch) => self.rehearse(&object, patch).await?,
+            Some(patch) => self.dry_run(&object, patch).await?,
             None => None,
         };
         Ok(Some(Counterpart { stored, merged }))
     }
 
     /// `None` if the API server refuses for a reason of its own, such as the caller's rights.
-    async fn rehearse(
+    async fn dry_run(
         &self,
         object: &ObjectRef,
         patch: Value,
     ) -> Result<Option<Result<Value, Denial>>, ApiError> {
-        match self.api.rehearsing(true).patch(object, &Patch::Strategic(patch)).await {
+        match self.api.with_dry_run(true).patch(object, &Patch::Strategic(patch)).await {
             Err(ApiError { cause: Cause::Refused { message, .. }, .. }) => {
                 Ok(Denial::quoted_in(&message).map(Err))
             }

@@ -22,15 +22,15 @@ use crate::{
     tasks::Tasks,
 };
 
-/// A sighting beyond these is missed if its controller goes at once, and its reservation then runs its full time.
-const SIGHTINGS_KEPT: usize = 64;
+/// An observation beyond these is missed if its controller goes at once, and its reservation then runs its full time.
+const OBSERVATIONS_KEPT: usize = 64;
 
 pub struct ProfileCache {
     pub profile: Arc<Profile>,
     clock: Clock,
     index: Mutex<Index>,
     health: watch::Sender<BTreeMap<WatchId, Health>>,
-    sightings: Mutex<Vec<Controller>>,
+    observations: Mutex<Vec<Controller>>,
     changed: watch::Sender<()>,
     /// This fires when a request has given the fence something to do.
     pub(super) refusals: watch::Sender<()>,
@@ -94,7 +94,7 @@ impl ProfileCache {
             clock,
             index: Mutex::new(Index::new(Arc::clone(profile), clock)),
             health: watch::Sender::new(watches.map(|watch| (watch, Health::default())).collect()),
-            sightings: Mutex::default(),
+            observations: Mutex::default(),
             changed,
             refusals: watch::Sender::new(()),
         }
@@ -143,9 +143,9 @@ impl ProfileCache {
 
     fn on_workload(&self, kind: Kind, event: &Event<Workload>) {
         if let Some(new) = self.apply((kind, 0), event, |index, event| index.on_workload(kind, event)) {
-            let mut sightings = lock(&self.sightings);
-            sightings.extend(new);
-            sightings.truncate(SIGHTINGS_KEPT);
+            let mut observations = lock(&self.observations);
+            observations.extend(new);
+            observations.truncate(OBSERVATIONS_KEPT);
             self.changed.send_replace(());
         }
         let is_current = self.are_workloads_current();
@@ -168,8 +168,8 @@ impl ProfileCache {
     }
 
     /// The controllers that have appeared since the last call, however briefly.
-    pub(super) fn take_sightings(&self) -> Vec<Controller> {
-        mem::take(&mut lock(&self.sightings))
+    pub(super) fn take_observations(&self) -> Vec<Controller> {
+        mem::take(&mut lock(&self.observations))
     }
 
     pub fn has_listed(&self) -> bool {
@@ -181,7 +181,7 @@ impl ProfileCache {
     }
 
     /// Waits until no watch of workloads is known to be missing changes, or says why one is.
-    pub(super) async fn workloads_current(&self, patience: Instant) -> Result<(), String> {
+    pub(super) async fn workloads_current(&self, deadline: Instant) -> Result<(), String> {
         let laggard = |all: &BTreeMap<WatchId, Health>| {
             let mut workloads = all.iter().filter(|((kind, _), _)| kind.is_workload());
             let ((kind, _), health) =
@@ -190,7 +190,7 @@ impl ProfileCache {
         };
         let is_settled =
             |all: &_| laggard(all).is_none_or(|(_, error)| error.is_some_and(|error| error.is_lasting()));
-        drop(timeout_at(patience, self.health.subscribe().wait_for(is_settled)).await);
+        drop(timeout_at(deadline, self.health.subscribe().wait_for(is_settled)).await);
         match laggard(&self.health.borrow()) {
             None => Ok(()),
             Some((_, Some(error))) => Err(error.to_string()),

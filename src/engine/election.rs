@@ -72,14 +72,14 @@ impl Election {
 
     /// Whether this replica may write now. Without a usable Lease things stay as they were, and one
     /// that has never seen it writes: a fight is better than no registration.
-    pub async fn is_my_turn(&self) -> bool {
+    pub async fn is_leader(&self) -> bool {
         if self.has_resigned.load(Relaxed) {
             return false;
         }
         let asked = Instant::now();
         let mut state = self.state.lock().await;
-        let patience = if state.is_holder == Some(false) { RETRY / 2 } else { Duration::ZERO };
-        if state.checked.is_none_or(|checked| checked + patience <= asked) {
+        let reuse_for = if state.is_holder == Some(false) { RETRY / 2 } else { Duration::ZERO };
+        if state.checked.is_none_or(|checked| checked + reuse_for <= asked) {
             state.checked = Some(Instant::now());
             let outcome = timeout(DEADLINE, self.contend(&mut state)).await;
             let outcome =
@@ -100,7 +100,7 @@ impl Election {
                 state.checked.is_some() && state.is_holder != Some(false)
             };
             if has_begun || self.troubles.is_failing(Duty::Election, "") {
-                self.is_my_turn().await;
+                self.is_leader().await;
             }
         }
     }

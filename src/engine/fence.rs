@@ -149,7 +149,7 @@ async fn exchange(cluster: &Cluster, cache: &ProfileCache) -> Result<(), ApiErro
         // In a rollout that changes `runsAs`, the old replicas must not undo what the new ones store.
         let is_anothers =
             evidence.as_ref().is_some_and(|own| !own.is_about_the_same(&stored)) && !stored.is_blank();
-        if is_anothers && !host.election.is_my_turn().await {
+        if is_anothers && !host.election.is_leader().await {
             evidence = None;
         }
         if evidence.is_none() && rivals.is_none() {

@@ -44,7 +44,7 @@ impl Judgement<'_> {
 }
 
 /// One request before one profile's rules.
-struct Hearing<'a, 'r> {
+struct Evaluation<'a, 'r> {
     cluster: &'a Cluster,
     cache: &'a ProfileCache,
     request: &'r Request,
@@ -73,30 +73,30 @@ impl Cluster {
         } else {
             Vec::new()
         };
-        let mut hearings = Vec::new();
+        let mut evaluations = Vec::new();
         for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, request)) {
             let (known, confirmed) = (cache.snapshot(), Confirmed::default());
-            let mut hearing = Hearing { cluster: self, cache, request, known, confirmed, patience };
-            match hearing.advance().await? {
+            let mut evaluation = Evaluation { cluster: self, cache, request, known, confirmed, patience };
+            match evaluation.advance().await? {
                 Progress::Decided(verdict) => {
                     if !review.dry_run {
-                        hearing.learn_from(&verdict).await;
+                        evaluation.learn_from(&verdict).await;
                     }
                     if verdict.denial().is_some() {
                         return Ok(Judgement { cache: Some(cache), verdict, findings });
                     }
-                    hearings.push((hearing, Progress::Decided(verdict)));
+                    evaluations.push((evaluation, Progress::Decided(verdict)));
                 }
-                progress @ Progress::WouldReserve(_) => hearings.push((hearing, progress)),
+                progress @ Progress::WouldReserve(_) => evaluations.push((evaluation, progress)),
             }
         }
         // Reservations come last, so that a request which any profile refuses reserves nothing.
-        let (first, mut warnings) = (hearings.first().map(|(hearing, _)| hearing.cache), Vec::new());
-        for (mut hearing, progress) in hearings {
-            match hearing.conclude(progress, review.dry_run).await? {
+        let (first, mut warnings) = (evaluations.first().map(|(evaluation, _)| evaluation.cache), Vec::new());
+        for (mut evaluation, progress) in evaluations {
+            match evaluation.conclude(progress, review.dry_run).await? {
                 Verdict::Allow { warnings: more } => warnings.extend(more),
                 verdict @ Verdict::Deny(_) => {
-                    return Ok(Judgement { cache: Some(hearing.cache), verdict, findings });
+                    return Ok(Judgement { cache: Some(evaluation.cache), verdict, findings });
                 }
             }
         }
@@ -132,7 +132,7 @@ impl Cluster {
     }
 }
 
-impl Hearing<'_, '_> {
+impl Evaluation<'_, '_> {
     async fn advance(&mut self) -> Result<Progress, Undecided> {
         let (profile, fresh) = (&*self.cache.profile, &self.cluster.fresh);
         loop {

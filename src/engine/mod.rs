@@ -33,7 +33,7 @@ pub use self::{
     election::Election,
     index::Snapshot,
     judge::{Judgement, Undecided},
-    keepers::registration::Keeping,
+    keepers::registration::OwnRegistration,
     troubles::{Duty, Troubles},
 };
 use self::{events::Events, fresh::FreshReads, keepers::registration::Registered, state::SharedState};
@@ -53,7 +53,7 @@ pub struct Settings {
     pub exemptions: Exemptions,
     pub mode: Mode,
     /// `None` leaves the registration to someone else.
-    pub registration: Option<Keeping>,
+    pub registration: Option<OwnRegistration>,
 }
 
 /// What an engine has from the process that runs it.
@@ -168,7 +168,7 @@ impl Engine {
             tasks.spawn("fence", fence::keep(Arc::clone(&cluster), Arc::clone(cache)));
             if cluster.settings.mode == Mode::Deny {
                 tasks.spawn(
-                    "sightings",
+                    "observations",
                     reservations::mark_sightings(Arc::clone(&cluster), Arc::clone(cache)),
                 );
                 tasks.spawn("rehearsal", reservations::rehearse(Arc::clone(&cluster), Arc::clone(cache)));

@@ -31,7 +31,7 @@ pub async fn take(
     dry_run: bool,
 ) -> Result<Hold, ApiError> {
     let Cluster { host, state, fresh, .. } = cluster;
-    let (api, began) = (host.api.rehearsing(dry_run), Instant::now());
+    let (api, began) = (host.api.with_dry_run(dry_run), Instant::now());
     loop {
         let Some(stored) = state.read(profile).await? else {
             api.ensure_exists(&state.lease(profile)).await?;
@@ -52,10 +52,10 @@ pub async fn take(
     }
 }
 
-async fn mark(cluster: &Cluster, profile: &Profile, sighted: &[Controller]) -> Result<(), ApiError> {
+async fn mark(cluster: &Cluster, profile: &Profile, observed: &[Controller]) -> Result<(), ApiError> {
     while let Some(lease) = cluster.state.read(profile).await?
         && let Some(marked) =
-            state::part(&lease, ANNOTATION).and_then(|stored: Reservation| stored.having_seen(sighted))
+            state::part(&lease, ANNOTATION).and_then(|stored: Reservation| stored.having_seen(observed))
         && !swap(&cluster.host.api, &lease, &marked).await?
     {}
     Ok(())
@@ -67,13 +67,13 @@ pub async fn mark_sightings(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> 
     let mut changes = cluster.changes();
     loop {
         drop(changes.changed().await);
-        let mut sighted = cache.take_sightings();
-        if sighted.is_empty() {
+        let mut observed = cache.take_observations();
+        if observed.is_empty() {
             continue;
         }
-        sighted.extend_from_slice(&cache.snapshot().existing);
+        observed.extend_from_slice(&cache.snapshot().existing);
         // No second try: an unmarked reservation lapses by itself.
-        if let Err(error) = mark(&cluster, &cache.profile, &sighted).await {
+        if let Err(error) = mark(&cluster, &cache.profile, &observed).await {
             tracing::warn!(cause = error.to_string(), "cannot mark the reservation as seen");
         }
     }
@@ -81,7 +81,7 @@ pub async fn mark_sightings(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> 
 
 /// Tries the writes in a dry run, so that a missing namespace or a full quota shows before anyone installs.
 pub async fn rehearse(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible {
-    let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.rehearsing(true));
+    let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.with_dry_run(true));
     let name = &cache.profile.name;
     loop {
         let outcome = async { api.metadata(&lease).await.and(api.ensure_exists(&lease).await) }.await;

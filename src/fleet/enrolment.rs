@@ -30,7 +30,7 @@ struct Enrolment {
 
 /// Whom a cluster's registration calls.
 #[derive(PartialEq, Eq)]
-pub enum Registered {
+pub enum Registrant {
     Nobody,
     /// A guard in the cluster itself.
     Service,
@@ -38,7 +38,7 @@ pub enum Registered {
     Url(String),
 }
 
-impl Registered {
+impl Registrant {
     pub async fn read(api: &Api, name: &str) -> Result<Self, ApiError> {
         let stored: Option<ValidatingWebhookConfiguration> =
             api.get(&ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name)).await?;
@@ -86,7 +86,7 @@ pub struct Candidate<'a> {
     pub api: &'a Api,
     pub tenant: &'a str,
     pub cluster: &'a str,
-    pub registered: &'a Registered,
+    pub registered: &'a Registrant,
 }
 
 impl Candidate<'_> {
@@ -110,7 +110,7 @@ impl Candidate<'_> {
                 Some(_) => None,
                 None => {
                     ensure!(
-                        *self.registered != Registered::Service,
+                        *self.registered != Registrant::Service,
                         "it has a guard of its own; uninstall that first"
                     );
                     if names_a_mode { None } else { self.other_owner(profiles).await? }
@@ -129,7 +129,7 @@ impl Candidate<'_> {
         for profile in profiles {
             let crd = self.api.metadata(&profile.crd_ref()).await?;
             let (shown, record) = (Record::read(profile, crd.as_ref()), profile.record(crd.as_ref()));
-            if shown.owner.is_some() && shown.owner != record.owner && !shown.is_nobodys_choice {
+            if shown.owner.is_some() && shown.owner != record.owner && !shown.is_implicit {
                 return Ok(Some(clipped(&shown.headline(profile)).into_owned()));
             }
             records.push((profile, record));
@@ -159,7 +159,7 @@ pub async fn forget(host: &Host, tenant: &str) -> Result<(), ApiError> {
 
 /// Removes the registration and the policy, unless they are someone else's. False if there were none.
 pub async fn unregister(api: &Api, tenant: &str, registration: &str) -> Result<bool, ApiError> {
-    if Registered::read(api, registration).await?.is_not_for(tenant) {
+    if Registrant::read(api, registration).await?.is_not_for(tenant) {
         return Ok(false);
     }
     let mut was_there = false;

@@ -10,13 +10,13 @@ use tokio::{
 
 use super::{
     Shared, State, Tenant,
-    enrolment::{self, Candidate, Registered},
-    secrets::{TenantSecret, Wish},
+    enrolment::{self, Candidate, Registrant},
+    secrets::{RequestedMode, TenantSecret},
     tenant::Progress,
 };
 use crate::{
     client::Api,
-    engine::{Engine, Host, Keeping, Settings},
+    engine::{Engine, Host, OwnRegistration, Settings},
     policy::Mode,
 };
 
@@ -72,18 +72,18 @@ impl Lifecycle<'_> {
     }
 
     async fn persist(&self, secret: &TenantSecret) -> Infallible {
-        let (wish, api) = match (secret.wish(), Box::pin(secret.connect()).await) {
-            (Ok(wish), Ok(api)) => (wish, api),
+        let (requested, api) = match (secret.requested_mode(), Box::pin(secret.connect()).await) {
+            (Ok(requested), Ok(api)) => (requested, api),
             (Err(error), _) | (_, Err(error)) => {
                 self.tenant.advance(Progress::Invalid(format!("{error:#}")));
                 return pending().await;
             }
         };
         loop {
-            let Err(error) = match wish {
-                Wish::Off => Box::pin(self.switch_off(&api)).await,
-                Wish::Mode(mode) => self.guard(&api, Some(mode)).await,
-                Wish::None => self.guard(&api, None).await,
+            let Err(error) = match requested {
+                RequestedMode::Off => Box::pin(self.switch_off(&api)).await,
+                RequestedMode::Mode(mode) => self.guard(&api, Some(mode)).await,
+                RequestedMode::None => self.guard(&api, None).await,
             };
             self.tenant.advance(Progress::Failed(format!("{error:#}")));
             sleep(SHORTEST_PAUSE).await;
@@ -98,10 +98,10 @@ impl Lifecycle<'_> {
     }
 
     async fn switch_off(&self, api: &Api) -> Result<Infallible> {
-        let (Shared { host, keeping, .. }, name) = (self.fleet, &self.tenant.name);
+        let (Shared { host, registration, .. }, name) = (self.fleet, &self.tenant.name);
         self.tenant.stop_engine();
         // Until it stays gone: a write of some replica's may have been under way.
-        while enrolment::unregister(api, name, &keeping.name).await? {
+        while enrolment::unregister(api, name, &registration.name).await? {
             sleep(2 * SHORTEST_PAUSE).await;
         }
         enrolment::forget(host, name).await?;
@@ -111,19 +111,19 @@ impl Lifecycle<'_> {
 
     async fn guard(&self, api: &Api, named: Option<Mode>) -> Result<Infallible> {
         let engine = Box::pin(self.start(api, named)).await?;
-        let mut standing = self.tenant.standing.subscribe();
+        let mut status = self.tenant.status.subscribe();
         let cause = tokio::select! {
             cause = engine.tasks().failed() => cause,
-            _ = standing.wait_for(|now| now.engine.is_none()) => "another Secret for the same cluster took over".to_owned(),
+            _ = status.wait_for(|now| now.engine.is_none()) => "another Secret for the same cluster took over".to_owned(),
         };
         self.tenant.stop_engine();
         Err(anyhow!(cause))
     }
 
     async fn start(&self, api: &Api, named: Option<Mode>) -> Result<Arc<Engine>> {
-        let (Shared { host, settings, keeping, .. }, name) = (self.fleet, &self.tenant.name);
+        let (Shared { host, settings, registration, .. }, name) = (self.fleet, &self.tenant.name);
         let cluster = enrolment::identify(api).await?;
-        let registered = Registered::read(api, &keeping.name).await?;
+        let registered = Registrant::read(api, &registration.name).await?;
         self.claim(&cluster, &registered)?;
         let candidate = Candidate { api, tenant: name, cluster: &cluster, registered: &registered };
         let held = candidate.enrol(host, &settings.profiles, named.is_some()).await?;
@@ -134,26 +134,29 @@ impl Lifecycle<'_> {
             Mode::Deny if held.is_some() => Mode::Warn,
             mode => mode,
         };
-        let registration = Some(Keeping { endpoint: keeping.endpoint.joined(&self.path), ..keeping.clone() });
+        let registration = Some(OwnRegistration {
+            endpoint: registration.endpoint.joined(&self.path),
+            ..registration.clone()
+        });
         let mut host: Host = host.clone();
         host.state_prefix = enrolment::state_name(name) + ".";
         let engine =
             Arc::new(Engine::start(api.clone(), host, Settings { mode, registration, ..settings.clone() }));
-        self.tenant.standing.send_modify(|standing| standing.engine = Some(Arc::clone(&engine)));
+        self.tenant.status.send_modify(|status| status.engine = Some(Arc::clone(&engine)));
         self.tenant.advance(Progress::Running { held });
         Ok(engine)
     }
 
     /// Of two Secrets for one cluster, the one that its registration names goes first, and else the earlier to ask.
-    fn claim(&self, cluster: &str, registered: &Registered) -> Result<()> {
+    fn claim(&self, cluster: &str, registered: &Registrant) -> Result<()> {
         let keys = *self.fleet.keys.borrow();
-        let incumbent = if let Registered::Url(path) = registered { keys.tenant(path) } else { None };
+        let incumbent = if let Registrant::Url(path) = registered { keys.tenant(path) } else { None };
         let all = self.fleet.enrolled();
         for other in all.values().map(|each| &each.tenant).filter(|other| other.name != self.tenant.name) {
             let (has_it, may_have_it) = {
-                let standing = other.standing.borrow();
-                let is_unknown = standing.cluster.is_none() && standing.progress == Progress::Starting;
-                (standing.cluster.as_deref() == Some(cluster), is_unknown && incumbent == Some(&other.name))
+                let status = other.status.borrow();
+                let is_unknown = status.cluster.is_none() && status.progress == Progress::Starting;
+                (status.cluster.as_deref() == Some(cluster), is_unknown && incumbent == Some(&other.name))
             };
             if has_it && incumbent == Some(&self.tenant.name) {
                 other.stop_engine();
@@ -161,8 +164,8 @@ impl Lifecycle<'_> {
                 bail!("it is the same cluster as {}", other.name);
             }
         }
-        self.tenant.standing.send_if_modified(|standing| {
-            standing.cluster = Some(cluster.to_owned());
+        self.tenant.status.send_if_modified(|status| {
+            status.cluster = Some(cluster.to_owned());
             false
         });
         Ok(())

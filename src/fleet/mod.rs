@@ -2,8 +2,8 @@
 
 pub mod enrolment;
 mod lifecycle;
-mod pace;
 mod paths;
+mod rate_limiter;
 pub mod secrets;
 mod tenant;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use self::{
 };
 use crate::{
     client::watch::Event,
-    engine::{Host, Keeping, Settings},
+    engine::{Host, OwnRegistration, Settings},
     object::{Kind, ObjectRef},
     sync::lock,
     tasks::Tasks,
@@ -41,7 +41,7 @@ struct Shared {
     host: Host,
     /// What each tenant's are made from.
     settings: Settings,
-    keeping: Keeping,
+    registration: OwnRegistration,
     keys: watch::Receiver<Keys>,
     connecting: Semaphore,
     enrolled: Mutex<BTreeMap<String, Enrolled>>,
@@ -66,12 +66,17 @@ pub enum Caller {
 }
 
 impl Fleet {
-    pub fn start(host: Host, settings: Settings, keeping: Keeping, selection: &Selection) -> Self {
+    pub fn start(
+        host: Host,
+        settings: Settings,
+        registration: OwnRegistration,
+        selection: &Selection,
+    ) -> Self {
         let mut tasks = Tasks::default();
         let key = ObjectRef {
             kind: Kind::Secret,
             namespace: host.namespace.clone(),
-            name: format!("{}-paths", keeping.name),
+            name: format!("{}-paths", registration.name),
         };
         let watched = selection.collections();
         let shared = Arc::new(Shared {
@@ -83,7 +88,7 @@ impl Fleet {
             ),
             host,
             settings,
-            keeping,
+            registration,
         });
         for (namespace, secrets) in watched {
             let (fleet, selection) = (Arc::clone(&shared), selection.clone());

@@ -49,7 +49,7 @@ pub struct TenantSecret {
 
 /// What a Secret's annotation asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wish {
+pub enum RequestedMode {
     None,
     Mode(Mode),
     Off,
@@ -91,13 +91,13 @@ impl Selection {
 }
 
 impl TenantSecret {
-    pub fn wish(&self) -> Result<Wish> {
+    pub fn requested_mode(&self) -> Result<RequestedMode> {
         match self.mode.as_deref() {
-            None => Ok(Wish::None),
-            Some("off") => Ok(Wish::Off),
+            None => Ok(RequestedMode::None),
+            Some("off") => Ok(RequestedMode::Off),
             Some(name) => name
                 .parse()
-                .map(Wish::Mode)
+                .map(RequestedMode::Mode)
                 .map_err(|_| anyhow!("{MODE} is \"{name}\", and not deny, warn, audit or off")),
         }
     }

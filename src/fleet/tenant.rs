@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::Span;
 
-use super::pace::Pace;
+use super::rate_limiter::RateLimiter;
 use crate::engine::{Duty, Engine};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
@@ -35,14 +35,14 @@ pub struct Tenant {
     pub name: String,
     /// Gives its log lines their label.
     pub span: Span,
-    pub pace: Pace,
-    pub(super) standing: watch::Sender<Standing>,
+    pub rate_limiter: RateLimiter,
+    pub(super) status: watch::Sender<Status>,
     /// Its API server has sent a review, so it is awake and should not wait for its turn.
     pub(super) demand: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct Standing {
+pub(super) struct Status {
     /// It stays through a change of the Secret that does not work.
     pub engine: Option<Arc<Engine>>,
     /// The cluster that it has claimed.
@@ -67,31 +67,37 @@ pub(super) enum Progress {
 impl Tenant {
     pub(super) fn new(name: String) -> Self {
         let span = tracing::error_span!(parent: None, "fleet", tenant = name);
-        Self { name, span, pace: Pace::default(), standing: watch::Sender::default(), demand: Notify::new() }
+        Self {
+            name,
+            span,
+            rate_limiter: RateLimiter::default(),
+            status: watch::Sender::default(),
+            demand: Notify::new(),
+        }
     }
 
     pub fn engine(&self) -> Option<Arc<Engine>> {
-        self.standing.borrow().engine.clone()
+        self.status.borrow().engine.clone()
     }
 
     /// With none yet, it hurries the next attempt along and waits for that.
-    pub async fn await_engine(&self, patience: Instant) -> Option<Arc<Engine>> {
-        let mut standing = self.standing.subscribe();
-        let may_come = |now: &Standing| {
+    pub async fn await_engine(&self, deadline: Instant) -> Option<Arc<Engine>> {
+        let mut status = self.status.subscribe();
+        let may_come = |now: &Status| {
             now.engine.is_none() && matches!(now.progress, Progress::Starting | Progress::Failed(_))
         };
-        if may_come(&standing.borrow_and_update()) {
+        if may_come(&status.borrow_and_update()) {
             self.demand.notify_one();
             let attempted = async {
-                while standing.changed().await.is_ok() && standing.borrow().progress == Progress::Starting {}
+                while status.changed().await.is_ok() && status.borrow().progress == Progress::Starting {}
             };
-            drop(timeout_at(patience, attempted).await);
+            drop(timeout_at(deadline, attempted).await);
         }
         self.engine()
     }
 
     pub fn report(&self) -> Report {
-        let Standing { engine, progress, .. } = &*self.standing.borrow();
+        let Status { engine, progress, .. } = &*self.status.borrow();
         let (state, cause) = match (progress.clone(), engine) {
             (Progress::Off, _) => (State::Off, None),
             (Progress::Failed(cause) | Progress::Invalid(cause), _) => (State::Failing, Some(cause)),
@@ -102,7 +108,7 @@ impl Tenant {
     }
 
     pub(super) fn advance(&self, progress: Progress) {
-        let before = self.standing.borrow().progress.clone();
+        let before = self.status.borrow().progress.clone();
         match &progress {
             _ if progress == before => {}
             Progress::Failed(cause) | Progress::Invalid(cause) => {
@@ -115,13 +121,13 @@ impl Tenant {
             Progress::Off => tracing::info!(parent: &self.span, "the tenant is off"),
             Progress::Starting => {}
         }
-        self.standing.send_modify(|standing| standing.progress = progress);
+        self.status.send_modify(|status| status.progress = progress);
     }
 
     pub(super) fn stop_engine(&self) {
-        self.standing.send_if_modified(|standing| {
-            standing.cluster = None;
-            standing.engine.take().is_some()
+        self.status.send_if_modified(|status| {
+            status.cluster = None;
+            status.engine.take().is_some()
         });
     }
 }

@@ -36,7 +36,7 @@ fn start(management: &MemoryApi) -> (Fleet, Tasks) {
         mode: Mode::Deny,
         registration: None,
     };
-    let keeping = Keeping {
+    let keeping = OwnRegistration {
         name: "guard".to_owned(),
         endpoint: Endpoint::under("https://guard.example.com"),
         trust: watch::channel(Trust::Injected).1,

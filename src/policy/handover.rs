@@ -30,9 +30,7 @@ impl Handover {
     /// Refuses if the record names someone other than this command expects.
     pub fn check_owner(&self, stored: &Record) -> Result<(), String> {
         match (self, &stored.owner) {
-            (Self::Claim(terms), Some(owner))
-                if terms.given.owner != stored.owner && !stored.is_nobodys_choice =>
-            {
+            (Self::Claim(terms), Some(owner)) if terms.given.owner != stored.owner && !stored.is_implicit => {
                 Err(format!("\"{owner}\" has to hand it over first, with `transfer` or `release`."))
             }
             (Self::Transfer { from: expected, .. } | Self::Release(expected), owner)

@@ -34,7 +34,7 @@ pub struct Record {
     /// The identity of the owner's controller.
     pub runs_as: BTreeSet<Writer>,
     /// It is only the label that Helm put on its own release's CRD.
-    pub is_nobodys_choice: bool,
+    pub is_implicit: bool,
     /// Entries that could not be parsed. They have no effect.
     pub problems: Vec<String>,
 }
@@ -64,7 +64,7 @@ impl Record {
             owner: owner.filter(|owner| !profile.placeholder_owners.contains(owner)),
             instance: text(INSTANCE).map(str::to_owned),
             contact: text(CONTACT).map(str::to_owned),
-            is_nobodys_choice: is_bare && helm_holds_the_label(profile, crd),
+            is_implicit: is_bare && helm_holds_the_label(profile, crd),
             ..Self::default()
         };
         match text(NAMESPACE) {
@@ -246,7 +246,7 @@ mod tests {
         let (ours, mut released) = (record(&crd("acme", &[])), crd("Helm", &[]));
         assert!(ours.entries(&profile(), &meta(&released)).iter().any(|(map, ..)| *map == "labels"));
         released["metadata"]["annotations"][HELM_RELEASE] = json!("nrc");
-        assert!(record(&released).is_nobodys_choice);
+        assert!(record(&released).is_implicit);
         for (map, key, value) in ours.entries(&profile(), &meta(&released)) {
             released["metadata"][map][key] = json!(value);
         }

@@ -81,10 +81,10 @@ impl Reservation {
     }
 
     /// `None` if none of them is news.
-    pub fn having_seen(mut self, sighted: &[Controller]) -> Option<Self> {
+    pub fn having_seen(mut self, observed: &[Controller]) -> Option<Self> {
         let mut is_news = false;
         for holder in [&mut self.latest].into_iter().chain(&mut self.earlier) {
-            if !holder.seen && sighted.iter().any(|each| holder.names(each)) {
+            if !holder.seen && observed.iter().any(|each| holder.names(each)) {
                 (holder.seen, is_news) = (true, true);
             }
         }

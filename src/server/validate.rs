@@ -27,7 +27,7 @@ use crate::{
     text::printable,
 };
 
-struct Desk {
+struct Handler {
     service: Arc<Service>,
     budget: Budget,
 }
@@ -48,30 +48,30 @@ pub fn routes(service: Arc<Service>) -> Router {
     };
     Router::new()
         .route(&route, post(validate))
-        .with_state(Arc::new(Desk { service, budget: Budget::default() }))
+        .with_state(Arc::new(Handler { service, budget: Budget::default() }))
 }
 
-async fn validate(State(desk): State<Arc<Desk>>, request: extract::Request) -> Response {
+async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request) -> Response {
     let began = Instant::now();
-    let fleet = match &desk.service.clusters {
-        Clusters::One(engine) => return desk.answer(Judge::Engine(engine), request, began).await,
+    let fleet = match &handler.service.clusters {
+        Clusters::One(engine) => return handler.answer(Judge::Engine(engine), request, began).await,
         Clusters::Fleet(fleet) => fleet,
     };
     match fleet.caller(&request.uri().path()[PATH.len() + 1..]) {
         Caller::Tenant(tenant) => {
-            Box::pin(desk.answer_tenant(&tenant, request, began).instrument(tenant.span.clone())).await
+            Box::pin(handler.answer_tenant(&tenant, request, began).instrument(tenant.span.clone())).await
         }
-        Caller::Departed => Box::pin(desk.answer(Judge::Nobody { warning: None }, request, began)).await,
+        Caller::Departed => Box::pin(handler.answer(Judge::Nobody { warning: None }, request, began)).await,
         Caller::TooEarly(cause) => undecided(&cause),
         Caller::Unknown => StatusCode::NOT_FOUND.into_response(),
     }
 }
 
-impl Desk {
+impl Handler {
     async fn answer_tenant(&self, tenant: &Tenant, request: extract::Request, began: Instant) -> Response {
-        let patience = began + time_to_decide(request.uri().query()) / 2;
+        let deadline = began + time_to_decide(request.uri().query()) / 2;
         let is_large = request.body().size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
-        let Ok(Some(_turn)) = timeout_at(patience, tenant.pace.turn(is_large)).await else {
+        let Ok(Some(_turn)) = timeout_at(deadline, tenant.rate_limiter.turn(is_large)).await else {
             // Not logged: it is a flood.
             self.service
                 .host
@@ -81,7 +81,7 @@ impl Desk {
                 .inc();
             return (StatusCode::TOO_MANY_REQUESTS, "too many reviews from this cluster\n").into_response();
         };
-        if let Some(engine) = tenant.await_engine(patience).await {
+        if let Some(engine) = tenant.await_engine(deadline).await {
             return self.answer(Judge::Engine(&engine), request, began).await;
         }
         // Not its cause, which is the provider's business.
@@ -140,7 +140,7 @@ fn reject(service: &Service, status: StatusCode, error: &dyn std::error::Error) 
     (status, cause + "\n").into_response()
 }
 
-/// The API server names its patience as `timeout=10s`. The last fifth is left for the answer's way back.
+/// The API server names its deadline as `timeout=10s`. The last fifth is left for the answer's way back.
 fn time_to_decide(query: Option<&str>) -> Duration {
     let seconds = query
         .into_iter()

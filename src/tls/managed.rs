@@ -1,4 +1,4 @@
-//! Keeping the guard's own certificate valid, shared by all replicas and trusted by the API server.
+//! OwnRegistration the guard's own certificate valid, shared by all replicas and trusted by the API server.
 //!
 //! A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
 //! a replica serve its certificate. Any replica may take any step, as each write is a compare-and-swap.
@@ -15,7 +15,7 @@ use super::{
     Serving, Trust,
     authority::{Identity, is_trusted},
     pem::{self, Certificate},
-    store::{Registered, Secret},
+    store::{Secret, StoredWebhooks},
 };
 use crate::{
     client::{Api, ApiError, Collection, watch::Event},
@@ -89,7 +89,7 @@ impl Managed {
     /// Takes the next step, and says how soon there may be another.
     async fn reconcile(&self, published: &mut Published) -> Result<Duration> {
         // In this order, a replica with an outdated Secret also has an outdated registration, and cannot patch it.
-        let registered = Registered::read(&self.api, self.registration.as_deref()).await?;
+        let registered = StoredWebhooks::read(&self.api, self.registration.as_deref()).await?;
         let secret = Secret::read(&self.api, &self.secret).await?;
         // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
         let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();

@@ -61,12 +61,12 @@ impl<'a> Secret<'a> {
 }
 
 /// Empty while there is none.
-pub struct Registered {
+pub struct StoredWebhooks {
     name: ObjectRef,
     stored: ValidatingWebhookConfiguration,
 }
 
-impl Registered {
+impl StoredWebhooks {
     pub async fn read(api: &Api, name: Option<&str>) -> Result<Self> {
         let object =
             ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name.unwrap_or_default());

@@ -119,7 +119,9 @@ impl Guard {
     pub fn metric_if_present(&self, series: &str) -> Option<f64> {
         let (page, prefix) = (self.ops("/metrics").passes().out, format!("node_readiness_guard_{series}"));
         let lines = page.lines().filter(|line| line.starts_with(&prefix));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|sum, each| sum + each)
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .reduce(|sum, each| sum + each)
     }
 
     #[track_caller]

@@ -20,8 +20,8 @@ use crate::{
         finding::{self, Severity},
     },
     fleet::{
-        enrolment::{self, Registered},
-        secrets::{TenantSecret, Wish},
+        enrolment::{self, Registrant},
+        secrets::{RequestedMode, TenantSecret},
     },
     object::{Kind, Lease, Object},
     policy::{Mode, Owner, Profile, rules::Facts},
@@ -98,16 +98,16 @@ fn name_the_doubles(rows: &mut [Row]) {
 
 impl Row {
     async fn fill(&mut self, tenant: &TenantSecret, profiles: &[Profile], registration: &str) -> Result<()> {
-        let (wish, api) = (tenant.wish()?, tenant.connect().await?);
-        self.mode = match wish {
-            Wish::Off => Some("off"),
-            Wish::Mode(mode) => Some(mode.name()),
-            Wish::None => None,
+        let (requested, api) = (tenant.requested_mode()?, tenant.connect().await?);
+        self.mode = match requested {
+            RequestedMode::Off => Some("off"),
+            RequestedMode::Mode(mode) => Some(mode.name()),
+            RequestedMode::None => None,
         };
         let id = enrolment::identify(&api).await?;
-        let registered = Registered::read(&api, registration).await?;
-        self.cluster = Some((id, registered.is_not_for(&tenant.name) || wish == Wish::Off));
-        if registered == Registered::Nobody && wish != Wish::Off {
+        let registered = Registrant::read(&api, registration).await?;
+        self.cluster = Some((id, registered.is_not_for(&tenant.name) || requested == RequestedMode::Off));
+        if registered == Registrant::Nobody && requested != RequestedMode::Off {
             self.findings.push(Finding::new(
                 Code::TenantFailing,
                 "it is not registered; the guard's /tenants has the cause",
@@ -123,7 +123,7 @@ impl Row {
             *self.duplicates.get_or_insert(0) += duplicates.len();
             self.owner = self.owner.take().or_else(|| record.owner.clone());
             self.leaders.extend(leaders.into_iter().map(|lease| lease.namespace));
-            if wish != Wish::Off && registered != Registered::Nobody {
+            if requested != RequestedMode::Off && registered != Registrant::Nobody {
                 self.findings.extend(duplicates);
                 self.probe(&mut survey, profile, registration).await?;
             } else {

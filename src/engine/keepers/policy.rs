@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     mirror::{Kept, Mirrored, Sight, mirror},
-    registration::{Keeping, Stored},
+    registration::{OwnRegistration, Stored},
 };
 use crate::{
     client::ApiError,
@@ -25,14 +25,14 @@ const AFTER_AN_ERROR: Duration = Duration::from_secs(5);
 
 struct Keeper {
     cluster: Arc<Cluster>,
-    keeping: Keeping,
+    keeping: OwnRegistration,
     registration: watch::Receiver<Mirrored<Stored>>,
     stored: [watch::Receiver<Mirrored<Kept<Value>>>; 2],
 }
 
 pub fn start(
     cluster: &Arc<Cluster>,
-    keeping: &Keeping,
+    keeping: &OwnRegistration,
     registration: watch::Receiver<Mirrored<Stored>>,
     tasks: &mut Tasks,
 ) {
@@ -93,7 +93,7 @@ impl Keeper {
             if wanted == stored.as_ref().map(|stored| (&stored.metadata.owner_references, &stored.spec)) {
                 continue;
             }
-            if !self.cluster.host.election.is_my_turn().await {
+            if !self.cluster.host.election.is_leader().await {
                 return Ok(Some(election::RETRY));
             }
             self.write(&ObjectRef::cluster_scoped(kind, &self.keeping.name), wanted, stored.is_some())

@@ -37,7 +37,7 @@ struct Keeper {
 pub async fn keep(cluster: Arc<Cluster>, cache: Arc<ProfileCache>, declared: Arc<Record>) -> Infallible {
     let mut changes = cluster.changes();
     cluster.listed().await;
-    cluster.host.election.is_my_turn().await;
+    cluster.host.election.is_leader().await;
     let mut keeper = Keeper { cluster, cache, declared, streak: None, replaced: String::new() };
     loop {
         match keeper.step().await {
@@ -72,7 +72,7 @@ impl Keeper {
                 return Some(AFTER_AN_ERROR);
             }
         }
-        if !self.cluster.host.election.is_my_turn().await {
+        if !self.cluster.host.election.is_leader().await {
             return Some(election::RETRY);
         }
         Some(self.write(&crd, found).await)

@@ -38,14 +38,14 @@ const AFTER_A_WRITE: Duration = Duration::from_millis(200);
 const IN_TROUBLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Keeping {
+pub struct OwnRegistration {
     pub name: String,
     /// Behind a URL the object is the guard's to create. Behind a Service it is the chart's.
     pub endpoint: Endpoint,
     pub trust: watch::Receiver<Trust>,
 }
 
-impl Keeping {
+impl OwnRegistration {
     /// Makes something of the registration that the cluster should have now, without its CAs.
     pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
         let Cluster { caches, settings, .. } = cluster;
@@ -73,7 +73,7 @@ pub(super) type Stored = Kept<Vec<ValidatingWebhook>>;
 
 struct Keeper {
     cluster: Arc<Cluster>,
-    keeping: Keeping,
+    keeping: OwnRegistration,
     object: ObjectRef,
     stored: watch::Receiver<Mirrored<Stored>>,
     inherited: Option<Vec<Certificate>>,
@@ -91,7 +91,7 @@ enum Standing {
     Failed(ApiError),
 }
 
-pub fn start(cluster: &Arc<Cluster>, keeping: Keeping, tasks: &mut Tasks) {
+pub fn start(cluster: &Arc<Cluster>, keeping: OwnRegistration, tasks: &mut Tasks) {
     let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &keeping.name);
     let (stored, watch) = mirror(&cluster.api, &object);
     tasks.spawn("registration watch", watch);
@@ -144,8 +144,8 @@ impl Keeper {
         });
         let is_missing = stored.is_none() && matches!(self.keeping.endpoint, Endpoint::Service { .. });
         let has_work = !is_as_wanted && !is_missing;
-        let is_my_turn = (is_first || has_work) && self.cluster.host.election.is_my_turn().await;
-        match (has_work, is_my_turn) {
+        let is_leader = (is_first || has_work) && self.cluster.host.election.is_leader().await;
+        match (has_work, is_leader) {
             (false, _) if is_missing => Standing::Missing,
             (false, _) => Standing::AsWanted,
             (true, false) => Standing::AnothersTurn,

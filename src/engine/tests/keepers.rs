@@ -18,7 +18,10 @@ pub fn declaring(crd: &Value) -> Settings {
 
 pub fn keeping(settings: Settings, trust: Trust) -> Settings {
     let (name, endpoint) = ("guard".to_owned(), Endpoint::under("https://guard.example.com"));
-    Settings { registration: Some(Keeping { name, endpoint, trust: watch::channel(trust).1 }), ..settings }
+    Settings {
+        registration: Some(OwnRegistration { name, endpoint, trust: watch::channel(trust).1 }),
+        ..settings
+    }
 }
 
 fn registration(api: &MemoryApi) -> Value {

@@ -18,7 +18,7 @@ pub fn concerns(profile: &Profile, change: &Change<Workload>) -> bool {
 }
 
 /// The controller that this write brings into the cluster, or into the owner's installation.
-fn arrival(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
+fn new_installation(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
     let new = change.after().filter(|new| !new.is_managed_pod() && profile.runs_controller(new))?;
     let standing = |workload: &Workload| record.standing(&Installation::of(profile, &workload.meta));
     let already_ran = change.before().is_some_and(|old| {
@@ -33,7 +33,7 @@ pub fn decide(
     change: &Change<Workload>,
     pods_changed: bool,
 ) -> Result<Verdict, Need> {
-    if let Some(arriving) = arrival(facts.profile, facts.record, change) {
+    if let Some(arriving) = new_installation(facts.profile, facts.record, change) {
         let by_helm = change.latest().meta.annotation(HELM_RELEASE).is_some()
             || arriving.installation.managed_by.as_ref().is_some_and(Owner::is_helm);
         return arrive(facts, user, &arriving, by_helm);
@@ -66,7 +66,7 @@ fn next_step(facts: Facts<'_>, user: &User, installation: &Installation, by_helm
     let shares_a_name = record.owner == installation.managed_by
         || (record.instance.is_some() && record.instance == installation.instance);
     if record.has_writer(user) {
-        format!("You act for the owner, so mend the mismatch: {}.", facts.mismatch(installation))
+        format!("You act for the owner, so fix the mismatch: {}.", facts.mismatch(installation))
     } else if record.writers.is_empty() && (by_helm || shares_a_name) {
         format!("If you are the owner: {}.", facts.mismatch(installation))
     } else {

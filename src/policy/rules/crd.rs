@@ -76,7 +76,7 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
 }
 
 fn delete(facts: Facts<'_>, user: &User) -> Verdict {
-    if facts.record.owner.is_none() || facts.record.is_nobodys_choice || facts.record.has_writer(user) {
+    if facts.record.owner.is_none() || facts.record.is_implicit || facts.record.has_writer(user) {
         return Verdict::ALLOW;
     }
     facts.deny(
@@ -156,8 +156,7 @@ fn taken_by_another_release(facts: Facts<'_>, write: CrdWrite<'_>) -> Option<Ver
         && record.allows_namespace(new.annotation(HELM_RELEASE_NAMESPACE).unwrap_or_default());
     let is_first_by_a_writer =
         record.has_writer(&write.request.user) && write.change.before()?.annotation(HELM_RELEASE).is_none();
-    let is_taken =
-        write.request.edit.as_ref().is_some_and(Edit::changes_release) && !record.is_nobodys_choice;
+    let is_taken = write.request.edit.as_ref().is_some_and(Edit::changes_release) && !record.is_implicit;
     (is_taken && !is_recorded && !is_first_by_a_writer).then(|| {
         let conflict = format!("This would move its CRD into the Helm release \"{}\"", clipped(release));
         facts.deny(

@@ -93,7 +93,7 @@ impl<'a> Facts<'a> {
         Self { recent, ..self }
     }
 
-    pub(super) fn hearing(self, request: &'a Request) -> Self {
+    pub(super) fn evaluating(self, request: &'a Request) -> Self {
         Self { request: Some(request), ..self }
     }
 

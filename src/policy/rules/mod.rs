@@ -4,9 +4,9 @@ mod controller;
 mod crd;
 mod declared;
 mod facts;
+mod fixes;
 pub mod identity;
 mod lease;
-mod mending;
 mod messages;
 pub mod protected;
 mod shared;
@@ -36,7 +36,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     {
         return Ok(Verdict::ALLOW);
     }
-    let facts = facts.hearing(request);
+    let facts = facts.evaluating(request);
     if let Some(crd) = request.stored_crd(facts.profile) {
         return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }

@@ -64,7 +64,7 @@ pub fn decide(
         Subject::Workload { change, .. } => {
             change.before().is_some_and(|old| is_protected_workload(facts, old))
         }
-        _ if is_of_its_api(profile, request) => record.owner.is_some() && !record.is_nobodys_choice,
+        _ if is_of_its_api(profile, request) => record.owner.is_some() && !record.is_implicit,
         _ => change.before().is_some_and(|old| Provenance::of(profile, old).is_protected(record)),
     };
     let Some(change) = change(profile, request).filter(is_protected) else { return other_rules() };
@@ -86,8 +86,8 @@ pub fn decide(
         profile.owner.is_none() && !(is_of_its_api(profile, request) && record.has_writer(user));
     if takes_it_over && needs_its_label {
         let conflict = format!("{object} is the owner's, and this would take it over");
-        let mend = if record.has_writer(user) { facts.how_to_keep() } else { String::new() };
-        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &mend));
+        let fix = if record.has_writer(user) { facts.how_to_keep() } else { String::new() };
+        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &fix));
     }
     let verdict = other_rules()?;
     if !record.writers.is_empty() {

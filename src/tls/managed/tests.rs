@@ -50,7 +50,7 @@ async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDura
 }
 
 async fn bundle(memory: &MemoryApi) -> Vec<Certificate> {
-    Registered::read(&client(memory), Some("guard")).await.unwrap().authorities()
+    StoredWebhooks::read(&client(memory), Some("guard")).await.unwrap().authorities()
 }
 
 /// Checks at each step that the API server would accept every replica. Returns how many pairs the first served.

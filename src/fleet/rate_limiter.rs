@@ -15,19 +15,19 @@ const BURST: Duration = Duration::from_secs(2);
 const LONGEST_QUEUE: Duration = Duration::from_secs(2);
 const AT_ONCE: u32 = 8;
 
-pub struct Pace {
+pub struct RateLimiter {
     /// When the reviews so far would all have had their turn, had there been no burst.
     booked_until: Mutex<Instant>,
     slots: Semaphore,
 }
 
-impl Default for Pace {
+impl Default for RateLimiter {
     fn default() -> Self {
         Self { booked_until: Mutex::new(Instant::now()), slots: Semaphore::new(AT_ONCE as usize) }
     }
 }
 
-impl Pace {
+impl RateLimiter {
     /// Waits for a review's turn. `None` if too many are waiting. A large one goes alone.
     pub async fn turn(&self, is_large: bool) -> Option<SemaphorePermit<'_>> {
         let (now, cost) = (Instant::now(), if is_large { AT_ONCE } else { 1 });
@@ -55,8 +55,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_at_once_the_next_are_spaced_and_the_rest_refused() {
-        let (pace, began) = (Pace::default(), Instant::now());
-        let waits = join_all((0..1000).map(async |_| pace.turn(false).await.map(|_| began.elapsed()))).await;
+        let (rate_limiter, began) = (RateLimiter::default(), Instant::now());
+        let waits =
+            join_all((0..1000).map(async |_| rate_limiter.turn(false).await.map(|_| began.elapsed()))).await;
         let count = |wanted: fn(&Option<Duration>) -> bool| waits.iter().filter(|each| wanted(each)).count();
         assert_eq!((count(|each| *each == Some(Duration::ZERO)), count(Option::is_none)), (201, 599));
     }

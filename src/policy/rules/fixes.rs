@@ -1,4 +1,4 @@
-//! Telling the owner which part of the record disagrees, and the flag or key that mends it.
+//! Telling the owner which part of the record disagrees, and the flag or key that fixes it.
 
 use super::Facts;
 use crate::{
@@ -11,7 +11,7 @@ impl Facts<'_> {
         self.record.owner.as_ref().map_or_else(|| "OWNER".to_owned(), Owner::to_string)
     }
 
-    fn mend(self, key: &str, flag: &str, value: &str) -> String {
+    fn fix(self, key: &str, flag: &str, value: &str) -> String {
         let value = clipped(value);
         match self.profile.owner {
             Some(_) => format!("set owner.{key} to \"{value}\" in the guard's configuration"),
@@ -24,27 +24,26 @@ impl Facts<'_> {
         let (record, Installation { namespace, managed_by, .. }) = (self.record, installation);
         let owner = self.owner_name();
         if let Some(recorded) = record.namespace.as_ref().filter(|recorded| *recorded != namespace) {
-            let mend = self.mend("namespace", "controller-namespace", namespace);
-            return format!("the recorded namespace is {recorded}; install there, or {mend}");
+            let fix = self.fix("namespace", "controller-namespace", namespace);
+            return format!("the recorded namespace is {recorded}; install there, or {fix}");
         }
         match (&record.instance, installation.distinctive_instance()) {
             (Some(recorded), Some(own)) => {
                 format!(
                     "the recorded instance is \"{}\"; {}",
                     clipped(recorded),
-                    self.mend("instance", "instance", own)
+                    self.fix("instance", "instance", own)
                 )
             }
             (Some(recorded), None) => {
                 format!("label it app.kubernetes.io/instance={}, as recorded", clipped(recorded))
             }
             (None, Some(own)) => {
-                format!("no instance is recorded; {}", self.mend("instance", "instance", own))
+                format!("no instance is recorded; {}", self.fix("instance", "instance", own))
             }
             (None, None) => {
                 let renaming = managed_by.as_ref().filter(|_| self.profile.owner.is_some());
-                let renaming =
-                    renaming.map(|label| format!(", or {}", self.mend("name", "", label.as_str())));
+                let renaming = renaming.map(|label| format!(", or {}", self.fix("name", "", label.as_str())));
                 let key = &self.profile.owner_label;
                 format!(
                     "label it {key}={owner}, as `node-readiness-guard stamp {owner}` does{}",
