@@ -14,6 +14,7 @@ pub mod fuzzing;
 mod manifest;
 mod object;
 mod policy;
+mod reconcile;
 mod registration;
 mod server;
 mod sync;

@@ -35,7 +35,7 @@ pub async fn keep(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible
             drop(Box::pin(exchange(&cluster, &cache)).await);
         }
         let outcome = if is_fenced { Box::pin(step(&cluster, &cache)).await } else { Ok(()) };
-        cluster.troubles.note(Duty::Fence, &cache.profile.name, &outcome);
+        cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
         report_changes(&cluster, &cache, &mut reported);
         let is_busy = outcome.is_err() || {
             let fence = &cache.index().fence;
@@ -133,7 +133,7 @@ fn report(cluster: &Cluster, cache: &ProfileCache, Finding { code, message, .. }
 /// If this fails, the replica goes by what it knows itself.
 pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
     if let Ok(outcome @ Err(_)) = timeout_at(deadline, exchange(cluster, cache)).await {
-        cluster.troubles.note(Duty::Fence, &cache.profile.name, &outcome);
+        cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
     }
 }
 

@@ -104,13 +104,14 @@ impl Cluster {
     }
 
     async fn own_findings(&self, crd: &str, patience: Instant) -> Vec<Finding> {
-        let failing =
-            self.troubles.by_duty().into_iter().chain(self.host.troubles()).filter_map(|(duty, cause)| {
+        let failing = self.conditions.by_duty().into_iter().chain(self.host.conditions.by_duty()).filter_map(
+            |(duty, cause)| {
                 Some(Finding::new(
                     Code::GuardTrouble,
                     &format!("the guard cannot keep its {}: {}", duty.name(), cause?),
                 ))
-            });
+            },
+        );
         let mut findings: Vec<_> = failing.collect();
         if self.settings.mode == Mode::Audit {
             findings.push(Finding::new(Code::AuditMode, "the guard admits everything silently"));
@@ -199,7 +200,7 @@ impl Evaluation<'_, '_> {
     }
 
     async fn reserve(&self, arriving: &Controller, dry_run: bool) -> Result<Hold, String> {
-        let Cluster { settings, troubles, .. } = self.cluster;
+        let Cluster { settings, conditions, .. } = self.cluster;
         if settings.mode != Mode::Deny {
             return Ok(Hold::Free);
         }
@@ -208,7 +209,7 @@ impl Evaluation<'_, '_> {
         let hold =
             reservations::take(self.cluster, (&self.cache.profile, &self.known.record), arriving, dry_run)
                 .await;
-        troubles.note(Duty::Reservation, &self.cache.profile.name, &hold);
+        conditions.of(Duty::Reservation, &self.cache.profile.name).note(&hold);
         hold.map_err(|error| error.to_string())
     }
 }

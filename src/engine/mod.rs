@@ -2,7 +2,6 @@
 
 mod cache;
 mod duplicates;
-mod election;
 mod events;
 mod fence;
 mod fresh;
@@ -16,7 +15,6 @@ mod shared_reads;
 pub mod state;
 #[cfg(test)]
 mod tests;
-mod troubles;
 
 use std::{
     collections::BTreeMap,
@@ -30,11 +28,9 @@ use tokio::{
 
 pub use self::{
     cache::ProfileCache,
-    election::Election,
     index::Snapshot,
     judge::{Judgement, Undecided},
     keepers::registration::OwnRegistration,
-    troubles::{Duty, Troubles},
 };
 use self::{events::Events, fresh::FreshReads, keepers::registration::Registered, state::SharedState};
 use crate::{
@@ -42,6 +38,7 @@ use crate::{
     client::Api,
     clock::Clock,
     policy::{Exemptions, Mode, Profile, Record},
+    reconcile::{self as election, Conditions, Duty, Election, Failure},
     sync::lock,
     tasks::Tasks,
     telemetry::counters::Counters,
@@ -66,15 +63,17 @@ pub struct Host {
     pub counters: Counters,
     /// Starts the names of the Leases that hold an engine's shared state.
     pub state_prefix: String,
-    election: Arc<Election>,
-    troubles: Arc<Troubles>,
+    pub election: Arc<Election>,
+    /// These are the whole process's.
+    pub conditions: Conditions,
 }
 
 impl Host {
     /// Replicas of the same `group` take turns at writing.
     pub fn new(api: Api, namespace: String, group: &str, clock: Clock, tasks: &mut Tasks) -> Self {
-        let troubles = Arc::<Troubles>::default();
-        let election = Arc::new(Election::new(api.clone(), &namespace, group, clock, Arc::clone(&troubles)));
+        let conditions = Conditions::default();
+        let election =
+            Arc::new(Election::new(api.clone(), &namespace, group, clock, conditions.of(Duty::Election, "")));
         tasks.spawn("election", Arc::clone(&election).renew());
         Self {
             api,
@@ -83,18 +82,8 @@ impl Host {
             counters: Counters::default(),
             state_prefix: "node-readiness-guard-".to_owned(),
             election,
-            troubles,
+            conditions,
         }
-    }
-
-    /// A replica that is shutting down leaves the writing to the others, or to an uninstall.
-    pub fn resign(&self) {
-        self.election.resign();
-    }
-
-    /// Those of the whole process.
-    pub fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
-        self.troubles.by_duty()
     }
 }
 
@@ -113,7 +102,7 @@ struct Cluster {
     fresh: FreshReads,
     state: SharedState,
     events: Events,
-    troubles: Troubles,
+    conditions: Conditions,
     registered: Mutex<Registered>,
     changed: watch::Sender<()>,
 }
@@ -133,7 +122,7 @@ impl Cluster {
     /// Once registered, the guard's own write of the record needs a guard that is ready. So it goes first.
     async fn records_attempted(&self) {
         let is_pending = |cache: &Arc<ProfileCache>| {
-            let is_untried = |duty| !self.troubles.has_attempted(duty, &cache.profile.name);
+            let is_untried = |duty| !self.conditions.of(duty, &cache.profile.name).is_known();
             is_untried(Duty::Fence) || (self.writes_record(cache).is_some() && is_untried(Duty::Record))
         };
         let patience = Instant::now() + election::RETRY;
@@ -155,7 +144,7 @@ impl Engine {
             fresh: FreshReads::new(api.clone()),
             state: SharedState::new(&host),
             events: Events::start(api.clone(), host.clock, &mut tasks),
-            troubles: Troubles::default(),
+            conditions: Conditions::default(),
             registered: Mutex::default(),
             changed,
             api,
@@ -233,7 +222,7 @@ impl Engine {
     }
 
     /// Each duty that has been attempted, with a cause if it is failing.
-    pub fn troubles(&self) -> BTreeMap<Duty, Option<String>> {
-        self.cluster.troubles.by_duty()
+    pub fn conditions(&self) -> BTreeMap<Duty, Option<Failure>> {
+        self.cluster.conditions.by_duty()
     }
 }

@@ -85,10 +85,10 @@ pub async fn rehearse(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infall
     let name = &cache.profile.name;
     loop {
         let outcome = async { api.metadata(&lease).await.and(api.ensure_exists(&lease).await) }.await;
-        cluster.troubles.note(Duty::Reservation, name, &outcome);
+        cluster.conditions.of(Duty::Reservation, name).note(&outcome);
         let due = Instant::now() + REHEARSE_EVERY;
         sleep(REHEARSE_IN_TROUBLE).await;
-        while Instant::now() < due && !cluster.troubles.is_failing(Duty::Reservation, name) {
+        while Instant::now() < due && !cluster.conditions.of(Duty::Reservation, name).is_failing() {
             sleep(REHEARSE_IN_TROUBLE).await;
         }
     }

@@ -10,7 +10,7 @@ use tokio::{
 use tracing::Span;
 
 use super::rate_limiter::RateLimiter;
-use crate::engine::{Duty, Engine};
+use crate::{engine::Engine, reconcile::Duty};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
@@ -136,9 +136,11 @@ impl Tenant {
 fn running(engine: &Engine, held: Option<String>) -> (State, Option<String>) {
     let interruption =
         engine.caches().iter().find_map(|cache| cache.interruption()).map(|error| error.to_string());
-    let mut troubles = engine.troubles();
-    let failing =
-        [Duty::Registration, Duty::Record, Duty::Policy].iter().find_map(|duty| troubles.remove(duty)?);
+    let mut conditions = engine.conditions();
+    let failing = [Duty::Registration, Duty::Record, Duty::Policy]
+        .iter()
+        .find_map(|duty| conditions.remove(duty)?)
+        .map(|failure| failure.cause);
     match (interruption.or(failing), held) {
         (Some(cause), _) => (State::Failing, Some(cause)),
         _ if engine.is_registered() != Some(true) => (State::Starting, engine.obstacle()),

@@ -13,9 +13,10 @@ use strum::VariantArray;
 
 use super::{Clusters, Service};
 use crate::{
-    engine::{Duty, Engine, Snapshot},
+    engine::{Engine, Snapshot},
     fleet::{Fleet, State},
     policy::installations,
+    reconcile::{Duty, Failure},
 };
 
 pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {
@@ -74,8 +75,8 @@ const PER_ENGINE: &[Gauge] = &[
     }),
 ];
 
-fn failing(troubles: BTreeMap<Duty, Option<String>>) -> Samples {
-    troubles
+fn failing(conditions: BTreeMap<Duty, Option<Failure>>) -> Samples {
+    conditions
         .into_iter()
         .map(|(duty, cause)| (vec![("duty", duty.name().to_owned())], cause.is_some().into()))
         .collect()
@@ -154,7 +155,8 @@ impl Collector for Gauges {
             gauge(&mut encoder, name, help, clusters.samples(*measure))?;
         }
         let duties =
-            [clusters.samples(|engine| failing(engine.troubles())), failing(host.troubles())].concat();
+            [clusters.samples(|engine| failing(engine.conditions())), failing(host.conditions.by_duty())]
+                .concat();
         gauge(&mut encoder, "failing", "Whether the last attempt at a duty failed.", duties)?;
         if let Clusters::Fleet(fleet) = clusters {
             tenant_states(&mut encoder, fleet)?;

@@ -113,7 +113,7 @@ impl Server {
                 cause = service.failed() => (self.shutdown_delay, Err(anyhow!(cause))),
             };
             tracing::info!(?delay, "shutting down");
-            service.host.resign();
+            service.host.election.resign();
             set_phase.send_replace(Phase::Leaving);
             tokio::time::sleep(delay).await;
             set_phase.send_replace(Phase::Draining);

@@ -53,7 +53,7 @@ impl Keeper {
         self.cluster.listed().await;
         loop {
             let outcome = Box::pin(self.step()).await;
-            self.cluster.troubles.note(Duty::Policy, "", &outcome);
+            self.cluster.conditions.of(Duty::Policy, "").note(&outcome);
             let [policy, binding] = &mut self.stored;
             if let Some(pause) = outcome.unwrap_or(Some(AFTER_AN_ERROR)) {
                 sleep(pause).await;

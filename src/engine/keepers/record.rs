@@ -111,7 +111,7 @@ impl Keeper {
             "some tool keeps changing it back to ({found}), so the guard writes it once a minute; \
              have that tool keep the record, or ignore its keys"
         );
-        if !self.cluster.troubles.is_failing(Duty::Record, &self.cache.profile.name) {
+        if !self.cluster.conditions.of(Duty::Record, &self.cache.profile.name).is_failing() {
             self.cluster.events.warn(
                 &self.cache,
                 "RecordContested",
@@ -122,6 +122,9 @@ impl Keeper {
     }
 
     fn note(&self, outcome: &Result<(), String>) {
-        self.cluster.troubles.note(Duty::Record, &self.cache.profile.name, outcome);
+        self.cluster
+            .conditions
+            .of(Duty::Record, &self.cache.profile.name)
+            .set(outcome.clone().err().map(|cause| crate::reconcile::FailureReason::Invalid.because(cause)));
     }
 }

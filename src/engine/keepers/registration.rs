@@ -223,7 +223,10 @@ impl Keeper {
             }
         };
         if let Some(outcome) = outcome {
-            self.cluster.troubles.note(Duty::Registration, "", &outcome);
+            self.cluster
+                .conditions
+                .of(Duty::Registration, "")
+                .set(outcome.err().map(|cause| crate::reconcile::FailureReason::Invalid.because(cause)));
         }
         let mut registered = lock(&self.cluster.registered);
         registered.is_as_wanted = matches!(standing, Standing::AsWanted);

@@ -146,5 +146,5 @@ async fn a_replica_that_cannot_share_still_fences_and_says_so() {
     let engine = replica(&api).await;
     engine.create(&lease(0)).await.unwrap().assert_denied(Reason::LeaderElsewhere, "tenant");
     lift_taint(&engine).await.assert_denied(Reason::NotTheController, "tenant");
-    assert!(engine.trouble(Duty::Fence).unwrap().contains("HTTP 403"));
+    assert!(engine.failure(Duty::Fence).unwrap().contains("HTTP 403"));
 }

@@ -44,7 +44,7 @@ async fn a_reservation_that_cannot_be_written_shows_at_once_and_does_not_stop_th
         let api = cluster(&[]);
         api.change(|state| state.refusals.insert("patch leases", code));
         let engine = start(&api).await;
-        assert!(engine.trouble(Duty::Reservation).unwrap().contains("cannot patch Lease guard/"));
+        assert!(engine.failure(Duty::Reservation).unwrap().contains("cannot patch Lease guard/"));
         for dry_run in [true, false] {
             let unclaimed = engine.ask("tenant", Change::Create(deployment("a", "acme")), dry_run).await;
             assert!(unclaimed.unwrap_err().contains(&format!("HTTP {code}")));
@@ -55,7 +55,7 @@ async fn a_reservation_that_cannot_be_written_shows_at_once_and_does_not_stop_th
 
         api.change(|state| state.refusals.clear());
         pass(11).await;
-        assert_eq!((engine.trouble(Duty::Reservation), api.all("leases")), (None, vec![]));
+        assert_eq!((engine.failure(Duty::Reservation), api.all("leases")), (None, vec![]));
     }
 }
 

@@ -57,11 +57,11 @@ async fn a_value_that_keeps_coming_back_is_replaced_once_a_minute_and_reported()
         pass(1).await;
     }
     assert_eq!(api.count("patch customresourcedefinitions"), 5 + 9);
-    assert!(engine.trouble(Duty::Record).unwrap().contains("keeps changing it back to (no record)"));
+    assert!(engine.failure(Duty::Record).unwrap().contains("keeps changing it back to (no record)"));
     assert_eq!(events(&api, "RecordContested"), 1);
 
     pass(180).await;
-    assert_eq!(engine.trouble(Duty::Record), None);
+    assert_eq!(engine.failure(Duty::Record), None);
     api.put(&stock);
     pass(1).await;
     assert_eq!(stored_record(&api), "owner=acme writers=user:provider");
@@ -74,14 +74,14 @@ async fn writes_that_are_forbidden_are_reported_and_it_goes_on_judging() {
     api.change(|state| state.refusals.extend(calls.map(|call| (call, 403))));
     let engine = start_with(&api, keeping(declaring(&crd("acme", &[WRITERS])), Trust::Injected)).await;
     for duty in [Duty::Record, Duty::Registration, Duty::Election] {
-        assert!(engine.trouble(duty).unwrap().contains("HTTP 403"), "{duty:?}");
+        assert!(engine.failure(duty).unwrap().contains("HTTP 403"), "{duty:?}");
     }
     assert_eq!((engine.obstacle(), engine.is_registered()), (None, Some(false)));
     engine.create(&deployment("b", "team")).await.unwrap().assert_denied(Reason::OwnerConflict, "acme");
 
     api.change(|state| state.refusals.clear());
     pass(11).await;
-    assert!(engine.is_registered() == Some(true) && engine.troubles().values().all(Option::is_none));
+    assert!(engine.is_registered() == Some(true) && engine.conditions().values().all(Option::is_none));
 }
 
 #[tokio::test(start_paused = true)]

@@ -105,7 +105,9 @@ impl Engine {
         self.caches()[0].snapshot().existing.len()
     }
 
-    fn trouble(&self, duty: Duty) -> Option<String> {
-        self.troubles().remove(&duty).or_else(|| self.cluster.host.troubles().remove(&duty)).flatten()
+    fn failure(&self, duty: Duty) -> Option<String> {
+        let condition =
+            self.conditions().remove(&duty).or_else(|| self.cluster.host.conditions.by_duty().remove(&duty));
+        condition.flatten().map(|failure| failure.cause)
     }
 }

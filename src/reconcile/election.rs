@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Duty, Troubles};
+use super::Condition;
 use crate::{
     client::{Api, ApiError, Cause},
     clock::Clock,
@@ -38,7 +38,7 @@ pub struct Election {
     lease: ObjectRef,
     identity: String,
     clock: Clock,
-    troubles: Arc<Troubles>,
+    condition: Condition,
     state: Mutex<State>,
     has_resigned: AtomicBool,
 }
@@ -55,7 +55,7 @@ struct State {
 }
 
 impl Election {
-    pub fn new(api: Api, namespace: &str, group: &str, clock: Clock, troubles: Arc<Troubles>) -> Self {
+    pub fn new(api: Api, namespace: &str, group: &str, clock: Clock, condition: Condition) -> Self {
         // No profile's name has a dot, so this is no reservation's.
         let lease = ObjectRef {
             kind: Kind::Lease,
@@ -63,9 +63,10 @@ impl Election {
             name: format!("{group}.election"),
         };
         let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or_default(), fastrand::u32(..));
-        Self { api, lease, identity, clock, troubles, state: Mutex::default(), has_resigned: false.into() }
+        Self { api, lease, identity, clock, condition, state: Mutex::default(), has_resigned: false.into() }
     }
 
+    /// A replica that is shutting down leaves the writing to the others, or to an uninstall.
     pub fn resign(&self) {
         self.has_resigned.store(true, Relaxed);
     }
@@ -87,7 +88,7 @@ impl Election {
             if outcome.is_err() {
                 state.checked = Some(Instant::now());
             }
-            self.troubles.note(Duty::Election, "", &outcome);
+            self.condition.note(&outcome);
         }
         state.is_holder.unwrap_or(true)
     }
@@ -99,7 +100,7 @@ impl Election {
                 let state = self.state.lock().await;
                 state.checked.is_some() && state.is_holder != Some(false)
             };
-            if has_begun || self.troubles.is_failing(Duty::Election, "") {
+            if has_begun || self.condition.is_failing() {
                 self.is_leader().await;
             }
         }
