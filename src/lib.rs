@@ -15,6 +15,7 @@ mod manifest;
 mod object;
 mod policy;
 mod reconcile;
+mod reconcilers;
 mod registration;
 mod server;
 mod sync;

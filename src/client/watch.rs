@@ -20,8 +20,8 @@ use crate::object::{Object, WorkloadWithStatus};
 
 /// A proxy that ends every watch at once must not set off a storm of them.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// Jitter adds up to as much again. Installations wait for the watches, so the pauses stay short.
-const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+/// Jitter adds up to as much again. Installations wait for what is being retried, so the pauses stay short.
+pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_millis(2500))
     .with_jitter()

@@ -159,7 +159,7 @@ impl ProfileCache {
         self.health.borrow().iter().all(|((kind, _), health)| !kind.is_workload() || is_current(health))
     }
 
-    pub(super) fn index(&self) -> MutexGuard<'_, Index> {
+    pub fn index(&self) -> MutexGuard<'_, Index> {
         lock(&self.index)
     }
 

@@ -38,7 +38,8 @@ use crate::{
     client::Api,
     clock::Clock,
     policy::{Exemptions, Mode, Profile, Record},
-    reconcile::{self as election, Conditions, Duty, Election, Failure},
+    reconcile::{self as election, Action, Conditions, Duty, Election, Failure, Halt},
+    reconcilers,
     sync::lock,
     tasks::Tasks,
     telemetry::counters::Counters,
@@ -94,25 +95,31 @@ pub struct Engine {
 }
 
 /// What an engine's tasks and reviews share.
-struct Cluster {
-    api: Api,
-    host: Host,
-    settings: Settings,
-    caches: Vec<Arc<ProfileCache>>,
-    fresh: FreshReads,
-    state: SharedState,
-    events: Events,
-    conditions: Conditions,
+pub struct Cluster {
+    pub api: Api,
+    pub host: Host,
+    pub settings: Settings,
+    pub caches: Vec<Arc<ProfileCache>>,
+    pub fresh: FreshReads,
+    pub state: SharedState,
+    pub events: Events,
+    pub conditions: Conditions,
     registered: Mutex<Registered>,
-    changed: watch::Sender<()>,
+    pub changed: watch::Sender<()>,
 }
 
 impl Cluster {
     /// Fires at once, and then whenever a list ends, a CRD or a controller changes, or someone starts to lead.
-    fn changes(&self) -> watch::Receiver<()> {
+    pub fn changes(&self) -> watch::Receiver<()> {
         let mut changes = self.changed.subscribe();
         changes.mark_changed();
         changes
+    }
+
+    /// Before the first lists a reconciler would take what is missing from the cache for absent.
+    pub fn require_synced(&self) -> Result<(), Halt> {
+        let is_synced = self.caches.iter().all(|cache| cache.has_listed());
+        is_synced.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 
     async fn listed(&self) {
@@ -131,7 +138,7 @@ impl Cluster {
         }
     }
 
-    fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
+    pub fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
         cache.profile.declared().cloned().filter(|_| self.settings.mode == Mode::Deny)
     }
 }
@@ -162,12 +169,7 @@ impl Engine {
                 );
                 tasks.spawn("rehearsal", reservations::rehearse(Arc::clone(&cluster), Arc::clone(cache)));
             }
-            if let Some(declared) = cluster.writes_record(cache) {
-                tasks.spawn(
-                    "record",
-                    keepers::record::keep(Arc::clone(&cluster), Arc::clone(cache), declared),
-                );
-            }
+            reconcilers::record::start(&cluster, cache, &mut tasks);
         }
         if let Some(keeping) = cluster.settings.registration.clone() {
             keepers::registration::start(&cluster, keeping, &mut tasks);

@@ -34,6 +34,7 @@ pub enum FailureReason {
     ApiError,
     NotFound,
     Invalid,
+    Contested,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,9 +1,13 @@
 //! What all background work has in common: when it runs, how it retries, who may write, and how it reports.
 
 mod condition;
+mod contest;
 mod election;
+mod runner;
 
 pub use self::{
     condition::{Condition, Conditions, Duty, Failure, FailureReason},
+    contest::Overwrite,
     election::{Election, RETRY},
+    runner::{Action, Context, Halt, Outcome, Reconciler, Runner},
 };

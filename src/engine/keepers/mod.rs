@@ -2,5 +2,4 @@
 
 mod mirror;
 mod policy;
-pub mod record;
 pub mod registration;

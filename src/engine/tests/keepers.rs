@@ -57,7 +57,7 @@ async fn a_value_that_keeps_coming_back_is_replaced_once_a_minute_and_reported()
         pass(1).await;
     }
     assert_eq!(api.count("patch customresourcedefinitions"), 5 + 9);
-    assert!(engine.failure(Duty::Record).unwrap().contains("keeps changing it back to (no record)"));
+    assert!(engine.failure(Duty::Record).unwrap().contains("keeps rewriting CustomResourceDefinition"));
     assert_eq!(events(&api, "RecordContested"), 1);
 
     pass(180).await;

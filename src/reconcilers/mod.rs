@@ -1,0 +1,3 @@
+//! The background work, one reconciler in each file.
+
+pub mod record;
