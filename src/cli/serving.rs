@@ -8,9 +8,10 @@ use tracing::level_filters::LevelFilter;
 use super::{Outcome, certificate::Certificate, options};
 use crate::{
     clock::Clock,
-    engine::{Engine, Host, OwnRegistration, Settings},
+    engine::{Engine, Host, Settings},
     fleet::{Fleet, secrets::Selection},
     policy::Mode,
+    reconcilers::registration::OwnRegistration,
     registration::Endpoint,
     server::{Clusters, Listener, Server, Service},
     tasks::Tasks,

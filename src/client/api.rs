@@ -226,7 +226,31 @@ impl Api {
     /// Merges `change` in if the object is still at `version`. False if someone else got there first.
     pub async fn swap(&self, object: &ObjectRef, version: &str, mut change: Value) -> Result<bool, ApiError> {
         change["metadata"]["resourceVersion"] = json!(version);
-        match optional(self.patch::<IgnoredAny>(object, &Patch::Merge(change)).await) {
+        self.patch_unless_outdated(object, &Patch::Merge(change)).await
+    }
+
+    /// Sets the field at each JSON Pointer whole, if the object is still at `version`.
+    pub async fn swap_fields(
+        &self,
+        object: &ObjectRef,
+        version: &str,
+        fields: impl IntoIterator<Item = (String, Value)>,
+    ) -> Result<bool, ApiError> {
+        // With a `test` in place of this, a lost race would look like a real fault.
+        let fields = fields.into_iter().chain([("/metadata/resourceVersion".to_owned(), json!(version))]);
+        let operations =
+            fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
+        let patch =
+            serde_json::from_value(operations).map_err(|error| Cause::from(error).during("patch", object))?;
+        self.patch_unless_outdated(object, &Patch::Json(patch)).await
+    }
+
+    async fn patch_unless_outdated(
+        &self,
+        object: &ObjectRef,
+        patch: &Patch<Value>,
+    ) -> Result<bool, ApiError> {
+        match optional(self.patch::<IgnoredAny>(object, patch).await) {
             Err(error) if error.is_conflict() => Ok(false),
             written => Ok(written?.is_some()),
         }

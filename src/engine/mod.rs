@@ -7,7 +7,6 @@ mod fence;
 mod fresh;
 mod index;
 mod judge;
-mod keepers;
 mod namespaces;
 mod outcomes;
 mod reservations;
@@ -16,31 +15,29 @@ pub mod state;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, timeout_at},
 };
 
 pub use self::{
     cache::ProfileCache,
     index::Snapshot,
     judge::{Judgement, Undecided},
-    keepers::registration::OwnRegistration,
 };
-use self::{events::Events, fresh::FreshReads, keepers::registration::Registered, state::SharedState};
+use self::{events::Events, fresh::FreshReads, state::SharedState};
 use crate::{
     admission::review::Review,
     client::Api,
     clock::Clock,
     policy::{Exemptions, Mode, Profile, Record},
-    reconcile::{self as election, Action, Conditions, Duty, Election, Failure, Halt},
-    reconcilers,
-    sync::lock,
+    reconcile::{Action, Conditions, Duty, Election, Failure, Halt},
+    reconcilers::{
+        self,
+        registration::{OwnRegistration, RegistrationStatus},
+    },
     tasks::Tasks,
     telemetry::counters::Counters,
 };
@@ -104,7 +101,7 @@ pub struct Cluster {
     pub state: SharedState,
     pub events: Events,
     pub conditions: Conditions,
-    registered: Mutex<Registered>,
+    pub registration: watch::Sender<RegistrationStatus>,
     pub changed: watch::Sender<()>,
 }
 
@@ -126,16 +123,11 @@ impl Cluster {
         drop(self.changes().wait_for(|()| self.caches.iter().all(|cache| cache.has_listed())).await);
     }
 
-    /// Once registered, the guard's own write of the record needs a guard that is ready. So it goes first.
-    async fn records_attempted(&self) {
-        let is_pending = |cache: &Arc<ProfileCache>| {
-            let is_untried = |duty| !self.conditions.of(duty, &cache.profile.name).is_known();
-            is_untried(Duty::Fence) || (self.writes_record(cache).is_some() && is_untried(Duty::Record))
-        };
-        let patience = Instant::now() + election::RETRY;
-        while self.caches.iter().any(is_pending) && Instant::now() < patience {
-            sleep(election::RETRY / 10).await;
-        }
+    /// The registration depends on what is confirmed, and must not flap at each start.
+    pub fn require_fence_read(&self) -> Result<(), Halt> {
+        let is_read =
+            self.caches.iter().all(|cache| self.conditions.of(Duty::Fence, &cache.profile.name).is_known());
+        is_read.then_some(()).ok_or(Halt::Unknown(Action::Requeue(Duration::ZERO)))
     }
 
     pub fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
@@ -152,7 +144,7 @@ impl Engine {
             state: SharedState::new(&host),
             events: Events::start(api.clone(), host.clock, &mut tasks),
             conditions: Conditions::default(),
-            registered: Mutex::default(),
+            registration: watch::Sender::default(),
             changed,
             api,
             host,
@@ -171,8 +163,8 @@ impl Engine {
             }
             reconcilers::record::start(&cluster, cache, &mut tasks);
         }
-        if let Some(keeping) = cluster.settings.registration.clone() {
-            keepers::registration::start(&cluster, keeping, &mut tasks);
+        if let Some(own) = cluster.settings.registration.clone() {
+            reconcilers::registration::start(&cluster, own, &mut tasks);
         }
         Self { cluster, tasks }
     }
@@ -197,18 +189,18 @@ impl Engine {
     /// An API server outage does not. It would hit every replica at once, so there would be nowhere
     /// better to send requests, and recovery would wait for the probes.
     pub fn obstacle(&self) -> Option<String> {
-        let Cluster { caches, settings, registered, .. } = &*self.cluster;
+        let Cluster { caches, settings, registration, .. } = &*self.cluster;
         if let Some(waiting) = caches.iter().find(|cache| !cache.has_listed()) {
             let cause = waiting.interruption().map(|error| format!(": {error}")).unwrap_or_default();
             return Some(format!("waiting for the first list of workloads, CRDs and Leases{cause}"));
         }
-        let is_unregistered = settings.registration.is_some() && !lock(registered).has_settled;
+        let is_unregistered = settings.registration.is_some() && !registration.borrow().has_settled;
         self.tasks.failure().or_else(|| is_unregistered.then(|| "waiting for the registration".to_owned()))
     }
 
     /// Whether the cluster has the registration that it wants. `None` if it does not keep one.
     pub fn is_registered(&self) -> Option<bool> {
-        self.cluster.settings.registration.as_ref().map(|_| lock(&self.cluster.registered).is_as_wanted)
+        self.cluster.settings.registration.as_ref().map(|_| self.cluster.registration.borrow().is_as_wanted)
     }
 
     pub fn tasks(&self) -> &Tasks {

@@ -16,8 +16,9 @@ use super::{
 };
 use crate::{
     client::Api,
-    engine::{Engine, Host, OwnRegistration, Settings},
+    engine::{Engine, Host, Settings},
     policy::Mode,
+    reconcilers::registration::OwnRegistration,
 };
 
 /// A tenant that hangs gives its place in the queue up after this long.

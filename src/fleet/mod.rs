@@ -23,8 +23,9 @@ use self::{
 };
 use crate::{
     client::watch::Event,
-    engine::{Host, OwnRegistration, Settings},
+    engine::{Host, Settings},
     object::{Kind, ObjectRef},
+    reconcilers::registration::OwnRegistration,
     sync::lock,
     tasks::Tasks,
 };

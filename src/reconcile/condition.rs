@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use serde::Serialize;
 use tokio::sync::watch;
 
-use crate::client::{ApiError, Cause};
+use crate::{
+    client::{ApiError, Cause},
+    object::syntax,
+};
 
 /// This is a condition's type. Its names are a promise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -54,7 +57,7 @@ impl FailureReason {
 
     fn of(error: &ApiError) -> Self {
         match error.cause {
-            Cause::Transport(_) | Cause::Timeout(_) | Cause::Refused { code: 502..=504, .. } => {
+            Cause::Transport(_) | Cause::Timeout(_) | Cause::Refused { code: 500.., .. } => {
                 Self::ApiUnavailable
             }
             Cause::Refused { code: 401, .. } => Self::Unauthorized,
@@ -83,7 +86,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// A key's second part is the profile, or is empty. A duty that has not been attempted has no entry.
+/// A key's second part is the profile or the like, or is empty. A duty that has not been attempted has no entry.
 type All = BTreeMap<(Duty, String), Option<Failure>>;
 
 #[derive(Clone, Default)]
@@ -124,7 +127,8 @@ impl Condition {
             before = all.insert(self.key.clone(), failure.clone());
             before.as_ref() != Some(&failure)
         });
-        let (duty, profile) = (self.key.0.name(), Some(&self.key.1).filter(|name| !name.is_empty()));
+        let (duty, profile) =
+            (self.key.0.name(), Some(&self.key.1).filter(|name| syntax::is_dns_label(name)));
         match failure {
             _ if failure == before.flatten() => {}
             Some(Failure { reason, cause }) => {

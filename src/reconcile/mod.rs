@@ -1,13 +1,15 @@
 //! What all background work has in common: when it runs, how it retries, who may write, and how it reports.
 
+mod cached;
 mod condition;
 mod contest;
 mod election;
 mod runner;
 
 pub use self::{
+    cached::{Cached, Stored, cache},
     condition::{Condition, Conditions, Duty, Failure, FailureReason},
     contest::Overwrite,
-    election::{Election, RETRY},
+    election::Election,
     runner::{Action, Context, Halt, Outcome, Reconciler, Runner},
 };

@@ -14,7 +14,7 @@ mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfig};
 
 pub use self::{controllers::check_limits, entry::WEBHOOK_SUFFIX, summary::Summary};
 use crate::policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate};
@@ -23,7 +23,7 @@ pub const DEFAULT_NAME: &str = "node-readiness-guard";
 pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
 pub const PATH: &str = "/validate";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Endpoint {
     /// The whole URL, with its path.
     Url(String),
@@ -56,6 +56,19 @@ pub struct Guarded<'a> {
 impl Endpoint {
     pub fn under(base: &str) -> Self {
         Self::Url(format!("{}{PATH}", base.trim_end_matches('/')))
+    }
+
+    pub fn of(WebhookClientConfig { url, service, .. }: &WebhookClientConfig) -> Option<Self> {
+        let service = service.clone().map(|it| Self::Service { namespace: it.namespace, name: it.name });
+        url.clone().map(Self::Url).or(service)
+    }
+
+    /// This is for people to read, and has no path.
+    pub fn address(&self) -> String {
+        match self {
+            Self::Url(url) => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
+            Self::Service { namespace, name } => format!("Service {namespace}/{name}"),
+        }
     }
 
     #[must_use]

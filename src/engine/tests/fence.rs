@@ -1,4 +1,4 @@
-use super::{keepers::declaring, *};
+use super::{reconcilers::declaring, *};
 
 fn lease(second: u64) -> Value {
     let spec = json!({"holderIdentity": format!("pod-{second}"), "leaseDurationSeconds": 15});

@@ -2,8 +2,8 @@
 
 mod fence;
 mod installations;
-mod keepers;
 mod lifecycle;
+mod reconcilers;
 mod simulation;
 mod watches;
 

@@ -3,7 +3,7 @@
 use proptest::{collection::vec, prelude::*};
 
 use super::{
-    keepers::{declaring, keeping},
+    reconcilers::{declaring, keeping},
     *,
 };
 use crate::{

@@ -1,0 +1,187 @@
+//! Writes the guard's own registration, and undoes edits to it. Nothing outside this module writes `caBundle`.
+
+mod authorities;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use serde_json::json;
+use tokio::sync::watch;
+
+use self::authorities::{Authorities, HANDOVER};
+use super::policy;
+use crate::{
+    client::ApiError,
+    engine::Cluster,
+    object::{Kind, Labels, ObjectRef},
+    reconcile::{
+        self, Action, Cached, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler, Runner,
+        Stored,
+    },
+    registration::{Endpoint, Guarded, Registration, platform_marks},
+    tasks::Tasks,
+    text::clipped,
+    tls::Trust,
+};
+
+#[derive(Clone)]
+pub struct OwnRegistration {
+    pub name: String,
+    /// Behind a URL the object is the guard's to create. Behind a Service it is the chart's.
+    pub endpoint: Endpoint,
+    pub trust: watch::Receiver<Trust>,
+}
+
+impl OwnRegistration {
+    /// Makes something of the registration that the cluster should have now, without its CAs.
+    pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
+        let Cluster { caches, settings, .. } = cluster;
+        let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
+        let guarded = caches.iter().zip(&snapshots).map(|(cache, known)| Guarded {
+            profile: &cache.profile,
+            record: Some(&known.record),
+            controllers: &known.existing,
+            settled_gates: &known.settled_gates,
+        });
+        let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
+        make(Registration { name, endpoint, ca_bundle: None, mode, guarded: guarded.collect(), exemptions })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RegistrationStatus {
+    /// The cluster has the registration that this replica wants.
+    pub is_as_wanted: bool,
+    /// It has done what it could since its start, so readiness need wait no longer.
+    pub has_settled: bool,
+}
+
+pub(super) type StoredRegistration = Stored<Vec<ValidatingWebhook>>;
+
+struct RegistrationReconciler {
+    cluster: Arc<Cluster>,
+    own: OwnRegistration,
+    object: ObjectRef,
+    stored: Cached<StoredRegistration>,
+    authorities: Authorities,
+    is_as_wanted: bool,
+}
+
+pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) {
+    let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &own.name);
+    let stored = reconcile::cache(&cluster.api, &object, tasks);
+    policy::start(cluster, &own, &stored, tasks);
+    let runner = Runner::reporting(cluster.conditions.of(Duty::Registration, ""))
+        .on(stored.clone())
+        .on(own.trust.clone())
+        .on(cluster.changes())
+        .led_by(&cluster.host.election);
+    let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
+    let reconciler =
+        RegistrationReconciler { cluster, own, object, stored, authorities, is_as_wanted: false };
+    tasks.spawn("registration", runner.run(reconciler));
+}
+
+impl Reconciler for RegistrationReconciler {
+    async fn reconcile(&mut self, context: &mut Context) -> Outcome {
+        self.is_as_wanted = false;
+        let outcome = self.converge(context).await;
+        let has_settled = match &outcome {
+            Ok(_) => self.is_as_wanted,
+            Err(Halt::Unknown(_)) => false,
+            Err(Halt::NotLeader | Halt::Throttled(_)) => true,
+            Err(Halt::Failed(failure)) => failure.reason != FailureReason::ApiUnavailable,
+        };
+        if has_settled {
+            drop(context.require_leader().await);
+        }
+        self.cluster.registration.send_if_modified(|status| {
+            let now = RegistrationStatus {
+                is_as_wanted: self.is_as_wanted,
+                has_settled: has_settled || status.has_settled,
+            };
+            std::mem::replace(status, now) != now
+        });
+        outcome
+    }
+}
+
+impl RegistrationReconciler {
+    async fn converge(&mut self, context: &mut Context) -> Outcome {
+        self.cluster.require_synced()?;
+        self.cluster.require_fence_read()?;
+        let (stored, uptime) = (self.stored.borrow().fresh()?.cloned(), self.cluster.host.clock.uptime());
+        let webhooks = stored.as_ref().map_or(&[][..], |stored| &stored.spec);
+        let present = webhooks.iter().find_map(|webhook| webhook.client_config.ca_bundle.clone());
+        let ca_bundle = self.authorities.bundle(&self.own.trust.borrow(), present, uptime)?;
+        let is_wiped = webhooks.is_empty()
+            || (ca_bundle.is_some()
+                && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
+        let wanted =
+            self.own.describe(&self.cluster, |all| Registration { ca_bundle, ..all }.configuration());
+        let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
+        if stored.is_none() && matches!(self.own.endpoint, Endpoint::Service { .. }) {
+            let cause = format!(
+                "{} does not exist, so nothing is guarded; `helm upgrade` or `kubectl apply` brings it back",
+                self.object
+            );
+            return Err(FailureReason::NotFound.because(cause).into());
+        }
+        self.is_as_wanted = stored.as_ref().is_some_and(|stored| matches(stored, &wanted));
+        if self.is_as_wanted {
+            context.contest.is_as_wanted(version);
+        } else {
+            let author = webhooks.first().and_then(|first| self.other_guard(first));
+            let overwrite = Overwrite {
+                is_urgent: is_wiped,
+                author,
+                ..Overwrite::of(&self.cluster.api, &self.object, version)
+            };
+            context.overwrite(overwrite, self.write(version, wanted)).await?;
+        }
+        Ok(HANDOVER.checked_sub(uptime).map_or(Action::AwaitChange, Action::Requeue))
+    }
+
+    /// Leaves a URL's path out, as a tenant's ends in a token.
+    fn other_guard(&self, webhook: &ValidatingWebhook) -> Option<String> {
+        let theirs = Endpoint::of(&webhook.client_config).filter(|theirs| *theirs != self.own.endpoint)?;
+        Some(format!("another guard, at {},", clipped(&theirs.address())))
+    }
+
+    async fn write(
+        &self,
+        version: Option<&str>,
+        wanted: ValidatingWebhookConfiguration,
+    ) -> Result<bool, ApiError> {
+        let api = &self.cluster.api;
+        let Some(version) = version else {
+            api.apply(&self.object, json!(wanted)).await?;
+            tracing::warn!(registration = self.object.name, "the registration was missing; created it");
+            return Ok(true);
+        };
+        // A merge patch replaces the whole list, where an apply would keep others' entries.
+        let [labels, annotations] = marks(&wanted);
+        let change =
+            json!({"metadata": {"labels": labels, "annotations": annotations}, "webhooks": wanted.webhooks});
+        let has_written = api.swap(&self.object, version, change).await?;
+        if has_written {
+            tracing::info!(registration = self.object.name, "wrote the registration");
+        }
+        Ok(has_written)
+    }
+}
+
+/// The object's other labels are the chart's business.
+fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
+    let [labels, _] = platform_marks();
+    [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
+}
+
+fn matches(Stored { metadata, spec }: &StoredRegistration, wanted: &ValidatingWebhookConfiguration) -> bool {
+    let has =
+        |present: &Labels, marks: &Labels| marks.iter().all(|(key, value)| present.get(key) == Some(value));
+    let [labels, annotations] = marks(wanted);
+    Some(spec) == wanted.webhooks.as_ref()
+        && has(&metadata.labels, &labels)
+        && has(&metadata.annotations, &annotations)
+}
