@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Short of the 10 s that a fail-closed webhook gets, so one hung call does not use up the next request's time.
-pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(5);
+pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// For a call that waits out a webhook which hangs.
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(15);
 /// etcd takes 1.5 MiB, which JSON's escapes can make six times as long.
@@ -76,6 +76,10 @@ impl Api {
     /// With `dry_run`, the API server judges each write and stores none.
     pub fn with_dry_run(&self, dry_run: bool) -> Self {
         Self { dry_run, ..self.clone() }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
     }
 
     pub fn poll_interval(&self) -> Duration {

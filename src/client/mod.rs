@@ -12,7 +12,7 @@ pub mod record_patch;
 pub mod tenant;
 pub mod watch;
 
-pub use api::{Api, FIELD_MANAGER};
+pub use api::{Api, CALL_DEADLINE, FIELD_MANAGER};
 pub use collection::Collection;
 pub use error::{ApiError, Cause};
 pub use watch::BACKOFF;

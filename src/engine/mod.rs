@@ -33,7 +33,7 @@ use crate::{
     client::Api,
     clock::Clock,
     policy::{Exemptions, Mode, Profile, Record},
-    reconcile::{Action, Conditions, Duty, Election, Failure, Halt},
+    reconcile::{Action, Conditions, Duty, Election, Failure, Halt, Runner},
     reconcilers::{
         self,
         registration::{OwnRegistration, RegistrationStatus},
@@ -72,7 +72,7 @@ impl Host {
         let conditions = Conditions::default();
         let election =
             Arc::new(Election::new(api.clone(), &namespace, group, clock, conditions.of(Duty::Election, "")));
-        tasks.spawn("election", Arc::clone(&election).renew());
+        tasks.spawn("election", Runner::default().run(Arc::clone(&election)));
         Self {
             api,
             namespace,
@@ -127,7 +127,7 @@ impl Cluster {
     pub fn require_fence_read(&self) -> Result<(), Halt> {
         let is_read =
             self.caches.iter().all(|cache| self.conditions.of(Duty::Fence, &cache.profile.name).is_known());
-        is_read.then_some(()).ok_or(Halt::Unknown(Action::Requeue(Duration::ZERO)))
+        is_read.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 
     pub fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {

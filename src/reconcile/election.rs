@@ -4,7 +4,6 @@
 //! its first Pod is ready. Later it takes it only from a holder that has stopped renewing.
 
 use std::{
-    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,18 +11,14 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep, timeout},
-};
+use tokio::{sync::Mutex, time::Instant};
 
-use super::Condition;
+use super::{Action, CompareAndSwap, Condition, Context, Outcome, Reconciler};
 use crate::{
-    client::{Api, ApiError, Cause},
+    client::{Api, ApiError},
     clock::Clock,
-    object::{Kind, ObjectRef},
+    object::{Kind, Lease, Object, ObjectRef},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -82,9 +77,7 @@ impl Election {
         let reuse_for = if state.is_holder == Some(false) { RETRY / 2 } else { Duration::ZERO };
         if state.checked.is_none_or(|checked| checked + reuse_for <= asked) {
             state.checked = Some(Instant::now());
-            let outcome = timeout(DEADLINE, self.contend(&mut state)).await;
-            let outcome =
-                outcome.unwrap_or_else(|_| Err(Cause::Timeout(DEADLINE).during("take", &self.lease)));
+            let outcome = Box::pin(self.contend(&mut state)).await;
             if outcome.is_err() {
                 state.checked = Some(Instant::now());
             }
@@ -93,29 +86,14 @@ impl Election {
         state.is_holder.unwrap_or(true)
     }
 
-    pub async fn renew(self: Arc<Self>) -> Infallible {
-        loop {
-            sleep(RENEW_EVERY).await;
-            let has_begun = {
-                let state = self.state.lock().await;
-                state.checked.is_some() && state.is_holder != Some(false)
-            };
-            if has_begun || self.condition.is_failing() {
-                self.is_leader().await;
-            }
-        }
-    }
-
     async fn contend(&self, state: &mut State) -> Result<(), ApiError> {
+        let mut swap = CompareAndSwap::new(self.api.clone(), self.lease.clone(), Instant::now() + DEADLINE);
         loop {
-            let Some(Lease { metadata, spec }) = self.api.get(&self.lease).await? else {
-                self.api.ensure_exists(&self.lease).await?;
-                continue;
-            };
-            let version = metadata.resource_version.unwrap_or_default();
-            let holder = spec.and_then(|spec| spec.holder_identity).unwrap_or_default();
+            let stored = swap.read().await?.map(|lease: Object<_>| Lease::from(lease));
+            let holder = stored.map(|lease| lease.term.holder_identity).unwrap_or_default();
+            let version = swap.version.clone().unwrap_or_default();
             state.observed.take_if(|(known, _)| *known != version);
-            let (_, since) = state.observed.get_or_insert_with(|| (version.clone(), Instant::now()));
+            let (_, since) = state.observed.get_or_insert_with(|| (version, Instant::now()));
             let is_mine = holder == self.identity;
             if is_mine && state.renewed.is_some_and(|then| then.elapsed() < RENEW_EVERY / 2) {
                 return Ok(());
@@ -130,7 +108,7 @@ impl Election {
                 "leaseDurationSeconds": LEASE_DURATION.as_secs(),
                 "renewTime": format!("{:.6}", self.clock.now()),
             });
-            if self.api.swap(&self.lease, &version, json!({"spec": spec})).await? {
+            if swap.write(json!({"spec": spec})).await? {
                 if !is_mine {
                     tracing::info!(identity = self.identity, "this replica now does the writing");
                 }
@@ -138,5 +116,19 @@ impl Election {
                 return Ok(());
             }
         }
+    }
+}
+
+/// This renews the Lease. `is_leader` sets the condition, as others call it too.
+impl Reconciler for Arc<Election> {
+    async fn reconcile(&mut self, _: &mut Context) -> Outcome {
+        let has_begun = {
+            let state = self.state.lock().await;
+            state.checked.is_some() && state.is_holder != Some(false)
+        };
+        if has_begun || self.condition.is_failing() {
+            self.is_leader().await;
+        }
+        Ok(Action::Requeue(RENEW_EVERY))
     }
 }

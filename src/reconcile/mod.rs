@@ -5,6 +5,7 @@ mod condition;
 mod contest;
 mod election;
 mod runner;
+mod swap;
 
 pub use self::{
     cached::{Cached, Stored, cache},
@@ -12,4 +13,5 @@ pub use self::{
     contest::Overwrite,
     election::Election,
     runner::{Action, Context, Halt, Outcome, Reconciler, Runner},
+    swap::CompareAndSwap,
 };

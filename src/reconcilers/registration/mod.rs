@@ -75,6 +75,7 @@ pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) {
         .on(stored.clone())
         .on(own.trust.clone())
         .on(cluster.changes())
+        .on(cluster.conditions.subscribe())
         .led_by(&cluster.host.election);
     let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
     let reconciler =
