@@ -168,7 +168,7 @@ impl ProfileCache {
     }
 
     /// The controllers that have appeared since the last call, however briefly.
-    pub(super) fn take_observations(&self) -> Vec<Controller> {
+    pub fn take_observations(&self) -> Vec<Controller> {
         mem::take(&mut lock(&self.observations))
     }
 

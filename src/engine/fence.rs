@@ -2,8 +2,9 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use serde_json::json;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::{Cluster, Duty, ProfileCache, state};
 use crate::{
@@ -32,7 +33,7 @@ pub async fn keep(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible
         let is_fenced = cache.snapshot().record.fences_by_identity();
         if !is_fenced && cache.index().fence.has_unstored_evidence() {
             // This only clears what was known of an earlier `runsAs`, so a failure harms nothing.
-            drop(Box::pin(exchange(&cluster, &cache)).await);
+            drop(Box::pin(exchange(&cluster, &cache, Instant::now() + TICK)).await);
         }
         let outcome = if is_fenced { Box::pin(step(&cluster, &cache)).await } else { Ok(()) };
         cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
@@ -62,7 +63,7 @@ pub async fn keep(cluster: Arc<Cluster>, cache: Arc<ProfileCache>) -> Infallible
 }
 
 async fn step(cluster: &Cluster, cache: &ProfileCache) -> Result<(), ApiError> {
-    exchange(cluster, cache).await?;
+    exchange(cluster, cache, Instant::now() + TICK).await?;
     let clock = cluster.host.clock;
     if !cache.index().fence.is_refusing(clock.uptime()) {
         return Ok(());
@@ -73,7 +74,11 @@ async fn step(cluster: &Cluster, cache: &ProfileCache) -> Result<(), ApiError> {
         leases.extend(cluster.api.list(&all, |lease: Object<_>| Some(Lease::from(lease))).await?);
     }
     cache.index().fence.fail_open_if_overdue(leases, clock.uptime());
-    if cache.index().fence.has_unstored_evidence() { exchange(cluster, cache).await } else { Ok(()) }
+    if cache.index().fence.has_unstored_evidence() {
+        exchange(cluster, cache, Instant::now() + TICK).await
+    } else {
+        Ok(())
+    }
 }
 
 /// Tells the other replicas before the request is answered, as its author's next write may go to one of them.
@@ -132,38 +137,34 @@ fn report(cluster: &Cluster, cache: &ProfileCache, Finding { code, message, .. }
 
 /// If this fails, the replica goes by what it knows itself.
 pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
-    if let Ok(outcome @ Err(_)) = timeout_at(deadline, exchange(cluster, cache)).await {
+    if let outcome @ Err(_) = exchange(cluster, cache, deadline).await {
         cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
     }
 }
 
-async fn exchange(cluster: &Cluster, cache: &ProfileCache) -> Result<(), ApiError> {
+pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) -> Result<(), ApiError> {
     let (Cluster { state, host, .. }, settled) = (cluster, cache.index().fence.settled());
+    let mut update = state.update(&cache.profile, false, deadline);
     loop {
-        let lease = state.read(&cache.profile).await?;
-        let stored: Evidence =
-            lease.as_ref().and_then(|lease| state::part(lease, EVIDENCE)).unwrap_or_default();
-        let rivals = lease.as_ref().and_then(|lease| state::part(lease, RIVALS)).unwrap_or_default();
+        let lease = update.read().await?;
+        let stored: Evidence = state::part(&lease, EVIDENCE).unwrap_or_default();
+        let rivals = state::part(&lease, RIVALS).unwrap_or_default();
         let News { mut evidence, rivals } =
             cache.index().fence.merge(&cache.profile, &stored, &rivals, host.clock.steady());
         // In a rollout that changes `runsAs`, the old replicas must not undo what the new ones store.
         let is_anothers =
             evidence.as_ref().is_some_and(|own| !own.is_about_the_same(&stored)) && !stored.is_blank();
-        if is_anothers && !host.election.is_leader().await {
+        if is_anothers && !update.swap.in_time(host.election.is_leader().map(Ok)).await? {
             evidence = None;
         }
         if evidence.is_none() && rivals.is_none() {
             break;
         }
-        let Some(lease) = lease else {
-            host.api.ensure_exists(&state.lease(&cache.profile)).await?;
-            continue;
-        };
         let parts = evidence
             .iter()
             .map(|part| (EVIDENCE, json!(part)))
             .chain(rivals.map(|part| (RIVALS, json!(part))));
-        if state::swap(&host.api, &lease, parts, json!({})).await? {
+        if update.swap.write(state::setting(parts)).await? {
             evidence.into_iter().for_each(|evidence| cache.index().fence.has_stored(evidence));
             break;
         }

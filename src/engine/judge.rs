@@ -50,14 +50,18 @@ struct Evaluation<'a, 'r> {
     request: &'r Request,
     known: Snapshot,
     confirmed: Confirmed,
-    /// How long to wait for a watch, leaving time to go on without it.
-    patience: Instant,
+    deadline: Instant,
 }
 
 enum Progress {
     Decided(Verdict),
     /// Nothing but the reservation is left to ask for.
     WouldReserve(Box<Controller>),
+}
+
+/// A wait that the verdict can do without ends at this time, which leaves the rest for going on without it.
+fn part_of(deadline: Instant) -> Instant {
+    deadline - deadline.saturating_duration_since(Instant::now()) / 2
 }
 
 impl Cluster {
@@ -67,16 +71,15 @@ impl Cluster {
         else {
             return Ok(Judgement { cache: None, verdict: Verdict::ALLOW, findings: Vec::new() });
         };
-        let patience = deadline - deadline.saturating_duration_since(Instant::now()) / 2;
         let findings = if review.dry_run && request.is_probe() {
-            Box::pin(self.own_findings(&request.object.name, patience)).await
+            Box::pin(self.own_findings(&request.object.name, part_of(deadline))).await
         } else {
             Vec::new()
         };
         let mut evaluations = Vec::new();
         for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, request)) {
             let (known, confirmed) = (cache.snapshot(), Confirmed::default());
-            let mut evaluation = Evaluation { cluster: self, cache, request, known, confirmed, patience };
+            let mut evaluation = Evaluation { cluster: self, cache, request, known, confirmed, deadline };
             match evaluation.advance().await? {
                 Progress::Decided(verdict) => {
                     if !review.dry_run {
@@ -103,7 +106,7 @@ impl Cluster {
         Ok(Judgement { cache: first, verdict: Verdict::Allow { warnings }, findings })
     }
 
-    async fn own_findings(&self, crd: &str, patience: Instant) -> Vec<Finding> {
+    async fn own_findings(&self, crd: &str, deadline: Instant) -> Vec<Finding> {
         let failing = self.conditions.by_duty().into_iter().chain(self.host.conditions.by_duty()).filter_map(
             |(duty, cause)| {
                 Some(Finding::new(
@@ -125,7 +128,7 @@ impl Cluster {
                 findings.push(Finding::new(Code::DeclaredOwner, &message));
             }
             if cache.snapshot().record.fences_by_identity() {
-                fence::sync(self, cache, patience).await;
+                fence::sync(self, cache, deadline).await;
                 findings.extend(finding::fence(cache.snapshot().facts(&cache.profile)));
             }
         }
@@ -151,7 +154,7 @@ impl Evaluation<'_, '_> {
                     self.confirmed.controllers.extend(workloads.into_iter().zip(found));
                 }
                 Err(Need::Fence) => {
-                    Box::pin(fence::sync(self.cluster, self.cache, self.patience)).await;
+                    Box::pin(fence::sync(self.cluster, self.cache, part_of(self.deadline))).await;
                     (self.known.recent, self.confirmed.fence) = (self.cache.snapshot().recent, true);
                 }
                 Err(Need::Neighbours(namespace)) => {
@@ -161,7 +164,7 @@ impl Evaluation<'_, '_> {
                     self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
                 }
                 Err(Need::Watches) => {
-                    self.confirmed.watches = Some(self.cache.workloads_current(self.patience).await);
+                    self.confirmed.watches = Some(self.cache.workloads_current(part_of(self.deadline)).await);
                     self.known.existing = self.cache.snapshot().existing;
                 }
             }
@@ -172,8 +175,10 @@ impl Evaluation<'_, '_> {
         if self.cache.are_workloads_current() {
             return Ok(self.cache.snapshot().existing.to_vec());
         }
-        let listed =
-            timeout_at(self.patience, self.cluster.fresh.controllers_in(&self.cache.profile, namespace));
+        let listed = timeout_at(
+            part_of(self.deadline),
+            self.cluster.fresh.controllers_in(&self.cache.profile, namespace),
+        );
         listed.await.map_err(|_| Undecided::Deadline.to_string())?.map_err(|error| error.to_string())
     }
 
@@ -182,8 +187,14 @@ impl Evaluation<'_, '_> {
             self.cache.index().on_adoption(release);
         }
         if let Some(seen) = identity::observe(self.known.facts(&self.cache.profile), self.request, verdict) {
-            Box::pin(fence::learn(self.cluster, self.cache, &self.request.user.name, seen, self.patience))
-                .await;
+            Box::pin(fence::learn(
+                self.cluster,
+                self.cache,
+                &self.request.user.name,
+                seen,
+                part_of(self.deadline),
+            ))
+            .await;
         }
     }
 
@@ -206,9 +217,14 @@ impl Evaluation<'_, '_> {
         }
         // A bare Pod respects the reservation but does not take it.
         let dry_run = dry_run || !arriving.can_make_installation_exist();
-        let hold =
-            reservations::take(self.cluster, (&self.cache.profile, &self.known.record), arriving, dry_run)
-                .await;
+        let hold = reservations::take(
+            self.cluster,
+            (&self.cache.profile, &self.known.record),
+            arriving,
+            dry_run,
+            part_of(self.deadline),
+        )
+        .await;
         conditions.of(Duty::Reservation, &self.cache.profile.name).note(&hold);
         hold.map_err(|error| error.to_string())
     }

@@ -3,13 +3,13 @@
 mod cache;
 mod duplicates;
 mod events;
-mod fence;
+pub mod fence;
 mod fresh;
 mod index;
 mod judge;
 mod namespaces;
 mod outcomes;
-mod reservations;
+pub mod reservations;
 mod shared_reads;
 pub mod state;
 #[cfg(test)]
@@ -155,11 +155,7 @@ impl Engine {
             tasks.spawn("duplicates", duplicates::report(Arc::clone(&cluster), Arc::clone(cache)));
             tasks.spawn("fence", fence::keep(Arc::clone(&cluster), Arc::clone(cache)));
             if cluster.settings.mode == Mode::Deny {
-                tasks.spawn(
-                    "observations",
-                    reservations::mark_sightings(Arc::clone(&cluster), Arc::clone(cache)),
-                );
-                tasks.spawn("rehearsal", reservations::rehearse(Arc::clone(&cluster), Arc::clone(cache)));
+                reconcilers::reservation::start(&cluster, cache, &mut tasks);
             }
             reconcilers::record::start(&cluster, cache, &mut tasks);
         }

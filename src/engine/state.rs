@@ -4,27 +4,34 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Host, fresh::FreshReads};
 use crate::{
     client::{Api, ApiError},
     object::{Kind, Meta, ObjectRef},
     policy::Profile,
+    reconcile::CompareAndSwap,
 };
 
 pub struct SharedState {
+    api: Api,
     namespace: String,
     prefix: String,
     leases: FreshReads,
 }
 
+/// This is a compare-and-swap whose reads are shared with other requests.
+pub struct StateUpdate<'a> {
+    leases: &'a FreshReads,
+    lease: ObjectRef,
+    pub swap: CompareAndSwap,
+}
+
 impl SharedState {
     pub fn new(host: &Host) -> Self {
-        Self {
-            namespace: host.namespace.clone(),
-            prefix: host.state_prefix.clone(),
-            leases: FreshReads::new(host.api.clone()),
-        }
+        let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
+        Self { leases: FreshReads::new(api.clone()), api, namespace, prefix }
     }
 
     pub fn lease(&self, profile: &Profile) -> ObjectRef {
@@ -32,8 +39,19 @@ impl SharedState {
         ObjectRef { kind: Kind::Lease, namespace: self.namespace.clone(), name }
     }
 
-    pub async fn read(&self, profile: &Profile) -> Result<Option<Arc<Meta>>, ApiError> {
-        self.leases.metadata(&self.lease(profile)).await
+    pub fn update(&self, profile: &Profile, dry_run: bool, deadline: Instant) -> StateUpdate<'_> {
+        let lease = self.lease(profile);
+        let swap = CompareAndSwap::new(self.api.with_dry_run(dry_run), lease.clone(), deadline);
+        StateUpdate { leases: &self.leases, lease, swap }
+    }
+}
+
+impl StateUpdate<'_> {
+    /// A missing Lease reads as one with no annotations.
+    pub async fn read(&mut self) -> Result<Arc<Meta>, ApiError> {
+        let stored = self.swap.in_time(self.leases.metadata(&self.lease)).await?;
+        self.swap.version = stored.as_ref().map(|lease| lease.resource_version.clone());
+        Ok(stored.unwrap_or_default())
     }
 }
 
@@ -42,15 +60,9 @@ pub fn part<T: DeserializeOwned>(lease: &Meta, annotation: &str) -> Option<T> {
     serde_json::from_str(lease.annotation(annotation)?).ok()
 }
 
-/// Sets these annotations, along with `change`. False if the Lease is no longer as it was read.
-pub async fn swap(
-    api: &Api,
-    read: &Meta,
-    parts: impl IntoIterator<Item = (&str, Value)>,
-    mut change: Value,
-) -> Result<bool, ApiError> {
-    for (annotation, part) in parts {
-        change["metadata"]["annotations"][annotation] = json!(part.to_string());
-    }
-    api.swap(&read.to_ref(Kind::Lease), &read.resource_version, change).await
+/// Makes the merge patch that sets these annotations.
+pub fn setting<'a>(parts: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let annotations: Value =
+        parts.into_iter().map(|(annotation, part)| (annotation, part.to_string())).collect();
+    json!({"metadata": {"annotations": annotations}})
 }

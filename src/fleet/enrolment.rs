@@ -118,7 +118,11 @@ impl Candidate<'_> {
             };
             let enrolment =
                 Enrolment { tenant: self.tenant.to_owned(), cluster: self.cluster.to_owned(), held };
-            if state::swap(&host.api, &read, [(ANNOTATION, json!(enrolment))], json!({})).await? {
+            if host
+                .api
+                .swap(&lease, &read.resource_version, state::setting([(ANNOTATION, json!(enrolment))]))
+                .await?
+            {
                 return Ok(enrolment.held);
             }
         }

@@ -3,3 +3,4 @@
 mod policy;
 pub mod record;
 pub mod registration;
+pub mod reservation;

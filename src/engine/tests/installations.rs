@@ -60,6 +60,23 @@ async fn a_reservation_that_cannot_be_written_shows_at_once_and_does_not_stop_th
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_owner_is_admitted_in_time_while_the_guards_own_state_hangs() {
+    let (api, home) = (cluster(&[]), MemoryApi::default());
+    let engine = launch_from(&home, &api, configured("owner: {name: acme, writers: ['user:tenant']}"));
+    pass(1).await;
+    home.change(|state| state.latency = Duration::from_hours(1));
+    let install = async |delay, name| {
+        pass(delay).await;
+        engine
+            .create(&named(deployment("a", "acme"), name))
+            .await
+            .unwrap()
+            .assert_warns("cannot rule out a race");
+    };
+    tokio::join!(install(0, "first"), install(1, "second"), install(2, "third"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_mangled_reservation_counts_as_none() {
     let holder = |name, namespace| {
         let installation = json!({"managedBy": "x", "namespace": namespace, "instance": null});

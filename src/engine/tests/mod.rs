@@ -65,9 +65,14 @@ async fn start_with(memory: &MemoryApi, settings: Settings) -> Engine {
 }
 
 fn launch(memory: &MemoryApi, settings: Settings) -> Engine {
-    let (api, clock) = (Api::new(memory.client(), "memory".to_owned()), Clock::simulated(memory.now()));
+    launch_from(memory, memory, settings)
+}
+
+/// The replicas keep their state in `home`.
+fn launch_from(home: &MemoryApi, memory: &MemoryApi, settings: Settings) -> Engine {
+    let [home, api] = [home, memory].map(|each| Api::new(each.client(), "memory".to_owned()));
     let mut tasks = Tasks::default();
-    let host = Host::new(api.clone(), "guard".to_owned(), "guard", clock, &mut tasks);
+    let host = Host::new(home, "guard".to_owned(), "guard", Clock::simulated(memory.now()), &mut tasks);
     let mut engine = Engine::start(api, host, settings);
     engine.tasks.spawn("host", async move {
         let _stops_with_the_engine = tasks;
