@@ -8,6 +8,7 @@ mod client;
 mod clock;
 mod diagnose;
 mod engine;
+mod finding;
 mod fleet;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;

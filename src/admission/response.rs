@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::review::API_VERSION;
 use crate::{
-    diagnose::Finding,
+    finding::Finding,
     policy::{Answer, Mode, Verdict},
 };
 

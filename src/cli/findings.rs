@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Outcome, output};
 use crate::{
-    diagnose::{Code, Finding, finding::Severity},
+    finding::{Code, Finding, Severity},
     manifest::Place,
     text::printable,
 };

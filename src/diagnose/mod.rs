@@ -6,7 +6,6 @@ pub mod dead_webhooks;
 pub mod declaration;
 pub mod enforcement;
 pub mod fence;
-pub mod finding;
 pub mod labels;
 mod prediction;
 pub mod protection;
@@ -16,7 +15,7 @@ pub mod stranded;
 pub mod strays;
 mod survey;
 
-pub use finding::{Code, Finding};
+pub use crate::finding::{Code, Finding};
 pub use prediction::Prediction;
 pub use selectors::{Carriers, SelectingWorkload, service_selector};
 pub use survey::Survey;

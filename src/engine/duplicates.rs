@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cluster, ProfileCache};
-use crate::diagnose::finding;
+use crate::finding;
 
 /// After a change, so that a burst of them is looked at once.
 const SETTLE: Duration = Duration::from_secs(1);

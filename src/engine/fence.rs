@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::{Cluster, Duty, ProfileCache, state};
 use crate::{
     client::{ApiError, Collection},
-    diagnose::{Code, Finding, finding},
+    finding::{self, Code, Finding},
     object::{Kind, Lease, Object},
     policy::{
         Mode,

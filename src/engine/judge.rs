@@ -9,7 +9,7 @@ use super::{Cluster, Duty, ProfileCache, Snapshot, fence, reservations};
 use crate::{
     admission::review::Review,
     client::ApiError,
-    diagnose::{Code, Finding, finding},
+    finding::{self, Code, Finding},
     policy::{
         Controller, Mode, Record, Request, Verdict,
         reservation::Hold,

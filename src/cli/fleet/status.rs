@@ -17,8 +17,8 @@ use crate::{
     diagnose::{
         Code, Finding, Survey,
         enforcement::{self, Enforcement},
-        finding::{self, Severity},
     },
+    finding::{self, Severity},
     fleet::{
         enrolment::{self, Registrant},
         secrets::{RequestedMode, TenantSecret},

@@ -16,8 +16,9 @@ use super::{
 use crate::{
     diagnose::{
         Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
-        enforcement, fence, finding, labels, protection, stranded, strays,
+        enforcement, fence, labels, protection, stranded, strays,
     },
+    finding,
     object::{Kind, Lease, Object, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
     registration::DEFAULT_NAME,
