@@ -33,7 +33,7 @@ pub struct ProfileCache {
     observations: Mutex<Vec<Controller>>,
     changed: watch::Sender<()>,
     /// This fires when a request has given the fence something to do.
-    pub(super) refusals: watch::Sender<()>,
+    pub fence_changed: watch::Sender<()>,
 }
 
 /// A kind, and which of the profile's Leases if it is that.
@@ -96,7 +96,7 @@ impl ProfileCache {
             health: watch::Sender::new(watches.map(|watch| (watch, Health::default())).collect()),
             observations: Mutex::default(),
             changed,
-            refusals: watch::Sender::new(()),
+            fence_changed: watch::Sender::new(()),
         }
     }
 

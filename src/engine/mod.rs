@@ -119,10 +119,6 @@ impl Cluster {
         is_synced.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 
-    async fn listed(&self) {
-        drop(self.changes().wait_for(|()| self.caches.iter().all(|cache| cache.has_listed())).await);
-    }
-
     /// The registration depends on what is confirmed, and must not flap at each start.
     pub fn require_fence_read(&self) -> Result<(), Halt> {
         let is_read =
@@ -153,7 +149,7 @@ impl Engine {
         for cache in &cluster.caches {
             tasks.spawn("namespaces", namespaces::follow(Arc::clone(&cluster), Arc::clone(cache)));
             tasks.spawn("duplicates", duplicates::report(Arc::clone(&cluster), Arc::clone(cache)));
-            tasks.spawn("fence", fence::keep(Arc::clone(&cluster), Arc::clone(cache)));
+            reconcilers::fence::start(&cluster, cache, &mut tasks);
             if cluster.settings.mode == Mode::Deny {
                 reconcilers::reservation::start(&cluster, cache, &mut tasks);
             }

@@ -1,5 +1,6 @@
 //! The background work, one reconciler in each file.
 
+pub mod fence;
 mod policy;
 pub mod record;
 pub mod registration;
