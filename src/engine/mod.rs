@@ -1,13 +1,11 @@
 //! One cluster: what the guard knows of it, how it judges its requests, and what it keeps up there.
 
 mod cache;
-mod duplicates;
 mod events;
 pub mod fence;
 mod fresh;
 mod index;
 mod judge;
-mod namespaces;
 mod outcomes;
 pub mod reservations;
 mod shared_reads;
@@ -32,7 +30,7 @@ use crate::{
     admission::review::Review,
     client::Api,
     clock::Clock,
-    policy::{Exemptions, Mode, Profile, Record},
+    policy::{Exemptions, Mode, Profile},
     reconcile::{Action, Conditions, Duty, Election, Failure, Halt, Runner},
     reconcilers::{
         self,
@@ -125,10 +123,6 @@ impl Cluster {
             self.caches.iter().all(|cache| self.conditions.of(Duty::Fence, &cache.profile.name).is_known());
         is_read.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
-
-    pub fn writes_record(&self, cache: &ProfileCache) -> Option<Arc<Record>> {
-        cache.profile.declared().cloned().filter(|_| self.settings.mode == Mode::Deny)
-    }
 }
 
 impl Engine {
@@ -146,18 +140,7 @@ impl Engine {
             host,
             settings,
         });
-        for cache in &cluster.caches {
-            tasks.spawn("namespaces", namespaces::follow(Arc::clone(&cluster), Arc::clone(cache)));
-            tasks.spawn("duplicates", duplicates::report(Arc::clone(&cluster), Arc::clone(cache)));
-            reconcilers::fence::start(&cluster, cache, &mut tasks);
-            if cluster.settings.mode == Mode::Deny {
-                reconcilers::reservation::start(&cluster, cache, &mut tasks);
-            }
-            reconcilers::record::start(&cluster, cache, &mut tasks);
-        }
-        if let Some(own) = cluster.settings.registration.clone() {
-            reconcilers::registration::start(&cluster, own, &mut tasks);
-        }
+        reconcilers::start(&cluster, &mut tasks);
         Self { cluster, tasks }
     }
 

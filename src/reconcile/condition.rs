@@ -20,6 +20,7 @@ pub enum Duty {
     Policy,
     Fence,
     Election,
+    Watch,
 }
 
 impl Duty {

@@ -1,7 +1,29 @@
 //! The background work, one reconciler in each file.
 
-pub mod fence;
+mod duplicates;
+mod fence;
+mod namespaces;
 mod policy;
-pub mod record;
+mod record;
 pub mod registration;
-pub mod reservation;
+mod reservation;
+
+use std::sync::Arc;
+
+use crate::{engine::Cluster, policy::Mode, tasks::Tasks};
+
+/// Starts those of one guarded cluster.
+pub fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
+    for cache in &cluster.caches {
+        namespaces::start(cluster, cache, tasks);
+        duplicates::start(cluster, cache, tasks);
+        fence::start(cluster, cache, tasks);
+        if cluster.settings.mode == Mode::Deny {
+            reservation::start(cluster, cache, tasks);
+            record::start(cluster, cache, tasks);
+        }
+    }
+    if let Some(own) = cluster.settings.registration.clone() {
+        registration::start(cluster, own, tasks);
+    }
+}

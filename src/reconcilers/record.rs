@@ -18,7 +18,7 @@ struct RecordReconciler {
 }
 
 pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
-    let Some(declared) = cluster.writes_record(cache) else { return };
+    let Some(declared) = cache.profile.declared().cloned() else { return };
     let runner = Runner::reporting(cluster.conditions.of(Duty::Record, &cache.profile.name))
         .on(cluster.changes())
         .led_by(&cluster.host.election);
