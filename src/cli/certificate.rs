@@ -10,6 +10,8 @@ use super::options;
 use crate::{
     engine::Host,
     object::{Kind, ObjectRef},
+    reconcile::{Duty, Runner},
+    reconcilers::files::CertificateFilesReconciler,
     registration::{DEFAULT_NAME, Endpoint},
     tasks::Tasks,
     tls::{self, Serving, Trust, files::Files, managed::Managed, pem},
@@ -93,13 +95,14 @@ impl Certificate {
     pub fn keep_fresh(
         self,
         source: Source,
-        Host { api, namespace, clock, .. }: &Host,
+        Host { api, namespace, clock, conditions, .. }: &Host,
         is_fleet: bool,
         tasks: &mut Tasks,
     ) {
         let Source { serving, trust, files, endpoint } = source;
         if let Some(files) = files {
-            return tasks.spawn("certificate files", files.poll(serving));
+            let runner = Runner::reporting(conditions.of(Duty::Certificate, ""));
+            return tasks.spawn("certificate files", runner.run(CertificateFilesReconciler(files, serving)));
         }
         // The chart gives its Service the registration's name, and may create the registration last.
         let hosts = [format!("{}.{namespace}.svc", self.registration)]

@@ -11,7 +11,8 @@ use crate::{
     engine::{Engine, Host, Settings},
     fleet::{Fleet, secrets::Selection},
     policy::Mode,
-    reconcilers::registration::OwnRegistration,
+    reconcile::{Duty, Runner},
+    reconcilers::{files::CredentialsReconciler, registration::OwnRegistration},
     registration::Endpoint,
     server::{Clusters, Listener, Server, Service},
     tasks::Tasks,
@@ -114,7 +115,8 @@ impl Serving {
         let mut tasks = Tasks::default();
         let group = tenants.as_ref().map_or(name, Selection::shard);
         let host = Host::new(api.clone(), namespace, &group, Clock::system(), &mut tasks);
-        tasks.spawn("credentials", credentials.keep_current(api.clone()));
+        let runner = Runner::reporting(host.conditions.of(Duty::Credentials, ""));
+        tasks.spawn("credentials", runner.run(CredentialsReconciler(credentials, api.clone())));
         self.certificate.keep_fresh(source, &host, tenants.is_some(), &mut tasks);
         let clusters = match tenants.zip(registration) {
             Some((selection, keeping)) => {

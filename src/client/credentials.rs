@@ -1,7 +1,6 @@
 //! From a kubeconfig to a client, and to a new one when the kubeconfig changes.
 
 use std::{
-    convert::Infallible,
     fs,
     hash::{DefaultHasher, Hash, Hasher},
     path::PathBuf,
@@ -15,7 +14,7 @@ use kube::{Client, Config};
 use super::{Api, error::known_limit, kubeconfig};
 
 /// Polled by path, as inotify misses the symlink swap by which a kubelet updates a mounted Secret.
-const POLL: Duration = Duration::from_secs(3);
+pub const POLL: Duration = Duration::from_secs(3);
 
 pub struct Credentials {
     kubeconfig: Option<PathBuf>,
@@ -36,19 +35,7 @@ impl Credentials {
         Ok(api)
     }
 
-    pub async fn keep_current(mut self, api: Api) -> Infallible {
-        let mut last_fault = None;
-        loop {
-            tokio::time::sleep(POLL).await;
-            let fault = self.reload(&api).await.err().map(|error| format!("{error:#}"));
-            if let Some(cause) = fault.as_ref().filter(|_| fault != last_fault) {
-                tracing::warn!(cause, "keeping the last good credentials");
-            }
-            last_fault = fault;
-        }
-    }
-
-    async fn reload(&mut self, api: &Api) -> Result<()> {
+    pub async fn reload(&mut self, api: &Api) -> Result<()> {
         // A login plugin's client certificate is the one credential that kube does not renew.
         let has_expired = api.client().valid_until().is_some_and(|end| end < Timestamp::now() + 2 * POLL);
         if has_expired || digest(&self.load().await?) != self.in_use {

@@ -21,6 +21,8 @@ pub enum Duty {
     Fence,
     Election,
     Watch,
+    Credentials,
+    Certificate,
 }
 
 impl Duty {

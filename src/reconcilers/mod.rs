@@ -2,6 +2,7 @@
 
 mod duplicates;
 mod fence;
+pub mod files;
 mod namespaces;
 mod policy;
 mod record;

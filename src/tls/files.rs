@@ -1,6 +1,6 @@
 //! A certificate that someone else keeps in files.
 
-use std::{convert::Infallible, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::{Pair, Serving, Trust, pem};
 
 /// Polled by path, as inotify misses the symlink swap by which a kubelet updates a mounted Secret.
-const POLL: Duration = Duration::from_secs(2);
+pub const POLL: Duration = Duration::from_secs(2);
 
 pub struct Files {
     pub certificate: PathBuf,
@@ -18,19 +18,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub async fn poll(self, serving: Arc<Serving>) -> Infallible {
-        let mut last_fault = String::new();
-        loop {
-            tokio::time::sleep(POLL).await;
-            let fault = self.reload(&serving).err().map(|error| format!("{error:#}"));
-            if let Some(cause) = fault.as_ref().filter(|fault| **fault != last_fault) {
-                tracing::warn!(cause, "keeping the last good certificate");
-            }
-            last_fault = fault.unwrap_or_default();
-        }
-    }
-
-    fn reload(&self, serving: &Serving) -> Result<()> {
+    pub fn reload(&self, serving: &Serving) -> Result<()> {
         let (pair, now) = (self.load()?, jiff::Timestamp::now());
         let start = jiff::Timestamp::from_second(pair.validity.not_before)?;
         let works = serving.current().is_some_and(|present| present.validity.covers(now.as_second()));

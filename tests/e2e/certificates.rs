@@ -91,6 +91,7 @@ fn files_are_reloaded_through_a_symlink_swap_and_bad_ones_are_ignored() {
     for (name, cause) in [("mismatched", "does not match"), ("cut", "truncated")] {
         swap_to(name);
         guard.await_log(cause);
+        guard.await_metric(r#"failing{duty="certificate"}"#, 1);
         assert_eq!(served(&cluster, &guard), run("cat first/tls.crt"));
     }
     swap_to("second");
