@@ -11,10 +11,10 @@ use crate::{
     engine::Host,
     object::{Kind, ObjectRef},
     reconcile::{Duty, Runner},
-    reconcilers::files::CertificateFilesReconciler,
+    reconcilers::{certificate::CertificateReconciler, files::CertificateFilesReconciler},
     registration::{DEFAULT_NAME, Endpoint},
     tasks::Tasks,
-    tls::{self, Serving, Trust, files::Files, managed::Managed, pem},
+    tls::{self, Serving, Trust, files::Files, pem},
 };
 
 #[derive(clap::Args)]
@@ -108,16 +108,19 @@ impl Certificate {
         let hosts = [format!("{}.{namespace}.svc", self.registration)]
             .into_iter()
             .chain(endpoint.as_ref().and_then(Endpoint::host));
-        let managed = Managed {
+        let reconciler = CertificateReconciler {
             api: api.clone(),
             secret: ObjectRef { kind: Kind::Secret, namespace: namespace.clone(), name: self.tls_secret },
             names: hosts.filter_map(|name| tls::host(&name)).chain(self.tls_name).collect(),
-            registration: (!is_fleet).then_some(self.registration),
-            keeper: endpoint.map(|_| trust),
+            registration: (!is_fleet)
+                .then(|| ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &self.registration)),
+            keeps_registration: endpoint.is_some(),
+            trust,
+            published: None,
             lifetime: self.tls_lifetime,
             clock: *clock,
             serving,
         };
-        managed.start(tasks);
+        reconciler.start(conditions, tasks);
     }
 }

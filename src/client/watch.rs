@@ -16,7 +16,7 @@ use super::{
     Api, ApiError, Cause, Collection,
     api::{CALL_DEADLINE, LARGEST_OBJECT, too_large, within},
 };
-use crate::object::{Object, WorkloadWithStatus};
+use crate::object::{Object, Secret, WorkloadWithStatus};
 
 /// A proxy that ends every watch at once must not set off a storm of them.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -75,6 +75,12 @@ impl<Spec: DeserializeOwned> Versioned for Object<Spec> {
 }
 
 impl Versioned for WorkloadWithStatus {
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl Versioned for Secret {
     fn version(&self) -> &str {
         &self.metadata.resource_version
     }

@@ -1,14 +1,10 @@
 //! Which Secrets are tenants, and what each asks for.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, anyhow};
-use k8s_openapi::ByteString;
-use serde::Deserialize;
 
 use crate::{
-    client::{self, Api, ApiError, Collection, watch::Versioned},
-    object::{Kind, Meta, null_as_default},
+    client::{self, Api, ApiError, Collection},
+    object::{Kind, Secret},
     policy::Mode,
     text::{clipped, fingerprint},
 };
@@ -22,19 +18,6 @@ pub struct Selection {
     pub name_suffix: String,
     /// Empty for all.
     pub namespaces: Vec<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Secret {
-    metadata: Meta,
-    #[serde(default, deserialize_with = "null_as_default")]
-    data: BTreeMap<String, ByteString>,
-}
-
-impl Versioned for Secret {
-    fn version(&self) -> &str {
-        &self.metadata.resource_version
-    }
 }
 
 /// Not `Debug`: it holds credentials.

@@ -4,6 +4,7 @@ mod kind;
 mod lease;
 mod meta;
 mod node;
+mod secret;
 pub mod syntax;
 mod user;
 mod workload;
@@ -16,6 +17,7 @@ pub use meta::{
     HELM_RELEASE, HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release,
 };
 pub use node::{NodeSpec, Taint};
+pub use secret::Secret;
 pub use user::{API_SERVER, KUBELETS, User};
 pub use workload::{REVISION_LABELS, Workload, WorkloadWithStatus};
 

@@ -1,5 +1,6 @@
 //! The background work, one reconciler in each file.
 
+pub mod certificate;
 mod duplicates;
 mod fence;
 pub mod files;

@@ -5,6 +5,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
+use k8s_openapi::ByteString;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
@@ -14,11 +15,13 @@ use rustls::{
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
     pki_types::{ServerName, UnixTime},
 };
+use serde_json::{Value, json};
 
 use super::{
     Pair,
     pem::{self, Certificate},
 };
+use crate::object::Secret;
 
 /// For API servers whose clock is behind.
 const BACKDATED_SECONDS: i64 = 300;
@@ -74,6 +77,22 @@ impl Identity {
         }
         let key_pem = key.serialize_pem().into_bytes();
         Ok(Self { authorities, pair: Pair::new(vec![certificate.der().clone()], &key_pem)?, key_pem })
+    }
+
+    /// The stored format is `ca.crt`, `tls.crt` and `tls.key`, all PEM. A damaged Secret gives `None`.
+    pub fn stored_in(secret: &Secret) -> Option<Self> {
+        let field = |key| Some(&secret.data.get(key)?.0);
+        let key_pem = field("tls.key")?.clone();
+        let pair = Pair::new(pem::certificates(field("tls.crt")?).ok()?, &key_pem).ok()?;
+        Some(Self { authorities: pem::certificates(field("ca.crt")?).ok()?, pair, key_pem })
+    }
+
+    pub fn secret_patch(&self) -> Value {
+        json!({"data": {
+            "ca.crt": pem::encode(&self.authorities),
+            "tls.crt": pem::encode(self.pair.chain()),
+            "tls.key": ByteString(self.key_pem.clone()),
+        }})
     }
 
     /// Storing one that does not verify would only lead to the next, without end.

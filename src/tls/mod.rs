@@ -1,12 +1,10 @@
 //! The serving certificate: where it comes from, and how it is replaced while the guard runs.
 
-mod authority;
+pub mod authority;
 pub mod files;
-pub mod managed;
 mod pair;
 pub mod pem;
 mod serving;
-mod store;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio::sync::watch;
@@ -25,11 +23,11 @@ pub enum Trust {
 }
 
 impl Trust {
-    fn authorities(&self) -> &[pem::Certificate] {
+    pub fn authorities(&self) -> &[pem::Certificate] {
         if let Self::Authorities(authorities) = self { authorities } else { &[] }
     }
 
-    fn offer(channel: &watch::Sender<Self>, authorities: Vec<pem::Certificate>) {
+    pub fn offer(channel: &watch::Sender<Self>, authorities: Vec<pem::Certificate>) {
         let offered = Self::Authorities(authorities);
         channel.send_if_modified(|present| std::mem::replace(present, offered.clone()) != offered);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfig};
 
 use crate::{
     reconcile::{Action, Halt},
@@ -15,6 +15,10 @@ use crate::{
 /// The CAs found at the start stay beside the guard's own for this long, for the replicas that it replaces.
 pub const HANDOVER: Duration = Duration::from_mins(5);
 const MOST_INHERITED: usize = 4;
+
+pub fn of(client: &WebhookClientConfig) -> Vec<Certificate> {
+    client.ca_bundle.as_ref().and_then(|bundle| pem::certificates(&bundle.0).ok()).unwrap_or_default()
+}
 
 #[derive(Default)]
 pub struct Authorities {

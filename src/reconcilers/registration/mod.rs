@@ -1,6 +1,7 @@
 //! Writes the guard's own registration, and undoes edits to it. Nothing outside this module writes `caBundle`.
 
-mod authorities;
+pub mod authorities;
+pub mod ca_bundle;
 
 use std::sync::Arc;
 

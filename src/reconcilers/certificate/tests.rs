@@ -2,9 +2,10 @@
 
 use jiff::SignedDuration;
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::*;
-use crate::{client::memory::MemoryApi, tls::authority::MOST_AUTHORITIES};
+use crate::{client::memory::MemoryApi, object::Kind, tls::authority::MOST_AUTHORITIES};
 
 const HOST: &str = "guard.example.com";
 const HOUR: Duration = Duration::from_hours(1);
@@ -34,30 +35,33 @@ fn secret() -> ObjectRef {
 
 async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDuration) -> Replica {
     let (serving, mut tasks) = (Arc::<Serving>::default(), Tasks::default());
-    let managed = Managed {
+    let managed = CertificateReconciler {
         api: client(memory),
         secret: secret(),
-        registration: Some("guard".to_owned()),
-        keeper: None,
+        registration: Some(ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, "guard")),
+        keeps_registration: false,
+        trust: watch::Sender::new(Trust::Pending),
+        published: None,
         names: BTreeSet::new(),
         lifetime,
         clock: Clock::simulated(memory.now() + clock_ahead),
         serving: Arc::clone(&serving),
     };
-    managed.start(&mut tasks);
+    managed.start(&Conditions::default(), &mut tasks);
     sleep(Duration::from_secs(1)).await;
     Replica { serving, _tasks: tasks }
 }
 
-async fn bundle(memory: &MemoryApi) -> Vec<Certificate> {
-    StoredWebhooks::read(&client(memory), Some("guard")).await.unwrap().authorities()
+fn bundle(memory: &MemoryApi) -> Vec<Certificate> {
+    let client = memory.all("validatingwebhookconfigurations")[0]["webhooks"][0]["clientConfig"].take();
+    authorities::of(&serde_json::from_value(client).unwrap())
 }
 
 /// Checks at each step that the API server would accept every replica. Returns how many pairs the first served.
 async fn trusted_throughout(memory: &MemoryApi, replicas: &[Replica], steps: u32, step: Duration) -> usize {
     let mut served = Vec::new();
     for _ in 0..steps {
-        let bundle = bundle(memory).await;
+        let bundle = bundle(memory);
         assert!(bundle.len() <= MOST_AUTHORITIES);
         for Replica { serving, .. } in replicas {
             assert!(is_trusted(&serving.current().unwrap(), &bundle, HOST, memory.now().as_second()));
@@ -74,9 +78,9 @@ async fn it_renews_after_two_thirds_and_drops_the_old_ca_an_hour_later() {
     let api = cluster();
     let replicas = [replica(&api, 3 * HOUR, SignedDuration::ZERO).await];
     assert_eq!(trusted_throughout(&api, &replicas, 25, HOUR / 10).await, 2);
-    assert_eq!(bundle(&api).await.len(), 2);
+    assert_eq!(bundle(&api).len(), 2);
     assert_eq!(trusted_throughout(&api, &replicas, 6, HOUR / 10).await, 1);
-    assert_eq!(bundle(&api).await.len(), 1);
+    assert_eq!(bundle(&api).len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,9 +100,7 @@ async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small
     for _ in 0..3 * MOST_AUTHORITIES {
         let names = BTreeSet::from([HOST.to_owned()]);
         let early = Identity::issue(&names, HOUR, Vec::new(), api.now().as_second() + 600).unwrap();
-        assert!(
-            Secret::read(&client(&api), &name).await.unwrap().replace(&client(&api), &early).await.unwrap()
-        );
+        client(&api).patch::<Object>(&name, &kube::api::Patch::Merge(early.secret_patch())).await.unwrap();
         trusted_throughout(&api, &replicas, 2, Duration::from_secs(1)).await;
     }
 }
@@ -106,18 +108,20 @@ async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small
 #[tokio::test(start_paused = true)]
 async fn a_fleet_whose_secret_is_deleted_offers_both_cas_before_it_switches() {
     let (api, serving, mut tasks) = (MemoryApi::default(), Arc::<Serving>::default(), Tasks::default());
-    let (keeper, trust) = watch::channel(Trust::Pending);
-    let managed = Managed {
+    let (offered, trust) = watch::channel(Trust::Pending);
+    let managed = CertificateReconciler {
         api: client(&api),
         secret: secret(),
         registration: None,
-        keeper: Some(keeper),
+        keeps_registration: true,
+        trust: offered,
+        published: None,
         names: BTreeSet::from([HOST.to_owned()]),
         lifetime: 24 * HOUR,
         clock: Clock::simulated(api.now()),
         serving: Arc::clone(&serving),
     };
-    managed.start(&mut tasks);
+    managed.start(&Conditions::default(), &mut tasks);
     let is_served_under = |authorities: &[Certificate]| {
         is_trusted(&serving.current().unwrap(), authorities, HOST, api.now().as_second())
     };
