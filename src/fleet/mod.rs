@@ -2,7 +2,7 @@
 
 pub mod enrolment;
 mod lifecycle;
-mod paths;
+pub mod paths;
 mod rate_limiter;
 pub mod secrets;
 mod tenant;
@@ -25,7 +25,7 @@ use crate::{
     client::watch::Event,
     engine::{Host, Settings},
     object::{Kind, ObjectRef},
-    reconcilers::registration::OwnRegistration,
+    reconcilers::{path_key, registration::OwnRegistration},
     sync::lock,
     tasks::Tasks,
 };
@@ -81,7 +81,7 @@ impl Fleet {
         };
         let watched = selection.collections();
         let shared = Arc::new(Shared {
-            keys: paths::start(&host.api, key, &mut tasks),
+            keys: path_key::start(&host, key, &mut tasks),
             connecting: Semaphore::new(CONNECTING_AT_ONCE),
             enrolled: Mutex::default(),
             unlisted: Mutex::new(

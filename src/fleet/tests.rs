@@ -15,6 +15,7 @@ use crate::{
         Exemptions, Mode,
         testing::{crd, deployment, profile, record},
     },
+    reconcile::{Duty, FailureReason},
     registration::Endpoint,
     tls::Trust,
 };
@@ -163,6 +164,11 @@ async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
     let before = key();
     management.remove(&before);
     until("the key", || key()["data"] == before["data"]).await;
+
+    management.change(|state| state.refusals.insert("patch secrets", 403));
+    management.remove(&before);
+    let failure = || fleet.shared.host.conditions.by_duty().remove(&Duty::PathKey).flatten();
+    until("the condition", || failure().is_some_and(|it| it.reason == FailureReason::Forbidden)).await;
 
     secret["data"] = json!({});
     management.put(&secret);

@@ -23,6 +23,7 @@ pub enum Duty {
     Watch,
     Credentials,
     Certificate,
+    PathKey,
 }
 
 impl Duty {

@@ -5,6 +5,7 @@ mod duplicates;
 mod fence;
 pub mod files;
 mod namespaces;
+pub mod path_key;
 mod policy;
 mod record;
 pub mod registration;
