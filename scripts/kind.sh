@@ -10,7 +10,13 @@ export PATH=$PWD/.tools/bin:$PATH KUBECONFIG=$PWD/.tools/kind.kubeconfig
 for tool in kind docker; do
   command -v $tool > /dev/null || { echo "error: $tool is not installed; \`make demo\` needs neither" >&2; exit 2; }
 done
-if kind get clusters | grep -x $name > /dev/null; then
+nodes=$(docker ps --all --filter "label=io.x-k8s.kind.cluster=$name" --format '{{.Names}} {{.State}}')
+stopped=$(awk '$2 != "running" { print $1 }' <<< "$nodes" | xargs)
+if [ -n "$stopped" ]; then
+  echo "error: the cluster's node is not running. Start it with \`docker start $stopped\`," \
+    "or remove the cluster with \`kind delete cluster --name $name\`. Then run this again." >&2
+  exit 2
+elif [ -n "$nodes" ]; then
   kind export kubeconfig --name $name
 else
   kind create cluster --name $name --wait 2m
@@ -18,7 +24,7 @@ fi
 make image IMAGE="localhost/$name:$tag"
 kind load docker-image --name $name "localhost/$name:$tag"
 helm4 upgrade --install $name deploy/chart --kube-context kind-$name --namespace $name --create-namespace \
-  --set image.tag="$tag" --wait
+  --reset-then-reuse-values --set image.repository="localhost/$name",image.tag="$tag" --wait
 scripts/smoke.sh kind-$name
 
 echo "To look around: export KUBECONFIG=$KUBECONFIG"

@@ -50,8 +50,9 @@ if [ $mode != audit ]; then
     kube wait --for condition=Established $crd > /dev/null
   fi
   expect '(OwnerConflict|NotAWriter|SecondInstallation):|does not match the declared owner' \
-    apply --dry-run=server -f "$manifest"
-  echo "ok: the guard objects to a second installation"
+    apply --dry-run=server -f "$manifest" > /dev/null
+  echo "ok: the guard objects to a second installation, in these words:"
+  sed -E 's/^(Error from server.*denied the request|Warning): //; s/^/    /' <<< "$said"
 fi
 
 kube create deployment guard-smoke-test -n default --image nginx --dry-run=server > /dev/null ||
