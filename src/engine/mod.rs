@@ -178,6 +178,10 @@ impl Engine {
         self.cluster.settings.registration.as_ref().map(|_| self.cluster.registration.borrow().is_as_wanted)
     }
 
+    pub async fn synced(&self) {
+        drop(self.cluster.changes().wait_for(|()| self.cluster.require_synced().is_ok()).await);
+    }
+
     pub fn tasks(&self) -> &Tasks {
         &self.tasks
     }

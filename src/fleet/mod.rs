@@ -1,11 +1,10 @@
 //! Tenants in, engines out: one for each kubeconfig Secret in the management cluster.
 
 pub mod enrolment;
-mod lifecycle;
 pub mod paths;
 mod rate_limiter;
 pub mod secrets;
-mod tenant;
+pub mod tenant;
 #[cfg(test)]
 mod tests;
 
@@ -25,7 +24,7 @@ use crate::{
     client::watch::Event,
     engine::{Host, Settings},
     object::{Kind, ObjectRef},
-    reconcilers::{path_key, registration::OwnRegistration},
+    reconcilers::{self, path_key, registration::OwnRegistration},
     sync::lock,
     tasks::Tasks,
 };
@@ -38,21 +37,20 @@ pub struct Fleet {
     tasks: Tasks,
 }
 
-struct Shared {
-    host: Host,
+pub struct Shared {
+    pub host: Host,
     /// What each tenant's are made from.
-    settings: Settings,
-    registration: OwnRegistration,
-    keys: watch::Receiver<Keys>,
-    connecting: Semaphore,
+    pub settings: Settings,
+    pub registration: OwnRegistration,
+    pub keys: watch::Receiver<Keys>,
+    pub connecting: Semaphore,
     enrolled: Mutex<BTreeMap<String, Enrolled>>,
     /// The watches of Secrets that have yet to list, by namespace, each with what holds it up.
     unlisted: Mutex<BTreeMap<String, String>>,
 }
 
-struct Enrolled {
-    tenant: Arc<Tenant>,
-    secret: watch::Sender<Arc<TenantSecret>>,
+pub struct Enrolled {
+    pub tenant: Arc<Tenant>,
     lifecycle: Tasks,
 }
 
@@ -166,7 +164,7 @@ impl Drop for Fleet {
 }
 
 impl Shared {
-    fn enrolled(&self) -> MutexGuard<'_, BTreeMap<String, Enrolled>> {
+    pub fn enrolled(&self) -> MutexGuard<'_, BTreeMap<String, Enrolled>> {
         lock(&self.enrolled)
     }
 
@@ -203,16 +201,14 @@ impl Shared {
         let (mut all, secret) = (self.enrolled(), Arc::new(secret));
         if let Some(known) = all.get(&secret.name) {
             known
+                .tenant
                 .secret
                 .send_if_modified(|present| std::mem::replace(present, Arc::clone(&secret)) != secret);
             return;
         }
-        let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret.name.clone())), Tasks::default());
-        let (secret, secrets) = watch::channel(secret);
-        tenant.span.in_scope(|| {
-            lifecycle.spawn("tenant", lifecycle::follow(Arc::clone(self), Arc::clone(&tenant), secrets));
-        });
-        all.insert(tenant.name.clone(), Enrolled { tenant, secret, lifecycle });
+        let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret)), Tasks::default());
+        tenant.span.in_scope(|| reconcilers::tenant::start(self, &tenant, &mut lifecycle));
+        all.insert(tenant.name.clone(), Enrolled { tenant, lifecycle });
     }
 
     fn dismiss(&self, name: &str) {

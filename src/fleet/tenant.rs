@@ -1,16 +1,19 @@
 //! One tenant: how it stands, and its engine if it has one.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
 use tokio::{
-    sync::{Notify, watch},
-    time::{Instant, timeout_at},
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
 };
 use tracing::Span;
 
-use super::rate_limiter::RateLimiter;
-use crate::{engine::Engine, reconcile::Duty};
+use super::{rate_limiter::RateLimiter, secrets::TenantSecret};
+use crate::{
+    engine::Engine,
+    reconcile::{Condition, Conditions, Duty},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
@@ -36,43 +39,54 @@ pub struct Tenant {
     /// Gives its log lines their label.
     pub span: Span,
     pub rate_limiter: RateLimiter,
-    pub(super) status: watch::Sender<Status>,
-    /// Its API server has sent a review, so it is awake and should not wait for its turn.
-    pub(super) demand: Notify,
+    pub secret: watch::Sender<Arc<TenantSecret>>,
+    pub condition: Condition,
+    pub status: watch::Sender<Status>,
+    /// Its API server last sent a review that found no engine at this time, so it is awake.
+    pub demand: watch::Sender<Option<Instant>>,
 }
 
 #[derive(Default)]
-pub(super) struct Status {
+pub struct Status {
     /// It stays through a change of the Secret that does not work.
     pub engine: Option<Arc<Engine>>,
     /// The cluster that it has claimed.
     pub cluster: Option<String>,
     pub progress: Progress,
+    /// This counts the attempts to apply the Secret that have ended.
+    pub attempts: u64,
 }
 
 #[derive(Default, Clone, PartialEq, Eq)]
-pub(super) enum Progress {
+pub enum Progress {
     #[default]
     Starting,
     Running {
         held: Option<String>,
     },
     Off,
-    /// It will try again.
-    Failed(String),
-    /// Only another Secret can help.
-    Invalid(String),
 }
 
 impl Tenant {
-    pub(super) fn new(name: String) -> Self {
-        let span = tracing::error_span!(parent: None, "fleet", tenant = name);
+    pub(super) fn new(secret: Arc<TenantSecret>) -> Self {
         Self {
-            name,
-            span,
+            name: secret.name.clone(),
+            span: tracing::error_span!(parent: None, "fleet", tenant = secret.name),
             rate_limiter: RateLimiter::default(),
+            secret: watch::Sender::new(secret),
+            condition: Conditions::default().of(Duty::Tenant, ""),
             status: watch::Sender::default(),
-            demand: Notify::new(),
+            demand: watch::Sender::default(),
+        }
+    }
+
+    pub fn hurry(&self) {
+        self.demand.send_replace(Some(Instant::now()));
+    }
+
+    pub async fn await_lists(&self, longest: Duration) {
+        if let Some(engine) = self.engine() {
+            drop(timeout(longest, engine.synced()).await);
         }
     }
 
@@ -83,37 +97,35 @@ impl Tenant {
     /// With none yet, it hurries the next attempt along and waits for that.
     pub async fn await_engine(&self, deadline: Instant) -> Option<Arc<Engine>> {
         let mut status = self.status.subscribe();
-        let may_come = |now: &Status| {
-            now.engine.is_none() && matches!(now.progress, Progress::Starting | Progress::Failed(_))
+        let attempts = {
+            let now = status.borrow();
+            (now.engine.is_none() && now.progress != Progress::Off).then_some(now.attempts)
         };
-        if may_come(&status.borrow_and_update()) {
-            self.demand.notify_one();
-            let attempted = async {
-                while status.changed().await.is_ok() && status.borrow().progress == Progress::Starting {}
-            };
-            drop(timeout_at(deadline, attempted).await);
+        if let Some(attempts) = attempts {
+            self.hurry();
+            drop(
+                timeout_at(deadline, status.wait_for(|now| now.engine.is_some() || now.attempts > attempts))
+                    .await,
+            );
         }
         self.engine()
     }
 
     pub fn report(&self) -> Report {
         let Status { engine, progress, .. } = &*self.status.borrow();
-        let (state, cause) = match (progress.clone(), engine) {
-            (Progress::Off, _) => (State::Off, None),
-            (Progress::Failed(cause) | Progress::Invalid(cause), _) => (State::Failing, Some(cause)),
-            (Progress::Running { held }, Some(engine)) => running(engine, held),
+        let (state, cause) = match (self.condition.failure(), progress.clone(), engine) {
+            (Some(failure), ..) => (State::Failing, Some(failure.cause)),
+            (_, Progress::Off, _) => (State::Off, None),
+            (_, Progress::Running { held }, Some(engine)) => running(engine, held),
             _ => (State::Starting, None),
         };
         Report { name: self.name.clone(), state, cause }
     }
 
-    pub(super) fn advance(&self, progress: Progress) {
+    pub fn advance(&self, progress: Progress) {
         let before = self.status.borrow().progress.clone();
         match &progress {
             _ if progress == before => {}
-            Progress::Failed(cause) | Progress::Invalid(cause) => {
-                tracing::error!(parent: &self.span, cause, "cannot guard the tenant");
-            }
             Progress::Running { held: Some(cause) } => {
                 tracing::warn!(parent: &self.span, cause, "the tenant is held");
             }
@@ -124,7 +136,7 @@ impl Tenant {
         self.status.send_modify(|status| status.progress = progress);
     }
 
-    pub(super) fn stop_engine(&self) {
+    pub fn stop_engine(&self) {
         self.status.send_if_modified(|status| {
             status.cluster = None;
             status.engine.take().is_some()

@@ -24,6 +24,7 @@ pub enum Duty {
     Credentials,
     Certificate,
     PathKey,
+    Tenant,
 }
 
 impl Duty {
@@ -151,6 +152,10 @@ impl Condition {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.all.0.borrow().get(&self.key).is_some_and(Option::is_some)
+        self.failure().is_some()
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.all.0.borrow().get(&self.key).cloned().flatten()
     }
 }

@@ -10,6 +10,7 @@ mod policy;
 mod record;
 pub mod registration;
 mod reservation;
+pub mod tenant;
 
 use std::sync::Arc;
 

@@ -86,7 +86,9 @@ impl Handler {
         }
         // Not its cause, which is the provider's business.
         let warning = match tenant.report().state {
-            fleet::State::Starting => return undecided("the guard is still connecting to this cluster"),
+            fleet::State::Starting if tenant.status.borrow().attempts == 0 => {
+                return undecided("the guard is still connecting to this cluster");
+            }
             fleet::State::Off => None,
             _ => Some("admitted unjudged: node-readiness-guard cannot reach this cluster".to_owned()),
         };
