@@ -24,7 +24,7 @@ fi
 make image IMAGE="localhost/$name:$tag"
 kind load docker-image --name $name "localhost/$name:$tag"
 helm4 upgrade --install $name deploy/chart --kube-context kind-$name --namespace $name --create-namespace \
-  --reset-then-reuse-values --set image.repository="localhost/$name",image.tag="$tag" --wait
+  --reset-then-reuse-values --set "image.repository=localhost/$name,image.tag=$tag" --wait
 scripts/smoke.sh kind-$name
 
 echo "To look around: export KUBECONFIG=$KUBECONFIG"
