@@ -17,7 +17,7 @@ demo-fleet:
 
 # Each end-to-end test runs an API server of its own, of about 300 MiB.
 test:
-	@scripts/tools.sh $(CONTROL_PLANE) kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
+	@scripts/tools.sh $(CONTROL_PLANE) etcdctl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
 
 # The checks that are too slow for every change.

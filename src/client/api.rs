@@ -44,6 +44,8 @@ pub struct Api {
 pub(super) struct Connection {
     client: Client,
     server: String,
+    /// The versions of an earlier era mean nothing in this one.
+    pub era: u64,
 }
 
 fn home_of(object: &ObjectRef) -> Request {
@@ -58,7 +60,7 @@ impl Api {
     /// `server` is for messages.
     pub fn new(client: Client, server: String) -> Self {
         Self {
-            connection: watch::Sender::new(Connection { client, server }),
+            connection: watch::Sender::new(Connection { client, server, era: 0 }),
             dry_run: false,
             limits: Limits::USUAL,
         }
@@ -69,8 +71,10 @@ impl Api {
     }
 
     pub fn switch_to(&self, other: &Self) {
-        let connection = other.connection.borrow().clone();
-        self.connection.send_replace(connection);
+        let other = other.connection.borrow().clone();
+        self.connection.send_modify(|own| {
+            *own = Connection { era: own.era + u64::from(own.server != other.server), ..other }
+        });
     }
 
     /// With `dry_run`, the API server judges each write and stores none.

@@ -30,7 +30,7 @@ pub struct MemoryApi {
     epoch: (Timestamp, Instant),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct State {
     /// By plural, namespace and name.
     objects: BTreeMap<(String, String, String), Value>,
@@ -189,6 +189,11 @@ impl State {
     /// Watches from any earlier version get a 410.
     pub fn compact(&mut self) {
         self.oldest_watchable = self.history.len();
+    }
+
+    /// Puts a backup's objects back. Watches from a later version are accepted, and show nothing of it.
+    pub fn restore(&mut self, backup: Self) {
+        (self.objects, self.history) = (backup.objects, backup.history);
     }
 
     fn serve(&mut self, verb: &str, target: &Target, media: &str, body: Value) -> Result<Value, u16> {

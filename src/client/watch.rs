@@ -1,16 +1,19 @@
-//! List, then watch, resuming from the last version seen.
+//! List, then watch, resuming from the last version seen for as long as that can be trusted.
+//!
+//! After an etcd restore, a watch from a version in the future is accepted and stays silent. So any sign
+//! that the API server was away leads to a new list.
 //!
 //! kube's watcher hides bookmarks and reconnections, which are the only signs that a quiet watch is
 //! alive, and it holds each page of a list in memory.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, mem, ops::Range, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use http_body_util::BodyExt;
 use kube::{api::WatchParams, core::Status};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{
     Api, ApiError, Cause, Collection,
@@ -20,6 +23,10 @@ use crate::object::{Object, Secret, WorkloadWithStatus};
 
 /// A proxy that ends every watch at once must not set off a storm of them.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// A proxy that breaks every watch must not set off a storm of lists either.
+const SHORTEST_RELIST: Duration = Duration::from_secs(10);
+/// These are the seconds after which it lists again in any case.
+const USUAL_RELIST: Range<u64> = 3300..3900;
 /// Jitter adds up to as much again. Installations wait for what is being retried, so the pauses stay short.
 pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
@@ -52,6 +59,14 @@ impl Limits {
 struct Position {
     version: String,
     kept_bytes: usize,
+    listed: Instant,
+    expires: Instant,
+}
+
+impl Position {
+    fn distrust(&mut self) {
+        self.expires = self.expires.min(self.listed + SHORTEST_RELIST);
+    }
 }
 
 pub enum Event<T> {
@@ -105,18 +120,16 @@ impl Watch {
         keep: impl Fn(&T) -> bool,
         mut report: impl FnMut(Event<T>),
     ) -> Infallible {
-        let (mut version, mut pauses, mut last_fault) = (None, BACKOFF.build(), String::new());
-        let (mut connections, mut server) = (self.api.connection.subscribe(), self.api.server());
+        let (mut position, mut pauses, mut last_fault) = (None, BACKOFF.build(), String::new());
+        let mut connections = self.api.connection.subscribe();
+        let mut era = connections.borrow().era;
         loop {
-            let began = Instant::now();
+            let (began, earlier) =
+                (Instant::now(), mem::replace(&mut era, connections.borrow_and_update().era));
+            position.take_if(|_| era != earlier);
             let outcome = tokio::select! {
-                outcome = self.turn(&mut version, &convert, &keep, &mut report) => outcome,
-                _ = connections.changed() => {
-                    // Another server's versions mean nothing to this one.
-                    version.take_if(|_| server != self.api.server());
-                    server = self.api.server();
-                    continue;
-                }
+                outcome = self.turn(&mut position, &convert, &keep, &mut report) => outcome,
+                _ = connections.changed() => continue,
             };
             if outcome.is_ok() || began.elapsed() > 2 * CALL_DEADLINE {
                 (pauses, last_fault) = (BACKOFF.build(), String::new());
@@ -125,9 +138,12 @@ impl Watch {
                 sleep_until(began + SHORTEST_WATCH).await;
                 continue;
             };
-            // Resuming would meet an event that cannot be read again and again.
-            version
-                .take_if(|_| matches!(error.cause, Cause::Refused { code: 410, .. } | Cause::Malformed(_)));
+            match error.cause {
+                // Resuming would meet an event that cannot be read again and again.
+                Cause::Refused { code: 410, .. } | Cause::Malformed(_) => position = None,
+                Cause::Refused { code: 403 | 429, .. } => {}
+                _ => position.iter_mut().for_each(Position::distrust),
+            }
             if last_fault != error.to_string() {
                 last_fault = error.to_string();
                 tracing::warn!(cause = last_fault, "watch interrupted");
@@ -144,22 +160,41 @@ impl Watch {
         keep: &impl Fn(&T) -> bool,
         report: &mut impl FnMut(Event<T>),
     ) -> Result<(), ApiError> {
+        position.take_if(|position| position.expires <= Instant::now());
         let position = if let Some(position) = position {
             position
         } else {
             let listed =
                 self.api.gather(&self.collection, |object| Some(convert(object)).filter(keep)).await?;
             report(Event::Listed(listed.kept));
-            position.insert(Position { version: listed.version, kept_bytes: 0 })
+            let (now, lifetime) = (Instant::now(), Duration::from_secs(fastrand::u64(USUAL_RELIST)));
+            position.insert(Position {
+                version: listed.version,
+                kept_bytes: 0,
+                listed: now,
+                expires: now + lifetime,
+            })
         };
-        let deadline = Duration::from_secs(self.api.limits.seconds.into()) + CALL_DEADLINE;
-        let followed = within(deadline, self.follow(position, convert, keep, report)).await;
+        // Watches that began together should not stay in step.
+        let seconds = fastrand::u32(self.api.limits.seconds * 9 / 10..=self.api.limits.seconds);
+        let (began, lasts) = (Instant::now(), Duration::from_secs(seconds.into()));
+        let expires = position.expires;
+        let followed = within(
+            Duration::from_secs(self.api.limits.seconds.into()) + CALL_DEADLINE,
+            self.follow(position, seconds, convert, keep, report),
+        );
+        let Ok(followed) = timeout_at(expires, followed).await else { return Ok(()) };
+        // An API server that shuts down ends its watches early, and in good order.
+        if began.elapsed() + SHORTEST_WATCH < lasts && followed.is_ok() {
+            position.distrust();
+        }
         followed.map_err(|cause| cause.during("watch", &self.collection))
     }
 
     async fn follow<Wire: Versioned, T>(
         &self,
-        Position { version, kept_bytes }: &mut Position,
+        Position { version, kept_bytes, expires, .. }: &mut Position,
+        seconds: u32,
         convert: &impl Fn(Wire) -> T,
         keep: &impl Fn(&T) -> bool,
         report: &mut impl FnMut(Event<T>),
@@ -168,8 +203,7 @@ impl Watch {
         let params = WatchParams {
             field_selector: self.collection.field_selector.clone(),
             label_selector: self.collection.label_selector.clone(),
-            // So that watches which began together do not stay in step.
-            ..WatchParams::default().timeout(fastrand::u32(limits.seconds * 9 / 10..=limits.seconds))
+            ..WatchParams::default().timeout(seconds)
         };
         let call = self.collection.requests().watch(&params, version);
         let mut body = within(CALL_DEADLINE, self.api.open(call)).await?;
@@ -182,14 +216,17 @@ impl Watch {
                 }
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
-                    let line = std::mem::take(&mut line);
+                    let line = mem::take(&mut line);
                     let event = decode(&line, version, convert)?;
                     if matches!(&event, Event::Written(object) if keep(object)) {
-                        // Past the limit it lists again, which replaces all that was kept.
                         *kept_bytes = kept_bytes.saturating_add(line.len());
-                        limits.check(*kept_bytes)?;
                     }
                     report(event);
+                    // Only a list can tell how much of this is still there, and it replaces all that was kept.
+                    if limits.check(*kept_bytes).is_err() {
+                        *expires = Instant::now();
+                        return Ok(());
+                    }
                 }
             }
         }
@@ -222,4 +259,30 @@ fn decode<Wire: Versioned, T>(
     let object: Wire = serde_json::from_str(object.get())?;
     object.version().clone_into(version);
     Ok(event(convert(object)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{client::memory::MemoryApi, object::Kind};
+
+    #[tokio::test(start_paused = true)]
+    async fn renewals_that_add_up_to_the_limit_are_no_fault() {
+        let memory = MemoryApi::default();
+        let api =
+            Api::new(memory.client(), String::new()).limited_to(Limits { kept_bytes: 1000, ..Limits::USUAL });
+        let report = |event| assert!(!matches!(event, Event::Interrupted(_)));
+        let watch = api.watch(Collection::of(Kind::Lease, "")).run(|_: Object| (), |()| true, report);
+        let renewals = async {
+            for renewal in 0..100 {
+                memory
+                    .put(&json!({"kind": "Lease", "metadata": {"name": "l"}, "spec": {"renewal": renewal}}));
+                sleep(Duration::from_secs(2)).await;
+            }
+        };
+        tokio::select! { never = watch => match never {}, () = renewals => {} }
+        assert!(memory.count("list leases") > 1);
+    }
 }

@@ -2,10 +2,12 @@
 
 use std::thread;
 
+use serde_json::json;
+
 use crate::{
     harness::{
-        Cluster, Guard, PROVIDER, TENANT,
-        objects::{Edit, controller},
+        ADMIN, Cluster, Guard, PROVIDER, TENANT,
+        objects::{Edit, controller, namespace},
         until,
     },
     proxy::{Fault, Proxy},
@@ -59,9 +61,7 @@ fn watches_that_are_behind_admit_no_one_and_silent_ones_are_replaced() {
     cluster.dry_run(TENANT, &second).passes();
     assert!(guard.metric("installations") > 0.0, "the index was not stale");
     proxy.set(Fault::None);
-    let lists = proxy.count("deployments?&limit");
     guard.await_metric("installations", 0);
-    assert!(lists > 0 && proxy.count("deployments?&limit") == lists, "it listed again");
 }
 
 #[test]
@@ -92,6 +92,29 @@ fn it_outlives_the_api_server() {
     cluster.create(TENANT, &controller("b", "team")).denied("OwnerConflict");
     until("the owner to be admitted", || cluster.create(PROVIDER, &controller("a", "acme")).ok);
     guard.await_metric("installations", 1);
+}
+
+#[test]
+fn a_restored_etcd_is_guarded_again_whether_or_not_its_versions_have_caught_up() {
+    let mut cluster = Cluster::start();
+    cluster.given(&controller("a", "kustomize"));
+    cluster.back_up();
+    let live_on = |cluster: &Cluster, writes| {
+        (0..writes).for_each(|number| cluster.given(&namespace(&format!("n{number}"))))
+    };
+    live_on(&cluster, 100);
+    let guard =
+        Guard::keeping(&cluster, &json!({"owner": {"name": "acme", "writers": ["user:provider"]}}), "");
+    for writes in [0, 300] {
+        cluster.delete(ADMIN, &controller("a", "")).passes();
+        guard.await_metric("installations", 0);
+        guard.process.signal("STOP");
+        cluster.restore();
+        live_on(&cluster, writes);
+        guard.process.signal("CONT");
+        until("a refusal", || cluster.dry_run(TENANT, &controller("b", "team")).mentions("OwnerConflict"));
+        guard.await_metric("installations", 1);
+    }
 }
 
 #[test]

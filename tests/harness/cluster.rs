@@ -23,7 +23,7 @@ pub const TENANT: &str = "tenant";
 
 pub struct Cluster {
     pub api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     pub port: u16,
     pub agent: Agent,
     tokens: String,
@@ -56,7 +56,7 @@ impl Cluster {
         let (dir, port) = (TempDir::new().unwrap(), free_ports());
         Outcome::of_command(control_plane(&dir, "prepare").arg(port.to_string()), "").passes();
         let cluster = Self {
-            _etcd: Process::start(&mut control_plane(&dir, "etcd"), dir.path().join("etcd.log")),
+            etcd: Process::start(&mut control_plane(&dir, "etcd"), dir.path().join("etcd.log")),
             api_server: Process::start(
                 &mut control_plane(&dir, "apiserver"),
                 dir.path().join("apiserver.log"),
@@ -78,6 +78,23 @@ impl Cluster {
         self.api_server =
             Process::start(&mut control_plane(&self.dir, "apiserver"), self.file("apiserver.log"));
         self.await_api_server();
+    }
+
+    pub fn back_up(&self) {
+        self.etcdctl(&format!("--endpoints http://127.0.0.1:{} snapshot save backup.db", self.port + 1));
+    }
+
+    pub fn restore(&mut self) {
+        self.api_server.kill();
+        self.etcd.kill();
+        fs::remove_dir_all(self.file("etcd")).unwrap();
+        self.etcdctl("snapshot restore backup.db --data-dir etcd");
+        self.etcd = Process::start(&mut control_plane(&self.dir, "etcd"), self.file("etcd.log"));
+        self.restart_api_server();
+    }
+
+    fn etcdctl(&self, words: &str) {
+        Outcome::of_command(&mut self.as_user(ADMIN, tool("etcdctl"), words), "").passes();
     }
 
     pub fn start_controller_manager(&self) -> Process {

@@ -28,7 +28,7 @@ async fn a_rival_is_refused_while_any_admitted_workload_exists_however_late_the_
             api.change(|state| state.watches_lag = true);
         }
         api.remove(deleted);
-        pass(3600).await;
+        pass(3000).await;
         assert_eq!(engine.installed(), usize::from(blue_is_indexed), "the index is not stale");
         engine
             .create(&deployment("b", "second"))

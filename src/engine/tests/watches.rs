@@ -15,15 +15,16 @@ fn forbid(api: &MemoryApi, call: &'static str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_resumes_and_lists_again_only_when_its_version_is_gone() {
+async fn a_watch_resumes_until_its_version_is_gone_or_an_hour_has_passed() {
     let api = cluster(&[]);
     let engine = start(&api).await;
-    for code in [429, 500, 403] {
-        api.change(|state| (state.connections_cut += 1, state.refusals.insert("watch deployments", code)));
-        api.put(&named(deployment("a", "acme"), &format!("missed-{code}")));
+    for (round, code) in [429, 403, 429].into_iter().enumerate() {
+        api.change(|state| state.refusals.insert("watch deployments", code));
+        pass(26).await;
+        api.put(&named(deployment("a", "acme"), &format!("missed-{round}")));
         pass(60).await;
     }
-    assert!((30..100).contains(&api.count("watch deployments")), "it does not back off");
+    assert!((30..130).contains(&api.count("watch deployments")), "it does not back off");
     api.change(|state| state.refusals.clear());
     pass(5).await;
     assert_eq!((engine.installed(), api.count("list deployments")), (3, 1));
@@ -33,6 +34,34 @@ async fn a_watch_resumes_and_lists_again_only_when_its_version_is_gone() {
     api.change(|state| (state.compact(), state.watches_lag = false));
     pass(5).await;
     assert_eq!((engine.installed(), api.count("list deployments")), (4, 2));
+    pass(3200).await;
+    assert_eq!(api.count("list deployments"), 2);
+    pass(800).await;
+    assert_eq!(api.count("list deployments"), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_cluster_is_listed_again_even_if_its_versions_have_caught_up() {
+    let api = cluster(&[deployment("a", "acme")]);
+    let backup = api.state().clone();
+    api.remove(&deployment("a", "acme"));
+    let engine = start(&api).await;
+    api.change(|state| (state.restore(backup), state.connections_cut += 1));
+    (0..100).for_each(|number| api.put(&namespace(&format!("busy-{number}"))));
+    assert_eq!(engine.installed(), 0);
+    pass(15).await;
+    assert_eq!(engine.installed(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_that_breaks_every_watch_causes_no_storm_of_lists() {
+    let api = cluster(&[]);
+    let _engine = start(&api).await;
+    for _ in 0..100 {
+        api.change(|state| state.connections_cut += 1);
+        pass(1).await;
+    }
+    assert!((2..=11).contains(&api.count("list deployments")));
 }
 
 #[tokio::test(start_paused = true)]
