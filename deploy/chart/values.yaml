@@ -25,6 +25,8 @@ imagePullSecrets: []
 
 # deny refuses, warn admits with a warning, audit admits silently.
 mode: deny
+# While the guard is down, Fail refuses new installations and changes of owner, and Ignore lets them pass.
+failurePolicy: Fail
 
 # They pass every rule, even while the guard is down.
 exempt:

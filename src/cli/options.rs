@@ -15,7 +15,7 @@ use crate::{
     manifest::{self, Document},
     object::syntax,
     policy::{Exemptions, Mode, Owner, Profile, config},
-    registration::{self, Endpoint},
+    registration::{self, Endpoint, FailurePolicy},
 };
 
 #[derive(Args)]
@@ -150,6 +150,14 @@ fn flags_or_env(flags: &[String], variable: &str) -> Vec<String> {
     }
     let list = env::var(variable).unwrap_or_default();
     list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+}
+
+#[derive(Args)]
+pub struct WhileDown {
+    /// Whether new installations and changes of owner are refused while the guard is down
+    #[arg(long, value_name = "POLICY", env = "NRG_FAILURE_POLICY", default_value = "Fail", ignore_case = true,
+        value_parser = PossibleValuesParser::new(FailurePolicy::VARIANTS).try_map(|name| name.parse::<FailurePolicy>()))]
+    pub failure_policy: FailurePolicy,
 }
 
 pub fn mode() -> impl TypedValueParser<Value = Mode> {

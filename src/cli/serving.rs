@@ -34,6 +34,8 @@ pub struct Serving {
     #[arg(long, env = "NRG_MODE", default_value = "deny", value_parser = options::mode())]
     mode: Mode,
     #[command(flatten)]
+    while_down: options::WhileDown,
+    #[command(flatten)]
     profiles: options::Profiles,
     #[command(flatten)]
     exempt: options::Exempt,
@@ -91,6 +93,7 @@ impl Serving {
             profiles,
             exemptions: self.exempt.load(),
             mode: self.mode,
+            failure_policy: self.while_down.failure_policy,
             registration: registration.clone(),
         };
         let server = Server {

@@ -33,6 +33,8 @@ pub struct WebhookConfig {
     #[arg(long, env = "NRG_MODE", default_value = "deny", value_parser = options::mode())]
     mode: Mode,
     #[command(flatten)]
+    while_down: options::WhileDown,
+    #[command(flatten)]
     profiles: options::Profiles,
     #[command(flatten)]
     exempt: options::Exempt,
@@ -50,6 +52,7 @@ impl WebhookConfig {
             endpoint: &self.url.or(self.service).context("give --url or --service")?,
             ca_bundle: authorities.map(|authorities| pem::encode(&authorities)),
             mode: self.mode,
+            failure_policy: self.while_down.failure_policy,
             guarded: profiles
                 .iter()
                 .map(|profile| Guarded {

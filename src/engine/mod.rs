@@ -36,6 +36,7 @@ use crate::{
         self,
         registration::{OwnRegistration, RegistrationStatus},
     },
+    registration::FailurePolicy,
     tasks::Tasks,
     telemetry::counters::Counters,
 };
@@ -45,6 +46,7 @@ pub struct Settings {
     pub profiles: Vec<Arc<Profile>>,
     pub exemptions: Exemptions,
     pub mode: Mode,
+    pub failure_policy: FailurePolicy,
     /// `None` leaves the registration to someone else.
     pub registration: Option<OwnRegistration>,
 }

@@ -16,7 +16,7 @@ use crate::{
         testing::{crd, deployment, profile, record},
     },
     reconcile::{Duty, FailureReason},
-    registration::Endpoint,
+    registration::{Endpoint, FailurePolicy},
     tls::Trust,
 };
 
@@ -35,6 +35,7 @@ fn start(management: &MemoryApi) -> (Fleet, Tasks) {
         profiles: vec![profile.into()],
         exemptions: Exemptions::default(),
         mode: Mode::Deny,
+        failure_policy: FailurePolicy::Fail,
         registration: None,
     };
     let keeping = OwnRegistration {

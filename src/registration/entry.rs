@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    Endpoint, PATH, Registration,
+    Endpoint, FailurePolicy, PATH, Registration,
     cel::{self, all, not},
 };
 use crate::{object::Kind, policy::Mode};
@@ -94,7 +94,8 @@ pub fn filled<T>(list: Vec<T>) -> Option<Vec<T>> {
 impl Registration<'_> {
     /// With every default spelled out, so that it equals what the API server stores.
     pub(super) fn webhook(&self, entry: Entry) -> ValidatingWebhook {
-        let fails_closed = entry.fails_closed && self.mode == Mode::Deny;
+        let fails_closed =
+            entry.fails_closed && self.mode == Mode::Deny && self.failure_policy == FailurePolicy::Fail;
         let selector = |requirements| {
             Some(LabelSelector { match_expressions: filled(requirements), match_labels: None })
         };

@@ -33,12 +33,21 @@ pub enum Endpoint {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(ascii_case_insensitive)]
+pub enum FailurePolicy {
+    Fail,
+    Ignore,
+}
+
 pub struct Registration<'a> {
     pub name: &'a str,
     pub endpoint: &'a Endpoint,
     /// PEM. Without it, the guard or cert-manager fills the field in.
     pub ca_bundle: Option<ByteString>,
     pub mode: Mode,
+    /// This is for the entries that may fail closed, and counts only in `deny` mode.
+    pub failure_policy: FailurePolicy,
     pub guarded: Vec<Guarded<'a>>,
     pub exemptions: &'a Exemptions,
 }

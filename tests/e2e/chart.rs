@@ -57,6 +57,7 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         "podLabels": {"team": "a"}, "nodeSelector": {"pool": "system"}, "extraArgs": ["--max-connections=9"],
     });
     let fleet = json!({"fleet": {"enabled": true, "url": "https://guard.example.com:8443"}, "tls": {"source": "cert-manager"}, "dashboard": on});
+    render(3, &json!({"failurePolicy": "Ignore"})).says("--failure-policy=Ignore");
     render(3, &fleet)
         .says("\"guard.example.com\"")
         .says("--ca-file=/etc/guard/tls/ca.crt")
@@ -92,6 +93,7 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         (json!({"owner": {"name": "node-readiness-controller", "writers": ["user:a"]}}), "owner.name"),
         (json!({"owner": {"name": "acme", "writers": ["user:a"], "contacts": "x"}}), "contacts"),
         (json!({"owner": {"name": "acme", "writers": ["user:a"], "fence": "hard"}}), "fence"),
+        (json!({"failurePolicy": "Open"}), "failurePolicy"),
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"tls": {"source": "secret", "secretName": "mine"}}), "tls.caBundle"),
         (json!({"profiles": [{"name": "w", "crd": "ws.example.com", "images": ["a|.*"]}]}), "images"),

@@ -115,6 +115,23 @@ fn while_the_guard_is_down_only_installations_and_ownership_wait() {
 }
 
 #[test]
+fn with_the_failure_policy_ignore_it_refuses_while_up_and_blocks_nothing_while_down() {
+    let cluster = Cluster::start();
+    cluster.given_record("acme", &[]);
+    for is_printed in [true, false] {
+        let flags = "--failure-policy Ignore";
+        let guard = if is_printed {
+            Guard::start(&cluster, flags)
+        } else {
+            Guard::keeping(&cluster, &json!({}), flags)
+        };
+        cluster.dry_run(TENANT, &controller("b", "team")).denied("OwnerConflict");
+        drop(guard);
+        cluster.dry_run(TENANT, &controller("b", "team")).passes();
+    }
+}
+
+#[test]
 fn warn_and_audit_admit_but_still_report() {
     let cluster = Cluster::start();
     cluster.given_record("acme", &[]);

@@ -79,6 +79,9 @@ spec:
             - --listen=:{{ .Values.port }}
             - --ops-listen=:{{ .Values.opsPort }}
             - --mode={{ .Values.mode }}
+            {{- if eq (.Values.failurePolicy | default "Fail") "Ignore" }}
+            - --failure-policy=Ignore
+            {{- end }}
             - --config=/etc/guard/config/profiles.yaml
             - --shutdown-delay={{ .Values.shutdownDelaySeconds }}s
             - --log-format={{ .Values.log.format }}

@@ -48,6 +48,7 @@ fn settings() -> Settings {
         profiles: vec![profile().into()],
         exemptions: Exemptions::default(),
         mode: Mode::Deny,
+        failure_policy: FailurePolicy::Fail,
         registration: None,
     }
 }

@@ -45,7 +45,15 @@ impl OwnRegistration {
             settled_gates: &known.settled_gates,
         });
         let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
-        make(Registration { name, endpoint, ca_bundle: None, mode, guarded: guarded.collect(), exemptions })
+        make(Registration {
+            name,
+            endpoint,
+            ca_bundle: None,
+            mode,
+            failure_policy: settings.failure_policy,
+            guarded: guarded.collect(),
+            exemptions,
+        })
     }
 }
 
