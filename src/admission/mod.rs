@@ -1,5 +1,6 @@
 //! The contract with the API server: what it sends, and what it gets back.
 
+pub mod probe;
 pub mod response;
 pub mod review;
 mod schema;

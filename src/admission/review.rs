@@ -4,7 +4,10 @@ use std::str;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::write::{self, RawObject};
+use super::{
+    probe,
+    write::{self, RawObject},
+};
 use crate::{
     object::{Kind, null_as_default},
     policy::{Change, HelmApply, Request, Subject, User},
@@ -18,6 +21,8 @@ pub struct Review {
     pub uid: String,
     pub operation: String,
     pub dry_run: bool,
+    /// The guard sent it itself, to see whether it can be reached.
+    pub is_reachability_probe: bool,
     /// `None` for a kind or operation that no rule covers.
     pub request: Option<Request>,
 }
@@ -116,14 +121,21 @@ impl<Object> Wire<Object> {
 
     fn review(&self) -> Review {
         let dry_run = self.dry_run.unwrap_or_default();
-        Review { uid: self.uid.clone(), operation: self.operation.clone(), dry_run, request: None }
+        Review {
+            uid: self.uid.clone(),
+            operation: self.operation.clone(),
+            dry_run,
+            is_reachability_probe: false,
+            request: None,
+        }
     }
 }
 
 fn interpret(wire: Wire<RawObject<'_>>) -> Result<Review, BadReview> {
     let review = wire.review();
     let Some(kind) = wire.judged_kind() else {
-        return Ok(review);
+        let is_marked = wire.object.is_some_and(|object| object.metadata.label(probe::LABEL).is_some());
+        return Ok(Review { is_reachability_probe: is_marked && review.dry_run, ..review });
     };
     let new = wire.object.ok_or(BadReview::Missing("object"));
     let old = wire.old_object.ok_or(BadReview::Missing("oldObject"));

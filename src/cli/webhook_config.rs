@@ -62,6 +62,7 @@ impl WebhookConfig {
                     settled_gates: &settled_gates,
                 })
                 .collect(),
+            is_kept: false,
             exemptions: &self.exempt.load(),
         };
         let unfolded = serde_saphyr::ser_options! { prefer_block_scalars: false };

@@ -77,6 +77,11 @@ impl Api {
         });
     }
 
+    /// Has every watch list again, for a caller that has reason to doubt what they show.
+    pub fn distrust_watches(&self) {
+        self.connection.send_modify(|connection| connection.era += 1);
+    }
+
     /// With `dry_run`, the API server judges each write and stores none.
     pub fn with_dry_run(&self, dry_run: bool) -> Self {
         Self { dry_run, ..self.clone() }

@@ -42,6 +42,8 @@ pub struct State {
     pub refusals: HashMap<&'static str, u16>,
     /// Every call gets a 503.
     pub is_down: bool,
+    /// The guard's probe is accepted without its answer.
+    pub guard_is_unreachable: bool,
     pub minor_version: Option<&'static str>,
     pub latency: Duration,
     /// Watches stay open and show nothing.
@@ -143,12 +145,16 @@ impl MemoryApi {
             refusal.map_or_else(|| state.serve(verb, &target, media, body), Err)
         });
         let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&self.now()).unwrap();
+        let mut response = Response::builder().header(header::DATE, date);
+        if outcome.is_ok() && call == "create events" && !self.state().guard_is_unreachable {
+            response = response.header(header::WARNING, r#"299 - "node-readiness-guard is reachable""#);
+        }
         let (code, body) = match outcome {
             Ok(_) if verb == "watch" => (200, self.watch(target)),
             Ok(object) => (200, object.to_string().into()),
             Err(code) => (code, status(code).to_string().into()),
         };
-        Ok(Response::builder().status(code).header(header::DATE, date).body(body).unwrap())
+        Ok(response.status(code).body(body).unwrap())
     }
 
     fn watch(self, target: Target) -> Body {

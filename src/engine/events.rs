@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Where Kubernetes keeps the Events of cluster-scoped objects.
-const NAMESPACE: &str = "default";
+pub const NAMESPACE: &str = "default";
 const QUEUE: usize = 64;
 /// For each CRD and reason: this many Events in a window, and none of them twice.
 const PER_WINDOW: usize = 10;

@@ -107,7 +107,7 @@ impl Cluster {
     }
 
     async fn own_findings(&self, crd: &str, deadline: Instant) -> Vec<Finding> {
-        let failing = self.conditions.by_duty().into_iter().chain(self.host.conditions.by_duty()).filter_map(
+        let failing = self.own_conditions().into_iter().chain(self.host.conditions.by_duty()).filter_map(
             |(duty, cause)| {
                 Some(Finding::new(
                     Code::GuardTrouble,

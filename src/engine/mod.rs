@@ -1,7 +1,7 @@
 //! One cluster: what the guard knows of it, how it judges its requests, and what it keeps up there.
 
 mod cache;
-mod events;
+pub mod events;
 pub mod fence;
 mod fresh;
 mod index;
@@ -34,6 +34,7 @@ use crate::{
     reconcile::{Action, Conditions, Duty, Election, Failure, Halt, Runner},
     reconcilers::{
         self,
+        probe::Reachability,
         registration::{OwnRegistration, RegistrationStatus},
     },
     registration::FailurePolicy,
@@ -102,6 +103,7 @@ pub struct Cluster {
     pub events: Events,
     pub conditions: Conditions,
     pub registration: watch::Sender<RegistrationStatus>,
+    pub reachability: watch::Sender<Reachability>,
     pub changed: watch::Sender<()>,
 }
 
@@ -111,6 +113,24 @@ impl Cluster {
         let mut changes = self.changed.subscribe();
         changes.mark_changed();
         changes
+    }
+
+    /// A stale cache counts as a failing watch.
+    fn own_conditions(&self) -> BTreeMap<Duty, Option<Failure>> {
+        let mut conditions = self.conditions.by_duty();
+        let stale = self.caches.iter().find_map(|cache| cache.interruption());
+        conditions.extend(stale.map(|error| (Duty::Watch, Some(error.into()))));
+        conditions
+    }
+
+    /// Returns what it was before.
+    pub fn set_reachability(&self, now: Reachability) -> Reachability {
+        let mut before = now;
+        self.reachability.send_if_modified(|known| {
+            before = std::mem::replace(known, now);
+            before != now
+        });
+        before
     }
 
     /// Before the first lists a reconciler would take what is missing from the cache for absent.
@@ -137,6 +157,7 @@ impl Engine {
             events: Events::start(api.clone(), host.clock, &mut tasks),
             conditions: Conditions::default(),
             registration: watch::Sender::default(),
+            reachability: watch::Sender::default(),
             changed,
             api,
             host,
@@ -180,6 +201,13 @@ impl Engine {
         self.cluster.settings.registration.as_ref().map(|_| self.cluster.registration.borrow().is_as_wanted)
     }
 
+    /// This is `None` if it keeps no registration, or may not probe it.
+    pub fn is_reachable(&self) -> Option<bool> {
+        let known = *self.cluster.reachability.borrow();
+        (self.is_registered().is_some() && known != Reachability::Unknown)
+            .then_some(known == Reachability::Reachable)
+    }
+
     pub async fn synced(&self) {
         drop(self.cluster.changes().wait_for(|()| self.cluster.require_synced().is_ok()).await);
     }
@@ -198,6 +226,6 @@ impl Engine {
 
     /// Each duty that has been attempted, with a cause if it is failing.
     pub fn conditions(&self) -> BTreeMap<Duty, Option<Failure>> {
-        self.cluster.conditions.by_duty()
+        self.cluster.own_conditions()
     }
 }

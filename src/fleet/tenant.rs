@@ -149,13 +149,16 @@ fn running(engine: &Engine, held: Option<String>) -> (State, Option<String>) {
     let interruption =
         engine.caches().iter().find_map(|cache| cache.interruption()).map(|error| error.to_string());
     let mut conditions = engine.conditions();
-    let failing = [Duty::Registration, Duty::Record, Duty::Policy]
+    let failing = [Duty::Registration, Duty::Record, Duty::Policy, Duty::Probe]
         .iter()
         .find_map(|duty| conditions.remove(duty)?)
         .map(|failure| failure.cause);
     match (interruption.or(failing), held) {
         (Some(cause), _) => (State::Failing, Some(cause)),
         _ if engine.is_registered() != Some(true) => (State::Starting, engine.obstacle()),
+        _ if engine.is_reachable() == Some(false) => {
+            (State::Starting, Some("waiting for the probe".to_owned()))
+        }
         (None, Some(cause)) => (State::Held, Some(cause)),
         (None, None) => (State::Guarded, None),
     }

@@ -21,6 +21,7 @@ pub enum Duty {
     Fence,
     Election,
     Watch,
+    Probe,
     Credentials,
     Certificate,
     PathKey,
@@ -43,6 +44,7 @@ pub enum FailureReason {
     NotFound,
     Invalid,
     Contested,
+    Unreachable,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -134,8 +136,13 @@ impl Condition {
         });
         let (duty, profile) =
             (self.key.0.name(), Some(&self.key.1).filter(|name| syntax::is_dns_label(name)));
+        // In an outage each call fails in its own words.
+        let is_outage = |each: &Option<Failure>| {
+            each.as_ref().is_some_and(|it| it.reason == FailureReason::ApiUnavailable)
+        };
+        let before = before.flatten();
         match failure {
-            _ if failure == before.flatten() => {}
+            _ if failure == before || (is_outage(&failure) && is_outage(&before)) => {}
             Some(Failure { reason, cause }) => {
                 tracing::error!(duty, profile, reason = reason.code(), cause, "a duty is failing");
             }

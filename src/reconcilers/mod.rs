@@ -7,6 +7,7 @@ pub mod files;
 mod namespaces;
 pub mod path_key;
 mod policy;
+pub mod probe;
 mod record;
 pub mod registration;
 mod reservation;

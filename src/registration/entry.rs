@@ -11,10 +11,11 @@ use super::{
     Endpoint, FailurePolicy, PATH, Registration,
     cel::{self, all, not},
 };
-use crate::{object::Kind, policy::Mode};
+use crate::{admission::probe, object::Kind, policy::Mode};
 
 /// Ends the name of each webhook, which the API server quotes when it cannot call one.
 pub const WEBHOOK_SUFFIX: &str = ".node-readiness-guard.internal";
+const PROBE: &str = "probe";
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 /// Unless it says otherwise, its requests pass while the guard is down.
@@ -32,6 +33,12 @@ impl Entry {
     pub fn new(name: &'static str, condition: String) -> Self {
         let (rules, objects, namespaces) = (Vec::new(), Vec::new(), Vec::new());
         Self { name, fails_closed: false, seconds: 5, rules, objects, namespaces, condition }
+    }
+
+    pub fn probe() -> Self {
+        let entry =
+            Self::new(PROBE, "request.?dryRun.orValue(false)".to_owned()).on(&["CREATE"], &[Kind::Event]);
+        entry.labelled(probe::LABEL, "Exists", Vec::new()).in_a_hurry()
     }
 
     pub fn failing_closed(self) -> Self {
@@ -87,6 +94,10 @@ fn requirement(key: &str, operator: &str, mut values: Vec<String>) -> LabelSelec
     LabelSelectorRequirement { key: key.to_owned(), operator: operator.to_owned(), values: filled(values) }
 }
 
+pub fn is_probe_entry(webhook: &ValidatingWebhook) -> bool {
+    webhook.name.strip_suffix(WEBHOOK_SUFFIX) == Some(PROBE)
+}
+
 pub fn filled<T>(list: Vec<T>) -> Option<Vec<T>> {
     (!list.is_empty()).then_some(list)
 }
@@ -99,7 +110,9 @@ impl Registration<'_> {
         let selector = |requirements| {
             Some(LabelSelector { match_expressions: filled(requirements), match_labels: None })
         };
-        let expression = all([entry.condition, not(&cel::is_exempt(self.exemptions))]);
+        let is_exempt =
+            if entry.name == PROBE { "false".to_owned() } else { cel::is_exempt(self.exemptions) };
+        let expression = all([entry.condition, not(&is_exempt)]);
         let (url, service) = match self.endpoint.clone() {
             Endpoint::Url(url) => (Some(url), None),
             Endpoint::Service { namespace, name } => (

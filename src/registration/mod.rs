@@ -16,7 +16,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfig};
 
-pub use self::{controllers::check_limits, entry::WEBHOOK_SUFFIX, summary::Summary};
+pub use self::{
+    controllers::check_limits,
+    entry::{WEBHOOK_SUFFIX, is_probe_entry},
+    summary::Summary,
+};
 use crate::policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
@@ -50,6 +54,8 @@ pub struct Registration<'a> {
     pub failure_policy: FailurePolicy,
     pub guarded: Vec<Guarded<'a>>,
     pub exemptions: &'a Exemptions,
+    /// A guard that keeps its registration also probes it.
+    pub is_kept: bool,
 }
 
 /// A profile, and what is known of its owner. The more that is, the less reaches the guard.

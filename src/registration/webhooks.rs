@@ -43,7 +43,11 @@ impl Registration<'_> {
             entries.insert(1, installations);
             entries.extend(by_writers.into_iter().chain(Self::controllers(&recognition)));
         }
-        let entries = entries.into_iter().chain(self.protection(&recognition)).chain(self.fence());
+        let entries = entries
+            .into_iter()
+            .chain(self.protection(&recognition))
+            .chain(self.fence())
+            .chain(self.is_kept.then(Entry::probe));
         ValidatingWebhookConfiguration {
             metadata: ObjectMeta { name, labels, annotations, ..ObjectMeta::default() },
             webhooks: Some(entries.map(|entry| self.webhook(entry)).collect()),

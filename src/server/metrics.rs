@@ -54,14 +54,17 @@ const PER_ENGINE: &[Gauge] = &[
         })
     }),
     ("live_leaders", "Live leader Leases of one name: the most, if there are several names.", |engine| {
-        per_profile(engine, |known| {
+        let most = |known: &Snapshot| {
             known
                 .leaders
                 .chunk_by(|one, next| one.name == next.name)
                 .map(<[_]>::len)
                 .max()
                 .unwrap_or_default()
-        })
+        };
+        // A stale cache shows no renewals, so a zero would be a guess.
+        let is_stale = engine.caches().iter().any(|cache| cache.interruption().is_some());
+        if is_stale { Samples::new() } else { per_profile(engine, most) }
     }),
     ("rivals", "Identities that have shown themselves to be a copy of the controller.", |engine| {
         per_profile(engine, |known| known.recent.rivals.len())
@@ -72,6 +75,9 @@ const PER_ENGINE: &[Gauge] = &[
     ("watch_age_seconds", "Time since each watch last gave a sign of life.", watch_ages),
     ("registered", "Whether the cluster has the registration that the guard wants.", |engine| {
         Vec::from_iter(engine.is_registered().map(|is_registered| (Vec::new(), is_registered.into())))
+    }),
+    ("reachable", "Whether the guard's own dry run comes back through the API server.", |engine| {
+        Vec::from_iter(engine.is_reachable().map(|is_reachable| (Vec::new(), is_reachable.into())))
     }),
 ];
 

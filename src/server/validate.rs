@@ -19,7 +19,7 @@ use super::{
     connection::Activity,
 };
 use crate::{
-    admission::{response, review},
+    admission::{probe, response, review},
     engine::Engine,
     fleet::{self, Caller, Tenant},
     policy::{Mode, Verdict},
@@ -103,6 +103,10 @@ impl Handler {
             Err(error) => return reject(service, error.status(), &error),
         };
 
+        if review.is_reachability_probe {
+            let answer = Verdict::warn([probe::ANSWER.to_owned()]);
+            return reply(service, response::encode(&review.uid, None, &answer, &[], Mode::Warn));
+        }
         let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
         let encoded = match judge {
             Judge::Engine(engine) => {
@@ -121,11 +125,14 @@ impl Handler {
             }
         };
         service.host.counters.duration.observe(began.elapsed().as_secs_f64());
-        match encoded {
-            Ok(Ok(body)) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
-            Ok(Err(error)) => reject(service, StatusCode::INTERNAL_SERVER_ERROR, &error),
-            Err(cause) => undecided(&cause.to_string()),
-        }
+        encoded.map_or_else(|cause| undecided(&cause.to_string()), |encoded| reply(service, encoded))
+    }
+}
+
+fn reply(service: &Service, encoded: serde_json::Result<Vec<u8>>) -> Response {
+    match encoded {
+        Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
+        Err(error) => reject(service, StatusCode::INTERNAL_SERVER_ERROR, &error),
     }
 }
 

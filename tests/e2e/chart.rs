@@ -207,7 +207,8 @@ fn the_released_chart_upgrades_changes_its_certificate_source_and_rolls_back() {
         let bundle =
             shell(&cluster.file(""), &format!("echo {bundle} | openssl base64 -d -A")).out.replace('\r', "");
         assert!(bundle.contains(std::fs::read_to_string(cluster.file("ca.crt")).unwrap().trim()), "{bundle}");
-        assert_eq!(webhooks()[0]["failurePolicy"], "Fail");
+        // No Service leads to loopback, so the probe never comes back.
+        assert_eq!(webhooks()[0]["failurePolicy"], "Ignore");
 
         // The steps in the docs.
         drop(second);

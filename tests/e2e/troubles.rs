@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::entrance::Entrance;
 use crate::harness::{
     ADMIN, Cluster, Guard, PROVIDER, Process, TENANT,
     objects::{Edit, controller, lease, namespace, unrelated},
@@ -88,4 +89,39 @@ fn large_unrelated_deployments_do_not_stay_in_memory() {
     guard.await_metric("installations", 1);
     let growth = guard.process.memory_kib("VmHWM").saturating_sub(baseline);
     assert!(growth < 16 * 1024, "{growth} KiB");
+}
+
+#[test]
+fn a_guard_that_is_never_called_blocks_no_one_and_its_probe_is_no_verdict() {
+    let (cluster, entrance) = (Cluster::start(), Entrance::open());
+    cluster.write("owner.yaml", "owner: {name: acme, writers: ['user:provider']}");
+    let flags = format!(
+        "--tls-cert tls.crt --tls-key tls.key --ca-file ca.crt --config owner.yaml --register-url {}",
+        entrance.url
+    );
+    let guard = Guard::spawn(&cluster, ADMIN, &flags).ready();
+    cluster.await_registration();
+    cluster.dry_run(PROVIDER, &controller("a", "acme")).passes();
+    assert_eq!([guard.metric("registered"), guard.metric("reachable")].map(|each| each > 0.0), [true, false]);
+    cluster.cli(PROVIDER, "status", "").has_code(1).says("NotAnswering");
+
+    entrance.lead_to(guard.port);
+    guard.await_own_registration(&cluster);
+    assert!(guard.metric("review_duration_seconds_count") < 1.0 && !guard.process.log().contains("reviewed"));
+    cluster.kubectl(ADMIN, "get events", "").never_says("Probe");
+    cluster.dry_run(TENANT, &controller("b", "team")).denied("OwnerConflict");
+}
+
+#[test]
+fn a_tool_that_keeps_rewriting_the_registration_is_named() {
+    let cluster = Cluster::start();
+    let guard = Guard::keeping(&cluster, &json!({}), "");
+    let weaken = r#"patch validatingwebhookconfiguration node-readiness-guard --field-manager platform --type json
+        -p [{"op":"add","path":"/webhooks/0/timeoutSeconds","value":1}]"#;
+    until("the contest", || {
+        cluster.kubectl(ADMIN, weaken, "");
+        guard.metric(r#"failing{duty="registration"}"#) > 0.0
+    });
+    cluster.cli(PROVIDER, "status", "").has_code(1).says("the field manager \"platform\" keeps rewriting");
+    guard.ops("/readyz").passes();
 }

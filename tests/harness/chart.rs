@@ -36,8 +36,7 @@ impl Guard {
         let mut flags = cluster.deployed_flags();
         flags.retain(|flag| !flag.starts_with("--register-service"));
         let guard = Self::spawn(cluster, "guard", &(flags.join(" ") + " --register-url {url}")).ready();
-        guard.await_metric("registered", 1);
-        cluster.await_registration();
+        guard.await_own_registration(cluster);
         guard
     }
 }

@@ -25,6 +25,7 @@ pub fn offline(words: &str, input: impl AsRef<[u8]>) -> Outcome {
 pub struct Guard {
     pub process: Process,
     pub port: u16,
+    flags: String,
     agent: Agent,
 }
 
@@ -62,7 +63,7 @@ impl Guard {
         );
         let process =
             start(&mut cluster.as_user(user, binary(), &words), cluster.file(&format!("guard-{port}.log")));
-        Self { process, port, agent: cluster.agent.clone() }
+        Self { process, port, flags: flags.to_owned(), agent: cluster.agent.clone() }
     }
 
     pub fn ready(mut self) -> Self {
@@ -83,9 +84,17 @@ impl Guard {
         let own =
             "--tls-cert tls.crt --tls-key tls.key --ca-file ca.crt --register-url {url} --config config.json";
         let guard = Self::spawn(cluster, "guard", &format!("{own} {flags}")).ready();
-        guard.await_metric("registered", 1);
-        cluster.await_registration();
+        guard.await_own_registration(cluster);
         guard
+    }
+
+    /// Waits until it has been reached, and has closed the registration if it is going to.
+    pub fn await_own_registration(&self, cluster: &Cluster) {
+        self.await_metric("reachable", 1);
+        let stays_open = ["warn", "audit", "Ignore"].iter().any(|word| self.flags.contains(word));
+        until("it to fail closed", || stays_open || cluster.get(REGISTRATION).mentions("\"Fail\""));
+        self.await_metric("registered", 1);
+        cluster.await_registration();
     }
 
     pub fn register(&self, cluster: &Cluster, flags: &str) {

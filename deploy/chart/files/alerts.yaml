@@ -41,7 +41,15 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The guard's registration is gone or changed, and the guard cannot mend it; its log has the cause.
+          summary: The guard's registration is gone or changed, and the guard cannot fix it; its log has the cause.
+      - alert: NodeReadinessGuardUnreachable
+        expr: |
+          max without (instance, pod) (node_readiness_guard_reachable) == 0
+          and max without (instance, pod) (node_readiness_guard_registered) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server cannot reach the guard, so nothing is refused; check the Service, the network and the certificate.
       - alert: NodeReadinessGuardNoOwnerRecorded
         expr: max without (instance, pod) (node_readiness_guard_owner_recorded) == 0
         for: 1h
@@ -61,7 +69,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The guard cannot keep its {{ $labels.duty }}; its log has the cause.
+          summary: The guard's {{ $labels.duty }} is failing; its log has the cause.
       - alert: NodeReadinessGuardCertificateExpiring
         expr: min without (instance, pod) (node_readiness_guard_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 15m

@@ -94,7 +94,13 @@ impl Engine {
     async fn ask(&self, by: &str, change: Change<Value>, dry_run: bool) -> Result<Verdict, String> {
         let kind: Kind = serde_json::from_value(change.latest()["kind"].clone()).unwrap();
         let request = request_from_values(kind, user(by), &change).ok();
-        let review = Review { uid: "1".to_owned(), operation: "CREATE".to_owned(), dry_run, request };
+        let review = Review {
+            uid: "1".to_owned(),
+            operation: "CREATE".to_owned(),
+            dry_run,
+            is_reachability_probe: false,
+            request,
+        };
         let judged = self.review(&review, Instant::now() + Duration::from_secs(8)).await;
         judged.map(|judgement| judgement.verdict).map_err(|error| error.to_string())
     }

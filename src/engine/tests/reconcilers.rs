@@ -28,6 +28,10 @@ fn registration(api: &MemoryApi) -> Value {
     api.get(REGISTRATIONS, "", "guard")
 }
 
+fn failure_policy(api: &MemoryApi) -> Value {
+    registration(api)["webhooks"][0]["failurePolicy"].take()
+}
+
 fn stored_record(api: &MemoryApi) -> String {
     record(&api.all("customresourcedefinitions")[0]).to_string()
 }
@@ -98,17 +102,19 @@ async fn it_is_not_ready_before_it_has_registered() {
 #[tokio::test(start_paused = true)]
 async fn the_newest_replica_writes_and_an_older_one_takes_over_within_five_seconds() {
     let api = cluster(&[]);
-    let policy = || registration(&api)["webhooks"][0]["failurePolicy"].clone();
+    let policy = || failure_policy(&api);
     let old = start_with(&api, keeping(settings(), Trust::Injected)).await;
-    let new = start_with(&api, keeping(Settings { mode: Mode::Warn, ..settings() }, Trust::Injected)).await;
+    let exemptions = Exemptions { users: vec!["on-call".to_owned()], groups: Vec::new() };
+    let new = Settings { mode: Mode::Warn, exemptions, ..settings() };
+    let new = start_with(&api, keeping(new, Trust::Injected)).await;
     pass(600).await;
-    assert_eq!((policy(), api.count("patch validatingwebhookconfigurations")), (json!("Ignore"), 2));
+    assert_eq!((policy(), api.count("patch validatingwebhookconfigurations")), (json!("Ignore"), 3));
     assert_eq!([old.is_registered(), new.is_registered()], [Some(false), Some(true)]);
 
     drop(new);
     api.remove(&registration(&api));
     pass(5).await;
-    assert_eq!(policy(), "Fail");
+    assert_eq!((policy(), old.is_registered()), (json!("Fail"), Some(true)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,4 +135,72 @@ async fn an_injected_bundle_is_left_alone_and_the_last_replicas_ca_stays_for_fiv
     assert_eq!(bundle(), encoded(&[&after, &before]));
     pass(361).await;
     assert_eq!(bundle(), encoded(&[&after]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_fails_closed_only_while_the_probe_comes_back_and_a_restart_opens_nothing() {
+    let api = cluster(&[]);
+    let cut_off = |is_cut| api.change(|state| state.guard_is_unreachable = is_cut);
+    let state = |engine: &Engine| {
+        (failure_policy(&api), engine.is_reachable(), engine.failure(Duty::Probe).is_some())
+    };
+    cut_off(true);
+    let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    assert_eq!((engine.obstacle(), engine.is_registered()), (None, Some(true)));
+    assert_eq!(state(&engine), (json!("Ignore"), Some(false), false));
+    cut_off(false);
+    pass(2).await;
+    assert_eq!(state(&engine), (json!("Fail"), Some(true), false));
+
+    cut_off(true);
+    drop(engine);
+    let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    pass(55).await;
+    assert_eq!(state(&engine), (json!("Fail"), Some(false), false));
+    pass(10).await;
+    assert_eq!(state(&engine), (json!("Ignore"), Some(false), true));
+
+    api.change(|state| (state.is_down = true, state.connections_cut += 1));
+    pass(30).await;
+    api.change(|state| state.is_down = false);
+    pass(30).await;
+    assert_eq!(failure_policy(&api), "Ignore");
+    api.change(|state| state.refusals.insert("create events", 403));
+    pass(6).await;
+    assert_eq!(state(&engine), (json!("Fail"), None, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_no_watch_noticed_shows_in_the_probe() {
+    let api = cluster(&[]);
+    let backup = api.state().clone();
+    let _engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    api.change(|state| (state.restore(backup), state.guard_is_unreachable = true));
+    pass(70).await;
+    assert_eq!(failure_policy(&api), "Ignore");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_guards_slow_down_and_name_each_other_but_a_deletion_is_undone_at_once() {
+    let api = cluster(&[]);
+    let guard = |host: &str| {
+        let mut settings = keeping(settings(), Trust::Injected);
+        settings.registration.as_mut().unwrap().endpoint = Endpoint::under(host).joined("secret-token");
+        launch_from(&MemoryApi::default(), &api, settings)
+    };
+    let (one, other) = (guard("https://one.example.com"), guard("https://other.example.com"));
+    pass(30).await;
+    let writes = || api.count("patch validatingwebhookconfigurations");
+    let before = writes();
+    pass(600).await;
+    assert!(writes() - before <= 2 * 2 * 10, "each may write once a minute, and then close");
+    for (engine, rival) in [(&one, "https://other.example.com,"), (&other, "https://one.example.com,")] {
+        assert!(engine.failure(Duty::Registration).unwrap().contains(rival) && engine.obstacle().is_none());
+    }
+    drop(other);
+    api.remove(&registration(&api));
+    pass(2).await;
+    assert_eq!(one.is_registered(), Some(true));
+    pass(100).await;
+    assert_eq!(one.failure(Duty::Registration), None);
 }

@@ -10,7 +10,10 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use self::authorities::{Authorities, HANDOVER};
-use super::policy;
+use super::{
+    policy,
+    probe::{self, Reachability},
+};
 use crate::{
     client::ApiError,
     engine::Cluster,
@@ -19,7 +22,7 @@ use crate::{
         self, Action, Cached, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler, Runner,
         Stored,
     },
-    registration::{Endpoint, Guarded, Registration, platform_marks},
+    registration::{Endpoint, FailurePolicy, Guarded, Registration, platform_marks},
     tasks::Tasks,
     text::clipped,
     tls::Trust,
@@ -53,6 +56,7 @@ impl OwnRegistration {
             failure_policy: settings.failure_policy,
             guarded: guarded.collect(),
             exemptions,
+            is_kept: true,
         })
     }
 }
@@ -80,10 +84,12 @@ pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) {
     let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &own.name);
     let stored = reconcile::cache(&cluster.api, &object, tasks);
     policy::start(cluster, &own, &stored, tasks);
+    probe::start(cluster, own.endpoint.clone(), stored.clone(), tasks);
     let runner = Runner::reporting(cluster.conditions.of(Duty::Registration, ""))
         .on(stored.clone())
         .on(own.trust.clone())
         .on(cluster.changes())
+        .on(cluster.reachability.subscribe())
         .on(cluster.conditions.subscribe())
         .led_by(&cluster.host.election);
     let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
@@ -127,8 +133,13 @@ impl RegistrationReconciler {
         let is_wiped = webhooks.is_empty()
             || (ca_bundle.is_some()
                 && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
-        let wanted =
-            self.own.describe(&self.cluster, |all| Registration { ca_bundle, ..all }.configuration());
+        let describe = |failure_policy| {
+            let ca_bundle = ca_bundle.clone();
+            self.own.describe(&self.cluster, |all| {
+                Registration { ca_bundle, failure_policy, ..all }.configuration()
+            })
+        };
+        let wanted = describe(self.failure_policy(webhooks));
         let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
         if stored.is_none() && matches!(self.own.endpoint, Endpoint::Service { .. }) {
             let cause = format!(
@@ -137,10 +148,15 @@ impl RegistrationReconciler {
             );
             return Err(FailureReason::NotFound.because(cause).into());
         }
-        self.is_as_wanted = stored.as_ref().is_some_and(|stored| matches(stored, &wanted));
-        if self.is_as_wanted {
+        let is_stored = |wanted: &_| stored.as_ref().is_some_and(|stored| matches(stored, wanted));
+        // Neither readiness nor the gauge waits for the probe.
+        self.is_as_wanted = is_stored(&wanted) || is_stored(&describe(stored_policy(webhooks)));
+        if is_stored(&wanted) {
             context.contest.is_as_wanted(version);
         } else {
+            if webhooks.is_empty() {
+                self.cluster.set_reachability(Reachability::Pending);
+            }
             let author = webhooks.first().and_then(|first| self.other_guard(first));
             let overwrite = Overwrite {
                 is_urgent: is_wiped,
@@ -150,6 +166,19 @@ impl RegistrationReconciler {
             context.overwrite(overwrite, self.write(version, wanted)).await?;
         }
         Ok(HANDOVER.checked_sub(uptime).map_or(Action::AwaitChange, Action::Requeue))
+    }
+
+    /// It fails closed only once the API server has been seen to reach the guard, or if that cannot be known.
+    fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
+        let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
+        match *self.cluster.reachability.borrow() {
+            _ if is_new || self.cluster.settings.failure_policy == FailurePolicy::Ignore => {
+                FailurePolicy::Ignore
+            }
+            Reachability::Reachable | Reachability::Unknown => FailurePolicy::Fail,
+            Reachability::Unreachable => FailurePolicy::Ignore,
+            Reachability::Pending => stored_policy(stored),
+        }
     }
 
     /// Leaves a URL's path out, as a tenant's ends in a token.
@@ -179,6 +208,12 @@ impl RegistrationReconciler {
         }
         Ok(has_written)
     }
+}
+
+fn stored_policy(webhooks: &[ValidatingWebhook]) -> FailurePolicy {
+    let is_closed =
+        webhooks.iter().any(|each| each.failure_policy.as_deref() == Some(FailurePolicy::Fail.into()));
+    if is_closed { FailurePolicy::Fail } else { FailurePolicy::Ignore }
 }
 
 /// The object's other labels are the chart's business.

@@ -1,0 +1,103 @@
+//! Finds out whether the API server can reach the guard, by sending it a dry run.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::registration::StoredRegistration;
+use crate::{
+    admission::probe,
+    client::Collection,
+    engine::{Cluster, events},
+    object::Kind,
+    reconcile::{Action, Cached, Context, Duty, Failure, FailureReason, Halt, Outcome, Reconciler, Runner},
+    registration::{Endpoint, is_probe_entry},
+    tasks::Tasks,
+};
+
+const SECONDS_BETWEEN_PROBES: std::ops::Range<u64> = 55..65;
+/// A new Service takes a few seconds to be routed, and installs are open until then.
+const AT_FIRST: Duration = Duration::from_secs(20);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(5);
+const UNREACHABLE_AFTER: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Reachability {
+    /// The probe has not come back, but has not been failing for long either.
+    #[default]
+    Pending,
+    Reachable,
+    Unreachable,
+    /// The API server does not let the guard find out.
+    Unknown,
+}
+
+struct ProbeReconciler {
+    cluster: Arc<Cluster>,
+    endpoint: Endpoint,
+    registration: Cached<StoredRegistration>,
+    failing_since: Option<Instant>,
+}
+
+pub fn start(
+    cluster: &Arc<Cluster>,
+    endpoint: Endpoint,
+    registration: Cached<StoredRegistration>,
+    tasks: &mut Tasks,
+) {
+    let runner = Runner::reporting(cluster.conditions.of(Duty::Probe, "")).on(registration.clone());
+    let cluster = Arc::clone(cluster);
+    tasks
+        .spawn("probe", runner.run(ProbeReconciler { cluster, endpoint, registration, failing_since: None }));
+}
+
+impl Reconciler for ProbeReconciler {
+    async fn reconcile(&mut self, _: &mut Context) -> Outcome {
+        let failing_since = self.failing_since.take();
+        if !self.is_registered()? {
+            self.cluster.set_reachability(Reachability::Pending);
+            return Ok(Action::AwaitChange);
+        }
+        let (api, all) =
+            (self.cluster.api.with_dry_run(true), Collection::of(Kind::Event, events::NAMESPACE));
+        let (warnings, outcome) = api.attempt_create(&all, &probe::event()).await;
+        if warnings.iter().any(|each| each == probe::ANSWER) {
+            self.cluster.set_reachability(Reachability::Reachable);
+            return Ok(Action::Requeue(Duration::from_secs(fastrand::u64(SECONDS_BETWEEN_PROBES))));
+        }
+        if let Err(failure) = outcome.map_err(Failure::from) {
+            // An outage must not close a registration that was opened, and block the owner afterwards.
+            let is_outage = failure.reason == FailureReason::ApiUnavailable;
+            self.cluster.set_reachability(if is_outage {
+                Reachability::Pending
+            } else {
+                Reachability::Unknown
+            });
+            return Err(failure.into());
+        }
+        let failing_for = self.failing_since.insert(failing_since.unwrap_or_else(Instant::now)).elapsed();
+        if failing_for >= UNREACHABLE_AFTER {
+            self.cluster.set_reachability(Reachability::Unreachable);
+            let cause = format!(
+                "the API server does not reach the guard at {}, so nothing is refused",
+                self.endpoint.address()
+            );
+            return Err(FailureReason::Unreachable.because(cause).into());
+        }
+        // The registration may be gone, as after a restore, without any watch having shown that.
+        if self.cluster.set_reachability(Reachability::Pending) == Reachability::Reachable {
+            api.distrust_watches();
+        }
+        Err(Halt::Unknown(Action::Requeue(if failing_for < AT_FIRST { FIRST_RETRY } else { RETRY })))
+    }
+}
+
+impl ProbeReconciler {
+    fn is_registered(&self) -> Result<bool, Halt> {
+        let registration = self.registration.borrow();
+        let stored = registration.fresh().map_err(|_| Halt::Unknown(Action::AwaitChange))?;
+        let mut entries = stored.iter().flat_map(|stored| &stored.spec).filter(|each| is_probe_entry(each));
+        Ok(entries.any(|each| Endpoint::of(&each.client_config).as_ref() == Some(&self.endpoint)))
+    }
+}
