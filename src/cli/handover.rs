@@ -1,5 +1,7 @@
 //! `claim`, `transfer` and `release`
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use serde::Deserialize;
@@ -8,16 +10,19 @@ use serde_json::Value;
 use super::{Outcome, options, output, record_change::RecordChange};
 use crate::{
     client::{Api, ApiError, Cause, record_patch},
-    diagnose::Survey,
+    diagnose::{Survey, enforcement},
     object::Meta,
     policy::{
         Controller, Owner, Profile, Reason, Record, Writer,
         handover::{Handover, Terms},
+        rules::OWNER_IS_DECLARED,
     },
+    registration::DEFAULT_NAME,
 };
 
 /// For writes that raced with something other than the record, such as a GitOps annotation.
 const ATTEMPTS: usize = 10;
+const ROLLOUT_PAUSE: Duration = Duration::from_secs(2);
 
 /// Record the owner on the CRD, or update the same owner's record
 #[derive(Args)]
@@ -178,7 +183,7 @@ impl Target {
         };
         let mut survey = Survey::new(api);
         let existing = installations(&mut survey, profile, handover).await?;
-        let wanted = match handover.plan(&stored, &existing, &survey.caller().await?) {
+        let wanted = match handover.plan(&stored, &existing, &survey.api.caller().await?) {
             // Helm's own label is not ours to remove.
             Ok(wanted) if wanted == stored || (stored.is_implicit && wanted.owner.is_none()) => {
                 return report(&stored);
@@ -187,13 +192,17 @@ impl Target {
             Err(why) => return refused(&stored, &why),
         };
 
-        for _ in 0..ATTEMPTS {
+        for attempt in 1..=ATTEMPTS {
             let error =
                 match record_patch::write(&api.with_dry_run(self.dry_run), profile, &crd, &wanted).await {
                     Ok(()) => return report(&wanted),
                     Err(ApiError { cause: Cause::Refused { message, .. }, .. })
                         if Reason::quoted_in(&message).is_some() =>
                     {
+                        if is_from_an_old_replica(&survey, profile, &message).await && attempt < ATTEMPTS {
+                            tokio::time::sleep(ROLLOUT_PAUSE).await;
+                            continue;
+                        }
                         output::complain("refused", &message);
                         return Ok(Outcome::Refused);
                     }
@@ -214,6 +223,14 @@ impl Target {
         }
         bail!("the CRD changed {ATTEMPTS} times in a row, so nothing was written; try again")
     }
+}
+
+/// A replica that a rollout is replacing may still go by a declaration which the registration no longer has.
+async fn is_from_an_old_replica(survey: &Survey<'_>, profile: &Profile, refusal: &str) -> bool {
+    refusal.contains(OWNER_IS_DECLARED)
+        && enforcement::summary(survey, profile, DEFAULT_NAME)
+            .await
+            .is_ok_and(|found| found.is_some_and(|it| !it.is_outdated && !it.declared.contains(&profile.crd)))
 }
 
 /// The CRD, null if it is missing, and its record.

@@ -63,6 +63,7 @@ impl WebhookConfig {
                 })
                 .collect(),
             is_kept: false,
+            own_user: None,
             exemptions: &self.exempt.load(),
         };
         let unfolded = serde_saphyr::ser_options! { prefer_block_scalars: false };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{Response, body::Bytes, header};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Client,
     api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
@@ -18,7 +19,7 @@ use tokio::sync::watch;
 
 use super::{ApiError, Cause, Collection, watch::Limits};
 use crate::{
-    object::{Meta, Object, ObjectRef},
+    object::{Kind, Meta, Object, ObjectRef, User},
     text::clipped,
 };
 
@@ -37,6 +38,7 @@ type Call = Result<hyper::Request<Vec<u8>>, request::Error>;
 pub struct Api {
     pub(super) connection: watch::Sender<Connection>,
     dry_run: bool,
+    field_manager: &'static str,
     pub(super) limits: Limits,
 }
 
@@ -62,6 +64,7 @@ impl Api {
         Self {
             connection: watch::Sender::new(Connection { client, server, era: 0 }),
             dry_run: false,
+            field_manager: FIELD_MANAGER,
             limits: Limits::USUAL,
         }
     }
@@ -85,6 +88,10 @@ impl Api {
     /// With `dry_run`, the API server judges each write and stores none.
     pub fn with_dry_run(&self, dry_run: bool) -> Self {
         Self { dry_run, ..self.clone() }
+    }
+
+    pub fn with_field_manager(&self, field_manager: &'static str) -> Self {
+        Self { field_manager, ..self.clone() }
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -135,6 +142,13 @@ impl Api {
             Err(Cause::Refused { code: 404, .. }) => Ok(None),
             found => found.map(Some).map_err(|cause| cause.during("discover", version.api_version())),
         }
+    }
+
+    pub async fn caller(&self) -> Result<User, ApiError> {
+        let reviews = Collection::of(Kind::SelfSubjectReview, "");
+        let answer: SelfSubjectReview = self.create(&reviews, &json!(SelfSubjectReview::default())).await?;
+        let user = answer.status.and_then(|status| status.user_info).unwrap_or_default();
+        Ok(User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() })
     }
 
     /// Kubernetes's major and minor version. `None` if it does not say.
@@ -200,7 +214,7 @@ impl Api {
     }
 
     fn creation(&self, collection: &Collection, body: &Value) -> Call {
-        let params = PostParams { dry_run: self.dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) };
+        let params = PostParams { dry_run: self.dry_run, field_manager: Some(self.field_manager.to_owned()) };
         collection.requests().create(&params, body.to_string().into_bytes())
     }
 
@@ -216,7 +230,7 @@ impl Api {
         let params = PatchParams {
             dry_run: self.dry_run,
             force: matches!(patch, Patch::Apply(_)),
-            field_manager: Some(FIELD_MANAGER.to_owned()),
+            field_manager: Some(self.field_manager.to_owned()),
             ..PatchParams::default()
         };
         home_of(object).patch(&object.name, &params, patch)

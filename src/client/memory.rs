@@ -210,6 +210,7 @@ impl State {
                 return Ok(json!({"major": "1", "minor": self.minor_version.unwrap_or("34")}));
             }
             "watch" => return Ok(Value::Null),
+            "create" if key.0 == "selfsubjectreviews" => return Ok(body),
             "get" => return stored,
             "delete" => return self.remove(&key).ok_or(404),
             "list" => {

@@ -153,7 +153,7 @@ async fn silence(
         Err(error) if error.is_forbidden() => None,
         found => Some(match found? {
             None => Silence::NotRegistered,
-            Some(summary) if summary.exempt.cover(&survey.caller().await?) => Silence::Exempt,
+            Some(summary) if summary.exempt.cover(&survey.api.caller().await?) => Silence::Exempt,
             Some(_) => Silence::FailedOpen,
         }),
     })

@@ -5,14 +5,13 @@ use std::{
     fmt,
 };
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     api::Patch,
     core::GroupVersion,
     discovery::{ApiGroup, Scope},
 };
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Code, Finding, SelectingWorkload,
@@ -21,7 +20,7 @@ use super::{
 use crate::{
     client::{Api, ApiError, Cause, Collection},
     manifest::Manifest,
-    object::{Kind, ObjectRef, User},
+    object::{Kind, ObjectRef},
     policy::{Controller, Denial, NamespaceState, Profile},
 };
 
@@ -87,14 +86,6 @@ impl<'a> Survey<'a> {
             }
             outcome => outcome.map(Some),
         }
-    }
-
-    pub async fn caller(&self) -> Result<User, ApiError> {
-        let reviews = Collection::of(Kind::SelfSubjectReview, "");
-        let answer: SelfSubjectReview =
-            self.api.create(&reviews, &json!(SelfSubjectReview::default())).await?;
-        let user = answer.status.and_then(|status| status.user_info).unwrap_or_default();
-        Ok(User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() })
     }
 
     pub async fn list<T: DeserializeOwned, U>(

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use serde_json::json;
 
 use crate::{
+    client::{ApiError, Cause},
     engine::{Cluster, ProfileCache},
-    policy::Record,
-    reconcile::{Action, Context, Duty, Outcome, Overwrite, Reconciler, Runner},
+    policy::{Reason, Record, record},
+    reconcile::{Action, Context, Duty, Halt, Outcome, Overwrite, Reconciler, Runner},
     tasks::Tasks,
 };
 
@@ -21,6 +23,7 @@ pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Task
     let Some(declared) = cache.profile.declared().cloned() else { return };
     let runner = Runner::reporting(cluster.conditions.of(Duty::Record, &cache.profile.name))
         .on(cluster.changes())
+        .on(cluster.registration.subscribe())
         .led_by(&cluster.host.election);
     let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
     tasks.spawn("record", runner.run(RecordReconciler { cluster, cache, declared }));
@@ -30,6 +33,10 @@ impl Reconciler for RecordReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
         let Self { cluster, cache, declared } = self;
         cluster.require_synced()?;
+        // The registration goes first, as it keeps this write from the replicas that have other settings.
+        if cluster.settings.registration.is_some() && !cluster.registration.borrow().has_settled {
+            return Err(Halt::Unknown(Action::AwaitChange));
+        }
         let (profile, crd) =
             (&cache.profile, cache.index().crd().filter(|crd| !crd.is_terminating()).cloned());
         let found = Record::read(profile, crd.as_ref());
@@ -43,8 +50,10 @@ impl Reconciler for RecordReconciler {
         }
         let (object, was_contested) = (profile.crd_ref(), context.contest.failure().is_some());
         let overwrite = Overwrite::of(&cluster.api, &object, Some(&crd.resource_version));
-        let written =
-            context.overwrite(overwrite, cluster.api.swap(&object, &crd.resource_version, change)).await;
+        let api = cluster.api.with_field_manager(record::FIELD_MANAGER);
+        let written = context
+            .overwrite(overwrite, api.swap(&object, &crd.resource_version, change).map_err(own_words))
+            .await;
         if let Some(failure) = context.contest.failure().filter(|_| !was_contested) {
             let message = format!(
                 "The owner record does not stay: {failure}. Have that tool ignore the record's keys."
@@ -58,4 +67,14 @@ impl Reconciler for RecordReconciler {
         }
         Ok(Action::AwaitChange)
     }
+}
+
+/// A denial's advice is meant for people, and would have the guard made a writer.
+fn own_words(mut error: ApiError) -> ApiError {
+    if let Cause::Refused { message, .. } = &mut error.cause
+        && Reason::quoted_in(message).is_some()
+    {
+        "a guard with other settings refused it, which ends when that one has stopped".clone_into(message);
+    }
+    error
 }

@@ -33,6 +33,7 @@ pub fn not(term: &str) -> String {
 }
 
 pub const IS_SUBRESOURCE: &str = r#"request.?subResource.orValue("") != """#;
+pub const FIELD_MANAGER: &str = r#"request.?options.?fieldManager.orValue("")"#;
 /// A collection delete has no `request.name`.
 pub const NAME: &str = "(object != null ? object : oldObject).metadata.name";
 

@@ -84,7 +84,7 @@ impl Registration<'_> {
             any(filled(fenced.collect())?),
             not(LABELS_CHANGED),
             not(&format!("{} in request.userInfo.?groups.orValue([])", literal(KUBELETS))),
-            not(&format!("request.?options.?fieldManager.orValue(\"\").startsWith({})", literal(KUBECTL))),
+            not(&format!("{}.startsWith({})", cel::FIELD_MANAGER, literal(KUBECTL))),
         ]);
         Some(Entry::new("taints", condition).on(&["UPDATE"], &[Kind::Node]))
     }

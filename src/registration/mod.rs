@@ -56,6 +56,8 @@ pub struct Registration<'a> {
     pub exemptions: &'a Exemptions,
     /// A guard that keeps its registration also probes it.
     pub is_kept: bool,
+    /// This is the guard's own user, if that is known.
+    pub own_user: Option<&'a str>,
 }
 
 /// A profile, and what is known of its owner. The more that is, the less reaches the guard.

@@ -13,6 +13,8 @@ pub const ANNOTATION: &str = "node-readiness-guard/summary";
 #[serde(default)]
 pub struct Summary {
     pub crds: Vec<String>,
+    /// The newest replica has a declared owner for these.
+    pub declared: Vec<String>,
     pub exempt: Exemptions,
     /// A release up to 0.2.0 made it, and those hide the writes that confirm the fence.
     #[serde(skip)]
@@ -22,7 +24,9 @@ pub struct Summary {
 impl Registration<'_> {
     pub(super) fn summary(&self) -> Summary {
         let crds = self.guarded.iter().map(|each| each.profile.crd.clone()).collect();
-        Summary { crds, exempt: self.exemptions.clone(), is_outdated: false }
+        let declared = self.guarded.iter().filter(|each| each.profile.owner.is_some());
+        let declared = declared.map(|each| each.profile.crd.clone()).collect();
+        Summary { crds, declared, exempt: self.exemptions.clone(), is_outdated: false }
     }
 }
 
@@ -36,7 +40,7 @@ impl Summary {
             // The entry for protected objects names no one but the exempt.
             let exempt = quoted_in(webhooks, "protected");
             let exempt = Exemptions { users: exempt.clone(), groups: exempt };
-            Self { crds: quoted_in(webhooks, "ownership"), exempt, is_outdated: true }
+            Self { crds: quoted_in(webhooks, "ownership"), declared: Vec::new(), exempt, is_outdated: true }
         }))
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind, MIRROR_POD, REVISION_LABELS},
-    policy::record,
+    policy::{Writer, record},
 };
 
 const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
@@ -56,6 +56,11 @@ impl Registration<'_> {
 
     fn crd(&self) -> [Entry; 2] {
         let (mut closed, mut open) = (Vec::new(), Vec::new());
+        // In a rollout, an old replica would judge a new one's write of the record by the old settings.
+        let by_the_guard = any(self.own_user.map(|name| {
+            let user = cel::is_any_of([&Writer::User(name.to_owned())]);
+            format!("{user} && {} == {}", cel::FIELD_MANAGER, literal(record::FIELD_MANAGER))
+        }));
         for guarded @ Guarded { profile, .. } in &self.guarded {
             let annotations =
                 record::ANNOTATIONS.into_iter().chain([record::OWNER, HELM_RELEASE, HELM_RELEASE_NAMESPACE]);
@@ -74,7 +79,7 @@ impl Registration<'_> {
                 Some(_) => all([guarded.by_writer(), not(&is_probe)]),
                 None => "false".to_owned(),
             };
-            let is_it = format!("{NAME} == {}", literal(&profile.crd));
+            let is_it = all([format!("{NAME} == {}", literal(&profile.crd)), not(&by_the_guard)]);
             closed.push(all([is_it.clone(), decisive.clone(), not(&spared)]));
             open.push(all([is_it, any([not(&decisive), spared])]));
         }

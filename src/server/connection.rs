@@ -20,7 +20,7 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -137,10 +137,16 @@ async fn speak_http(
     phase: watch::Receiver<Phase>,
 ) {
     let routes = TowerToHyperService::new(routes);
+    // HTTP/2 has no `Connection: close`.
+    let go_away = Notify::new();
     let service = service_fn(|mut request: Request<_>| {
         activity.request_began();
         request.extensions_mut().insert(Arc::clone(&activity));
-        let is_last = request.version() < Version::HTTP_2 && *phase.borrow() != Phase::Serving;
+        let is_leaving = *phase.borrow() != Phase::Serving;
+        let is_last = is_leaving && request.version() < Version::HTTP_2;
+        if is_leaving && !is_last {
+            go_away.notify_one();
+        }
         routes.call(request).map_ok(move |mut response| {
             if is_last {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -155,7 +161,7 @@ async fn speak_http(
     tokio::select! {
         _ = connection.as_mut() => {}
         () = activity.timed_out() => {}
-        () = draining(phase.clone()) => {
+        () = async { tokio::select! { () = draining(phase.clone()) => {}, () = go_away.notified() => {} } } => {
             connection.as_mut().graceful_shutdown();
             drop(connection.await);
         }

@@ -1,10 +1,13 @@
 //! A declared owner, with the guard under the chart's service account.
 
+use std::thread;
+
 use serde_json::json;
 
+use crate::entrance::Entrance;
 use crate::harness::{
     ADMIN, Cluster, GUARD_CHART, Guard, PROVIDER, REGISTRATION, TENANT,
-    objects::{CRD, Edit, controller, crd, crd_with_other_schema},
+    objects::{CRD, Edit, MANAGED_BY, controller, crd, crd_with_other_schema},
     until,
 };
 
@@ -91,4 +94,37 @@ fn the_block_that_status_prints_declares_what_runs_and_odd_writers_stay_text() {
     cluster.delete(PROVIDER, &controller("a", "")).passes();
     cluster.create(TENANT, &controller("a", "kustomize")).waits();
     cluster.create(PROVIDER, &controller("a", "kustomize")).passes();
+}
+
+#[test]
+fn an_old_replica_refuses_neither_the_new_ones_record_nor_a_transfer_after_the_rollout() {
+    let (cluster, service) = (Cluster::start(), Entrance::open());
+    cluster.given_record("first", &[("writers", "user:provider")]);
+    let replica = |owner: &str| {
+        let declared = json!({"owner": {"name": owner, "writers": ["user:provider"]}});
+        cluster.write("config.json", if owner.is_empty() { json!({}) } else { declared }.to_string());
+        let own = "--tls-cert tls.crt --tls-key tls.key --ca-file ca.crt --config config.json";
+        Guard::spawn(&cluster, "guard", &format!("{own} --register-url {} --shutdown-delay 1h", service.url))
+            .ready()
+    };
+    let mut old = replica("");
+    for owner in ["second", "third"] {
+        service.lead_to(old.port);
+        old.await_own_registration(&cluster);
+        let new = replica(owner);
+        until("the record", || cluster.get(CRD).json()["metadata"]["labels"][MANAGED_BY] == owner);
+        assert!(!old.process.log().contains("reviewed") && !new.process.log().contains("failing"));
+        old = new;
+    }
+
+    service.lead_to(old.port);
+    cluster.dry_run(TENANT, &controller("b", "team")).denied("OwnerConflict");
+    let undeclared = replica("");
+    thread::scope(|scope| {
+        let transfer = scope.spawn(|| cluster.cli(PROVIDER, "transfer --from third --to team", ""));
+        old.await_log("OwnerChange");
+        service.lead_to(undeclared.port);
+        old.process.signal("TERM");
+        transfer.join().unwrap().passes();
+    });
 }

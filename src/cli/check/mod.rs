@@ -83,7 +83,7 @@ impl Check {
         manifests: &mut [Manifest],
     ) -> Result<Destination<'a>> {
         let mut survey = Survey::new(api);
-        let caller = survey.caller().await?;
+        let caller = survey.api.caller().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| api.default_namespace());
         let mut counterparts = Vec::new();
         for manifest in manifests {

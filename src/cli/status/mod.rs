@@ -149,7 +149,7 @@ impl Inquiry<'_, '_> {
         let protection = protection::find(self.survey, self.known, (profile, record), &controllers).await?;
         protection.findings.into_iter().for_each(|finding| self.note(finding));
 
-        let caller = self.survey.caller().await;
+        let caller = self.survey.api.caller().await;
         let caller = self.survey.permitted("who you are", caller)?.unwrap_or_default();
         let standing =
             |controller: &Controller| self.record.map(|record| record.standing(&controller.installation));

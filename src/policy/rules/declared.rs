@@ -3,6 +3,9 @@
 use super::{Facts, crd::CrdWrite};
 use crate::policy::{Change, Edit, Reason, Record, Verdict, record};
 
+/// Every release words that denial like this, and the commands know it by these words.
+pub const OWNER_IS_DECLARED: &str = "The owner is declared in the guard's configuration";
+
 pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
     let (CrdWrite { request, change, .. }, Facts { profile, record: declared, .. }) = (write, facts);
     if request.is_probe() {
@@ -14,9 +17,8 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
     }
     let is_in_line = change.after().is_some_and(|new| Record::read(profile, Some(new)) == *declared);
     if write.is_confirmed() && !is_in_line {
-        let conflict =
-            "The owner is declared in the guard's configuration, so the record on the CRD is only a copy";
-        return facts.deny(Reason::OwnerChange, conflict, "Whoever runs the guard changes `owner` there.");
+        let conflict = format!("{OWNER_IS_DECLARED}, so the record on the CRD is only a copy");
+        return facts.deny(Reason::OwnerChange, &conflict, "Whoever runs the guard changes `owner` there.");
     }
     if declared.has_writer(&request.user) {
         return Verdict::ALLOW;
@@ -29,9 +31,11 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
             && labels.iter().all(|each| each.key == profile.owner_label)
             && annotations.iter().all(|each| is_part(&each.key))
     };
+    // In a rollout, a replica with another declaration may be doing the writing.
+    let is_a_declaration = is_in_line || request.field_manager == record::FIELD_MANAGER;
     match change {
         Change::Create(_) if is_in_line => super::crd::restored(&request.user),
-        _ if is_in_line && request.edit.as_ref().is_some_and(is_only_the_record) => Verdict::ALLOW,
+        _ if is_a_declaration && request.edit.as_ref().is_some_and(is_only_the_record) => Verdict::ALLOW,
         _ => facts.not_a_writer(&request.user, "change its CRD"),
     }
 }

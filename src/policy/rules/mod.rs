@@ -11,6 +11,7 @@ mod messages;
 pub mod protected;
 mod shared;
 
+pub use declared::OWNER_IS_DECLARED;
 pub use facts::{Confirmed, Facts, Need, Recent};
 
 use super::{Profile, Record, Request, Subject, Verdict};

@@ -57,6 +57,7 @@ impl OwnRegistration {
             guarded: guarded.collect(),
             exemptions,
             is_kept: true,
+            own_user: None,
         })
     }
 }
@@ -77,6 +78,8 @@ struct RegistrationReconciler {
     object: ObjectRef,
     stored: Cached<StoredRegistration>,
     authorities: Authorities,
+    /// This is empty if the API server will not say.
+    own_user: Option<String>,
     is_as_wanted: bool,
 }
 
@@ -93,8 +96,15 @@ pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) {
         .on(cluster.conditions.subscribe())
         .led_by(&cluster.host.election);
     let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
-    let reconciler =
-        RegistrationReconciler { cluster, own, object, stored, authorities, is_as_wanted: false };
+    let reconciler = RegistrationReconciler {
+        cluster,
+        own,
+        object,
+        stored,
+        authorities,
+        own_user: None,
+        is_as_wanted: false,
+    };
     tasks.spawn("registration", runner.run(reconciler));
 }
 
@@ -126,6 +136,12 @@ impl RegistrationReconciler {
     async fn converge(&mut self, context: &mut Context) -> Outcome {
         self.cluster.require_synced()?;
         self.cluster.require_fence_read()?;
+        if self.own_user.is_none() {
+            self.own_user = Some(match self.cluster.api.caller().await {
+                Err(error) if error.is_lasting() => String::new(),
+                caller => caller?.name,
+            });
+        }
         let (stored, uptime) = (self.stored.borrow().fresh()?.cloned(), self.cluster.host.clock.uptime());
         let webhooks = stored.as_ref().map_or(&[][..], |stored| &stored.spec);
         let present = webhooks.iter().find_map(|webhook| webhook.client_config.ca_bundle.clone());
@@ -133,10 +149,11 @@ impl RegistrationReconciler {
         let is_wiped = webhooks.is_empty()
             || (ca_bundle.is_some()
                 && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
+        let own_user = self.own_user.as_deref().filter(|name| !name.is_empty());
         let describe = |failure_policy| {
             let ca_bundle = ca_bundle.clone();
             self.own.describe(&self.cluster, |all| {
-                Registration { ca_bundle, failure_policy, ..all }.configuration()
+                Registration { ca_bundle, failure_policy, own_user, ..all }.configuration()
             })
         };
         let wanted = describe(self.failure_policy(webhooks));
