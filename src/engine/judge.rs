@@ -11,7 +11,7 @@ use crate::{
     client::ApiError,
     finding::{self, Code, Finding},
     policy::{
-        Controller, Mode, Record, Request, Verdict,
+        Change, Controller, Mode, Record, Request, Verdict,
         reservation::Hold,
         rules::{self, Confirmed, Need, identity},
     },
@@ -210,13 +210,20 @@ impl Evaluation<'_, '_> {
         }
     }
 
+    async fn is_name_taken(&self) -> bool {
+        let stored =
+            timeout_at(part_of(part_of(self.deadline)), self.cluster.fresh.metadata(&self.request.object));
+        matches!(self.request.metadata(), Some(Change::Create(_)))
+            && matches!(stored.await, Ok(Ok(Some(found))) if !found.is_terminating())
+    }
+
     async fn reserve(&self, arriving: &Controller, dry_run: bool) -> Result<Hold, String> {
         let Cluster { settings, conditions, .. } = self.cluster;
         if settings.mode != Mode::Deny {
             return Ok(Hold::Free);
         }
-        // A bare Pod respects the reservation but does not take it.
-        let dry_run = dry_run || !arriving.can_make_installation_exist();
+        // A bare Pod respects the reservation but does not take it. Nor does a create that will end in AlreadyExists.
+        let dry_run = dry_run || !arriving.can_make_installation_exist() || self.is_name_taken().await;
         let hold = reservations::take(
             self.cluster,
             (&self.cache.profile, &self.known.record),

@@ -25,6 +25,7 @@ fn a_second_installation_is_refused_while_the_first_exists() {
     cluster.dry_run(TENANT, &controller("c", "Helm")).passes();
     for namespace in ["a", "b", "c", "a", "b", "c"] {
         cluster.create(PROVIDER, &controller(namespace, "kustomize")).passes();
+        cluster.create(PROVIDER, &controller(namespace, "kustomize")).has_code(409);
         cluster.delete(PROVIDER, &controller(namespace, "")).passes();
     }
 

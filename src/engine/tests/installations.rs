@@ -90,7 +90,7 @@ async fn a_mangled_reservation_counts_as_none() {
             json!({"kind": "Lease", "metadata": {"name": name, "namespace": "guard", "annotations": annotations}}),
         ]);
         start(&api).await.admits(&deployment("a", "acme")).await;
-        assert_eq!(api.count("get deployments"), 0, "{mangled}");
+        assert_eq!(api.count("get namespaces"), 0, "a holder was looked up: {mangled}");
     }
 }
 
