@@ -37,6 +37,8 @@ const IDLE_DEADLINE: Duration = Duration::from_mins(2);
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
 /// What one connection may hold outside the body budget.
 const BUFFER_BYTES: u32 = 64 * 1024;
+/// Past this many at once, an HTTP/2 client opens another connection.
+const STREAMS: u32 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -156,7 +158,10 @@ async fn speak_http(
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(BUFFER_BYTES as usize);
-    builder.http2().initial_stream_window_size(BUFFER_BYTES).initial_connection_window_size(4 * BUFFER_BYTES);
+    // The connection's window covers every stream's, or bodies that wait their turn would starve the one being read.
+    let mut http2 = builder.http2();
+    http2.max_concurrent_streams(STREAMS).initial_stream_window_size(BUFFER_BYTES / 2);
+    http2.initial_connection_window_size((STREAMS + 2) * BUFFER_BYTES / 2);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = connection.as_mut() => {}

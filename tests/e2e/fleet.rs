@@ -11,7 +11,7 @@ use crate::{
     entrance::Entrance,
     harness::{
         ADMIN, Cluster, GUARD_CHART, Guard, PROVIDER, REGISTRATION, TENANT,
-        objects::{CRD, controller, review, rules_webhook},
+        objects::{CRD, Edit, IMAGE, controller, review, rules_webhook},
         tenant_secret, until,
     },
 };
@@ -180,4 +180,25 @@ fn a_rolling_restart_of_two_replicas_fails_no_call() {
     management.cli(ADMIN, "fleet status", "").has_code(1).says("NotAnswering");
     management.cli(ADMIN, "fleet unregister", "").passes().says("a/one");
     tenant.get(REGISTRATION).has_code(404);
+}
+
+#[test]
+fn large_installs_that_share_one_http2_connection_do_not_stall() {
+    let ((management, flags), tenant) = (management(""), tenant());
+    let _guard = serve(&management, &flags, "{url}");
+    management.given(&tenant_secret("one", &tenant.inline_kubeconfig(AS_GUARD)));
+    await_refusal(&tenant);
+    let large = |bytes| {
+        controller("a", "team").with(
+            &["spec", "template", "spec", "containers"],
+            json!([{"name": "manager", "image": IMAGE, "args": ["x".repeat(bytes)]}]),
+        )
+    };
+    for (count, workload) in [(8, large(300_000)), (24, large(1_000_000))] {
+        thread::scope(|scope| {
+            for _ in 0..count {
+                scope.spawn(|| tenant.dry_run(TENANT, &workload).denied("OwnerConflict"));
+            }
+        });
+    }
 }
