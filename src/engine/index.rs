@@ -10,17 +10,13 @@ use std::{
 use crate::{
     client::watch::Event,
     clock::Clock,
-    object::{Kind, Lease, Meta, ObjectRef, Release, Workload},
+    object::{Kind, Lease, Meta, ObjectRef, Workload},
     policy::{
-        Controller, Leaders, NamespaceState, Profile, Record, Standing,
+        Adopters, Controller, Leaders, NamespaceState, Profile, Record, Standing,
         fence::{Fence, Gate},
         rules::{Facts, Recent},
     },
 };
-
-/// Longer than one run of Helm takes between two objects.
-const ADOPTERS_KEPT_FOR: Duration = Duration::from_mins(10);
-const MOST_ADOPTERS: usize = 32;
 
 pub struct Index {
     profile: Arc<Profile>,
@@ -38,7 +34,7 @@ pub struct Index {
     /// The owner last had a workload here at this uptime.
     last_visible: Option<Duration>,
     pub fence: Fence,
-    adopters: Vec<(Release, Duration)>,
+    pub adopters: Adopters,
 }
 
 /// The index at one moment.
@@ -65,7 +61,7 @@ impl Index {
             fence,
             last_visible: None,
             ready_replicas: BTreeMap::new(),
-            adopters: Vec::new(),
+            adopters: Adopters::NONE,
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
             record,
             profile,
@@ -84,7 +80,6 @@ impl Index {
         let existing =
             self.existing.get_or_init(|| self.controllers.values().filter(exists).cloned().collect());
         let uptime = self.clock.uptime();
-        let adopters = self.adopters.iter().filter(|(_, then)| uptime < *then + ADOPTERS_KEPT_FOR);
         Snapshot {
             record: Arc::clone(&self.record),
             existing: Arc::clone(existing),
@@ -94,7 +89,7 @@ impl Index {
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(self.clock.steady()),
                 owner_is_hosted: self.is_owner_hosted(uptime),
-                adopters: adopters.map(|(release, _)| release.clone()).collect(),
+                adopters: self.adopters.clone(),
             },
         }
     }
@@ -125,12 +120,6 @@ impl Index {
         let was_open = self.fence.evidence().has_failed_open();
         self.fence.observe_ready_replicas(count);
         was_open && !self.fence.evidence().has_failed_open()
-    }
-
-    pub fn on_adoption(&mut self, release: Release) {
-        self.adopters.retain(|(known, _)| *known != release);
-        self.adopters.insert(0, (release, self.clock.uptime()));
-        self.adopters.truncate(MOST_ADOPTERS);
     }
 
     pub fn crd(&self) -> Option<&Meta> {

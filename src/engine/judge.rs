@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Cluster, Duty, ProfileCache, Snapshot, fence, reservations};
+use super::{Cluster, Duty, ProfileCache, Snapshot, learning, reservations};
 use crate::{
     admission::review::Review,
     client::ApiError,
@@ -128,7 +128,7 @@ impl Cluster {
                 findings.push(Finding::new(Code::DeclaredOwner, &message));
             }
             if cache.snapshot().record.fences_by_identity() {
-                fence::sync(self, cache, deadline).await;
+                learning::sync(self, cache, deadline).await;
                 findings.extend(finding::fence(cache.snapshot().facts(&cache.profile)));
             }
         }
@@ -153,9 +153,9 @@ impl Evaluation<'_, '_> {
                         try_join_all(workloads.iter().map(|each| fresh.controller(profile, each))).await?;
                     self.confirmed.controllers.extend(workloads.into_iter().zip(found));
                 }
-                Err(Need::Fence) => {
-                    Box::pin(fence::sync(self.cluster, self.cache, part_of(self.deadline))).await;
-                    (self.known.recent, self.confirmed.fence) = (self.cache.snapshot().recent, true);
+                Err(Need::SharedState) => {
+                    Box::pin(learning::sync(self.cluster, self.cache, part_of(self.deadline))).await;
+                    (self.known.recent, self.confirmed.shared_state) = (self.cache.snapshot().recent, true);
                 }
                 Err(Need::Neighbours(namespace)) => {
                     self.confirmed.neighbours = Some(Box::pin(self.controllers_in(&namespace)).await);
@@ -184,10 +184,11 @@ impl Evaluation<'_, '_> {
 
     async fn learn_from(&self, verdict: &Verdict) {
         if let Some(release) = verdict.denial().and_then(|_| self.request.adopter()) {
-            self.cache.index().on_adoption(release);
+            self.cache.index().adopters.add(&release, self.cluster.host.clock.steady());
+            Box::pin(learning::sync(self.cluster, self.cache, part_of(self.deadline))).await;
         }
         if let Some(seen) = identity::observe(self.known.facts(&self.cache.profile), self.request, verdict) {
-            Box::pin(fence::learn(
+            Box::pin(learning::learn(
                 self.cluster,
                 self.cache,
                 &self.request.user.name,

@@ -2,10 +2,10 @@
 
 mod cache;
 pub mod events;
-pub mod fence;
 mod fresh;
 mod index;
 mod judge;
+pub mod learning;
 mod outcomes;
 pub mod reservations;
 mod shared_reads;

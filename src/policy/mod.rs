@@ -1,5 +1,6 @@
 //! What the guard decides. Everything here is pure: no async, no clock, no client.
 
+mod adopters;
 pub mod config;
 mod declaration;
 pub mod fence;
@@ -22,6 +23,7 @@ mod verdict;
 pub mod testing;
 
 pub use crate::object::User;
+pub use adopters::Adopters;
 pub use declaration::{Declaration, FenceSetting};
 pub use installation::{Controller, Installation, NamespaceState, SCAFFOLD_INSTANCES, installations};
 pub use leaders::Leaders;

@@ -6,7 +6,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     client::{ApiError, CALL_DEADLINE, Collection},
-    engine::{Cluster, ProfileCache, fence},
+    engine::{Cluster, ProfileCache, learning},
     finding::{self, Finding},
     object::{Kind, Lease, Object},
     policy::fence::{Evidence, Gate},
@@ -74,7 +74,7 @@ impl Reconciler for FenceReconciler {
 
 impl FenceReconciler {
     async fn exchange(&self) -> Result<(), ApiError> {
-        fence::exchange(&self.cluster, &self.cache, Instant::now() + CALL_DEADLINE).await
+        learning::exchange(&self.cluster, &self.cache, Instant::now() + CALL_DEADLINE).await
     }
 
     /// It reads the stored state first, as only that can show that the fence is unconfirmed.

@@ -133,3 +133,21 @@ async fn a_duplicate_is_reported_every_half_hour_until_its_namespace_is_going() 
     pass(1).await;
     assert_eq!(engine.installed(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_replica_knows_which_release_must_not_be_uninstalled() {
+    let api = cluster(&[crd("acme", &[])]);
+    let (one, other) = (start(&api).await, start(&api).await);
+    let released = |namespace| {
+        let mut workload = deployment(namespace, "Helm");
+        workload["metadata"]["annotations"] =
+            json!({"meta.helm.sh/release-name": "mine", "meta.helm.sh/release-namespace": "b"});
+        workload
+    };
+    other.create(&released("b")).await.unwrap().assert_denied(Reason::OwnerConflict, "helm uninstall");
+    let adoption = Change::Update { old: deployment("a", "acme"), new: released("a") };
+    one.ask("tenant", adoption, false).await.unwrap().assert_denied(Reason::OwnerConflict, "forget it");
+    other.create(&released("b")).await.unwrap().assert_denied(Reason::OwnerConflict, "forget it");
+    pass(601).await;
+    other.create(&released("b")).await.unwrap().assert_denied(Reason::OwnerConflict, "helm uninstall");
+}

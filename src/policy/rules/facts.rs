@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    object::{Lease, ObjectRef, Release, Workload},
-    policy::{Controller, Profile, Record, Request, fence::Evidence, reservation::Hold},
+    object::{Lease, ObjectRef, Workload},
+    policy::{Adopters, Controller, Profile, Record, Request, fence::Evidence, reservation::Hold},
 };
 
 /// The most controllers that a rule asks to have read at a time.
@@ -33,22 +33,21 @@ pub struct Recent {
     pub rivals: Vec<String>,
     /// A confirmed Lease has been renewed while the owner had no workload here.
     pub owner_is_hosted: bool,
-    /// Helm releases that have tried to take the owner's objects over.
-    pub adopters: Vec<Release>,
+    pub adopters: Adopters,
 }
 
 static NOTHING: Recent = Recent {
     fence: Evidence::about(String::new()),
     rivals: Vec::new(),
     owner_is_hosted: false,
-    adopters: Vec::new(),
+    adopters: Adopters::NONE,
 };
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]
 pub struct Confirmed {
     pub record: bool,
-    pub fence: bool,
+    pub shared_state: bool,
     /// The controllers in the namespace of the requester's service account.
     pub neighbours: Option<Result<Vec<Controller>, String>>,
     /// The workload that is being scaled.
@@ -66,8 +65,8 @@ pub type Scaled = Option<Arc<Workload>>;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
     Record,
-    /// The evidence and the rivals that other replicas know.
-    Fence,
+    /// What other replicas have learnt from their requests.
+    SharedState,
     /// All the controllers in this namespace, even if a watch is broken.
     Neighbours(String),
     Scaled,
@@ -121,8 +120,12 @@ impl<'a> Facts<'a> {
         }
     }
 
-    pub(super) fn require_fence(self) -> Result<(), Need> {
-        if self.confirmed.is_none_or(|confirmed| confirmed.fence) { Ok(()) } else { Err(Need::Fence) }
+    pub(super) fn require_shared_state(self) -> Result<(), Need> {
+        if self.confirmed.is_none_or(|confirmed| confirmed.shared_state) {
+            Ok(())
+        } else {
+            Err(Need::SharedState)
+        }
     }
 
     pub(super) fn controllers_in(self, namespace: &str) -> Result<Vec<Controller>, Need> {

@@ -57,7 +57,7 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
     let runs_a_duplicate =
         |each: &Controller| each.user_name == user.name && facts.record.is_foreign(&each.installation);
     if !is_rival(facts, user) && facts.find_existing(runs_a_duplicate)?.is_none() {
-        facts.require_fence()?;
+        facts.require_shared_state()?;
         return Ok(Verdict::ALLOW);
     }
     let action = format!("change its taints on {}", request.object);
@@ -118,7 +118,7 @@ fn only_the_owners(
     }
     // Another replica may have confirmed it, or let it fail open.
     if !recent.fence.confirmed().contains(gate) {
-        facts.require_fence()?;
+        facts.require_shared_state()?;
     }
     let conflict =
         format!("\"{}\" is not the owner's controller, so it may not {action}", clipped(&user.name));

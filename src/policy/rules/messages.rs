@@ -121,7 +121,7 @@ mod tests {
     fn a_release_that_tried_to_adopt_is_never_told_to_uninstall() {
         let mut scene = Scene::new(&crd("acme", &[]));
         let adopting = told(&scene, "helm", Update { old: deployment("a", "acme"), new: released("a") });
-        scene.recent.adopters.extend(meta(&released("a")).release());
+        scene.recent.adopters.add(&meta(&released("a")).release().unwrap(), jiff::Timestamp::now());
         for message in [adopting, told(&scene, "helm", Create(released("b")))] {
             assert!(
                 message.contains("owner=helm,name=mine") && !message.contains("helm uninstall"),

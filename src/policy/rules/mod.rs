@@ -14,7 +14,7 @@ mod shared;
 pub use declared::OWNER_IS_DECLARED;
 pub use facts::{Confirmed, Facts, Need, Recent};
 
-use super::{Profile, Record, Request, Subject, Verdict};
+use super::{Change, Profile, Record, Request, Subject, Verdict};
 
 /// Whether the profile has anything to say. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, request: &Request) -> bool {
@@ -54,7 +54,13 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
         return Ok(allowed);
     }
     facts.require_record()?;
-    by_subject(facts, request)
+    let verdict = by_subject(facts, request)?;
+    // Whether Helm's release may be uninstalled depends on what any replica has refused it.
+    let is_by_helm = matches!(request.metadata(), Some(Change::Create(new)) if new.release().is_some());
+    if is_by_helm && verdict.denial().is_some() && !request.is_by_a_person() {
+        facts.require_shared_state()?;
+    }
+    Ok(verdict)
 }
 
 /// For a caller that has just read all the facts, and so can be asked for none.

@@ -1,4 +1,4 @@
-//! Keeps the replicas agreed on the fence's evidence and rivals.
+//! Keeps the replicas agreed on what requests have shown them: the fence's evidence, rivals and adopters.
 
 use futures_util::FutureExt;
 use serde_json::json;
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const RIVALS: &str = "node-readiness-guard/fence";
+const ADOPTERS: &str = "node-readiness-guard/adopters";
 const EVIDENCE: &str = "node-readiness-guard/fence-evidence";
 
 /// Tells the other replicas before the request is answered, as its author's next write may go to one of them.
@@ -76,13 +77,19 @@ pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant
         if is_anothers && !update.swap.in_time(host.election.is_leader().map(Ok)).await? {
             evidence = None;
         }
-        if evidence.is_none() && rivals.is_none() {
+        let adopters = {
+            let (own, theirs) =
+                (&mut cache.index().adopters, state::part(&lease, ADOPTERS).unwrap_or_default());
+            own.merge(&theirs, host.clock.steady()).then(|| json!(own))
+        };
+        if evidence.is_none() && rivals.is_none() && adopters.is_none() {
             break;
         }
         let parts = evidence
             .iter()
             .map(|part| (EVIDENCE, json!(part)))
             .chain(rivals.map(|part| (RIVALS, json!(part))));
+        let parts = parts.chain(adopters.map(|part| (ADOPTERS, part)));
         if update.swap.write(state::setting(parts)).await? {
             evidence.into_iter().for_each(|evidence| cache.index().fence.has_stored(evidence));
             break;
