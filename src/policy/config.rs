@@ -25,11 +25,21 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
     ensure!(!malformed, "not UTF-8 or UTF-16 text");
     // Two steps, so that a syntax error names its line and a wrong value names its field.
     let options = serde_saphyr::options! { with_snippet: false };
-    let tree: serde_json::Value = serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
-        let line = error.location().and_then(|place| place.line().try_into().ok()).unwrap_or_default();
-        anyhow!("{error}{}", odd_space_hint(&text, line))
-    })?;
-    ensure!(tree.is_object(), "expected a mapping with the key `owner` or `profiles`");
+    let mut documents: Vec<serde_json::Value> = serde_saphyr::from_multiple_with_options(&text, options)
+        .map_err(|error| {
+            let line = error.location().and_then(|place| place.line().try_into().ok()).unwrap_or_default();
+            anyhow!("{error}{}", odd_space_hint(&text, line))
+        })?;
+    documents.retain(|document| !document.is_null());
+    ensure!(
+        documents.len() < 2,
+        "it holds {} YAML documents; join them by taking the `---` between them out",
+        documents.len()
+    );
+    let tree = documents
+        .pop()
+        .filter(serde_json::Value::is_object)
+        .context("expected a mapping with the key `owner` or `profiles`")?;
     let Config { owner, profiles } = serde_path_to_error::deserialize(tree)?;
 
     let mut profiles = profiles.map_or_else(|| parse(BUILT_IN.as_bytes()), Ok)?;
@@ -154,6 +164,23 @@ mod tests {
     }
 
     #[test]
+    fn document_markers_change_nothing_and_a_second_document_is_named() {
+        let owner = "owner: {name: acme, writers: ['user:a']}\n";
+        for saved in [
+            format!("---\n{owner}---\n"),
+            format!("# head\n---\n---\n{owner}...\n"),
+            format!("{owner}---\n# tail"),
+        ] {
+            assert_eq!(
+                parse(saved.as_bytes()).unwrap()[0].record(None).to_string(),
+                "owner=acme writers=user:a"
+            );
+        }
+        let error = parse(format!("{owner}---\n{owner}").as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("2 YAML documents"), "{error}");
+    }
+
+    #[test]
     fn a_file_saved_by_powershell_loads() {
         let text = format!("\u{feff}{}", BUILT_IN.replace('\n', "\r\n"));
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -167,6 +194,8 @@ mod tests {
             ("{name: a, writers: []}", "owner: writers: list at least one"),
             ("{name: a, writers: [bob]}", "owner: writers: \"bob\" is neither"),
             ("{name: a, writers: ['user:a'], runsAs: [bob]}", "owner: runsAs: \"bob\""),
+            ("{name: a, writers: ['user:CN=a,O=b']}", "has a comma"),
+            ("{name: a, writers: [user:CN=a,O=b]}", "cannot hold a comma"),
             ("{name: a, writers: 'user:a'}", "owner.writers: invalid type"),
             ("{name: 'a b', writers: ['user:a']}", "owner: name: \"a b\""),
             ("{name: Node-Readiness-Controller, writers: ['user:a']}", "placeholder"),

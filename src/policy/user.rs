@@ -30,10 +30,19 @@ impl FromStr for Writer {
 
     fn from_str(entry: &str) -> Result<Self, String> {
         let is_name = |name: &str| !name.is_empty() && !name.contains(|c: char| c == ',' || c.is_control());
+        let shown = clipped(entry.trim());
         match entry.trim().split_once(':').map(|(kind, name)| (kind, name.trim())) {
             Some(("user", name)) if is_name(name) => Ok(Self::User(name.to_owned())),
             Some(("group", name)) if is_name(name) => Ok(Self::Group(name.to_owned())),
-            _ => Err(format!("\"{}\" is neither user:NAME nor group:NAME", clipped(entry.trim()))),
+            _ if entry.contains(',') => Err(format!(
+                "\"{shown}\" has a comma, which separates the entries of the record; list each on its own, \
+                 and for a name with a comma, list one of its groups"
+            )),
+            // What follows the comma in a certificate's subject looks like this.
+            _ if entry.contains('=') => Err(format!(
+                "\"{shown}\" is neither user:NAME nor group:NAME; a name cannot hold a comma, so list one of its groups"
+            )),
+            _ => Err(format!("\"{shown}\" is neither user:NAME nor group:NAME")),
         }
     }
 }

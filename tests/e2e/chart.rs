@@ -94,6 +94,7 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         (json!({"owner": {"name": "acme", "writers": ["user:a"], "contacts": "x"}}), "contacts"),
         (json!({"owner": {"name": "acme", "writers": ["user:a"], "fence": "hard"}}), "fence"),
         (json!({"failurePolicy": "Open"}), "failurePolicy"),
+        (json!({"owner": {"name": "acme", "writers": ["user:CN=a,O=b"]}}), "has a comma"),
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"tls": {"source": "secret", "secretName": "mine"}}), "tls.caBundle"),
         (json!({"profiles": [{"name": "w", "crd": "ws.example.com", "images": ["a|.*"]}]}), "images"),

@@ -12,6 +12,17 @@
 {{- fail (printf "owner.name: %q is a placeholder that means \"unclaimed\"; choose another" .name) }}
 {{- end }}
 {{- end }}
+{{- $owners := list .Values.owner }}
+{{- range .Values.profiles }}{{ $owners = append $owners .owner }}{{ end }}
+{{- range $owner := compact $owners }}
+{{- range $key := list "writers" "runsAs" }}
+{{- range get $owner $key | default list }}
+{{- if contains "," . }}
+{{- fail (printf "owner.%s: %q has a comma, which separates the entries of the record; list one of its groups" $key .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- $config := include "guard.config" . }}
 {{- $mountsCertificate := ne .Values.tls.source "self" -}}
 apiVersion: v1
