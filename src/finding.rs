@@ -99,7 +99,7 @@ impl Finding {
         Self { severity: code.severity(), code, message: printable(message).into_owned() }
     }
 
-    /// The reverse of `to_string`, by which the guard passes its own findings on as warnings.
+    /// The reverse of `to_string`, by which a guard of 0.2.0 passes its own findings on as warnings.
     pub fn parse(text: &str) -> Option<Self> {
         let (code, message) = text.split_once(": ")?;
         Some(Self::new(code.parse().ok()?, message))

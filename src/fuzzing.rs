@@ -16,12 +16,12 @@ static PROFILE: LazyLock<Profile> =
 
 /// Whatever parses gets an answer, and a denial is one line.
 pub fn review(body: &[u8]) {
-    let Ok(review::Review { request: Some(request), uid, .. }) = review::parse(body) else { return };
+    let Ok(review @ review::Review { request: Some(request), .. }) = &review::parse(body) else { return };
     let claimed = Record { owner: Some(Owner::new("acme")), ..Record::default() };
     for record in [&claimed, &Record::read(&PROFILE, request.stored_crd(&PROFILE))] {
-        let verdict = rules::decide_at_once(rules::Facts::new(&PROFILE, record, &[], &[]), &request);
+        let verdict = rules::decide_at_once(rules::Facts::new(&PROFILE, record, &[], &[]), request);
         assert!(verdict.denial().is_none_or(|denial| !denial.explanation.contains(char::is_control)));
-        response::encode(&uid, None, &verdict, &[], Mode::Deny).unwrap();
+        response::encode(review, None, &verdict, &[], Mode::Deny).unwrap();
     }
 }
 

@@ -1,11 +1,15 @@
 //! Writing the answer to an AdmissionReview.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::review::API_VERSION;
+use super::{
+    report::Report,
+    review::{API_VERSION, Review},
+};
 use crate::{
     finding::Finding,
-    policy::{Answer, Mode, Verdict},
+    policy::{Answer, Mode, Request, Verdict},
 };
 
 #[derive(Serialize)]
@@ -33,6 +37,8 @@ struct Status {
     code: u16,
     reason: &'static str,
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -46,19 +52,29 @@ struct AuditAnnotations<'a> {
 }
 
 pub fn encode(
-    uid: &str,
+    review: &Review,
     profile: Option<&str>,
     verdict: &Verdict,
     findings: &[Finding],
     mode: Mode,
 ) -> serde_json::Result<Vec<u8>> {
-    let Answer { refusal, mut warnings } = mode.apply(verdict);
-    warnings.extend(findings.iter().map(Finding::to_string));
+    let Answer { mut refusal, mut warnings } = mode.apply(verdict);
+    let mut details = None;
+    if review.dry_run
+        && review.request.as_ref().is_some_and(Request::asks_for_a_report)
+        && verdict.denial().is_some()
+    {
+        refusal = Mode::Deny.apply(verdict).refusal;
+        details = Some(json!({"causes": Report { mode, findings: findings.to_vec() }.causes()}));
+    } else {
+        // The commands of 0.2.0, and the smoke script, read them like this.
+        warnings.extend(findings.iter().map(Finding::to_string));
+    }
     let reason = verdict.denial().map(|denial| denial.reason.code());
     let response = Response {
-        uid,
+        uid: &review.uid,
         allowed: refusal.is_none(),
-        status: refusal.map(|message| Status { code: 403, reason: "Forbidden", message }),
+        status: refusal.map(|message| Status { code: 403, reason: "Forbidden", message, details }),
         warnings,
         audit_annotations: AuditAnnotations { verdict: verdict.name(), mode: mode.name(), profile, reason },
     };

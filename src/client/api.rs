@@ -314,11 +314,11 @@ async fn successful(response: Response<Body>) -> Result<Body, Cause> {
         return Ok(body);
     }
     let body = read(body).await?;
-    let (reason, message) = match serde_json::from_slice(&body) {
-        Ok(Status { reason, message, .. }) => (reason, message),
-        Err(_) => (String::new(), clipped(String::from_utf8_lossy(&body).trim()).into_owned()),
-    };
-    Err(Cause::refused(code.as_u16(), reason, message))
+    let status = serde_json::from_slice(&body).unwrap_or_else(|_| Status {
+        message: clipped(String::from_utf8_lossy(&body).trim()).into_owned(),
+        ..Status::default()
+    });
+    Err(Status { code: code.as_u16(), ..status }.into())
 }
 
 async fn read(body: Body) -> Result<Bytes, Cause> {

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt::Display, io, iter, time::Duration};
 
-use kube::core::Status;
+use kube::core::{Status, response::StatusCause};
 use rustls::CertificateError;
 
 /// Cloneable, as one failed read may be the answer for many requests.
@@ -17,7 +17,7 @@ pub struct ApiError {
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Cause {
     #[error("{message} (HTTP {code} {reason})")]
-    Refused { code: u16, reason: String, message: String },
+    Refused { code: u16, reason: String, message: String, causes: Vec<StatusCause> },
     #[error("the API server did not answer within {0:?}")]
     Timeout(Duration),
     #[error("cannot reach the API server: {0}")]
@@ -55,15 +55,6 @@ impl ApiError {
 }
 
 impl Cause {
-    /// The words are kept and logged, so an API server may not make them endless.
-    pub(super) fn refused(code: u16, mut reason: String, mut message: String) -> Self {
-        for text in [&mut reason, &mut message] {
-            text.truncate(text.floor_char_boundary(4096));
-            text.shrink_to_fit();
-        }
-        Self::Refused { code, reason, message }
-    }
-
     pub fn during(self, verb: &str, object: impl Display) -> ApiError {
         ApiError { action: format!("{verb} {object}"), cause: self }
     }
@@ -108,8 +99,16 @@ pub(super) fn known_limit(error: &(dyn Error + 'static)) -> Option<&'static str>
 }
 
 impl From<Status> for Cause {
-    fn from(Status { code, reason, message, .. }: Status) -> Self {
-        Self::refused(code, reason, message)
+    /// The words are kept and logged, so an API server may not make them endless.
+    fn from(Status { code, mut reason, mut message, details, .. }: Status) -> Self {
+        let mut causes: Vec<_> = details.into_iter().flat_map(|details| details.causes).take(32).collect();
+        let of_causes =
+            causes.iter_mut().flat_map(|each| [&mut each.reason, &mut each.message, &mut each.field]);
+        for text in of_causes.chain([&mut reason, &mut message]) {
+            text.truncate(text.floor_char_boundary(4096));
+            text.shrink_to_fit();
+        }
+        Self::Refused { code, reason, message, causes }
     }
 }
 

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::{Code, Finding, Survey};
 use crate::{
+    admission::report::Report,
     client::{ApiError, Cause, Collection},
     object::{Kind, ObjectRef},
     policy::{
         Mode, Profile, Reason,
-        record::{PROBE, WRITERS},
+        record::{PROBE, REPORT, WRITERS},
     },
     registration::{Summary, WEBHOOK_SUFFIX},
 };
@@ -85,16 +86,12 @@ pub async fn probe(
 ) -> Result<Probed, ApiError> {
     let api = survey.api.with_dry_run(true);
     // Admission sees a create whether or not the CRD exists.
-    let (warnings, outcome) =
-        api.attempt_create(&Collection::of(Kind::CustomResourceDefinition, ""), &stand_in(profile)).await;
-    let (mut enforcement, mut warnings) = (classify(outcome, &warnings)?, warnings);
+    let all = Collection::of(Kind::CustomResourceDefinition, "");
+    let (mut enforcement, mut findings) = interpret(api.attempt_create(&all, &stand_in(profile)).await)?;
     if enforcement == Enforcement::Unknown {
-        let (more, outcome) = api
-            .attempt_patch(&profile.crd_ref(), json!({"metadata": {"annotations": {WRITERS: PROBE}}}))
-            .await;
-        (enforcement, warnings) = (classify(outcome, &more)?, more);
+        let change = json!({"metadata": {"annotations": {WRITERS: PROBE, REPORT: "true"}}});
+        (enforcement, findings) = interpret(api.attempt_patch(&profile.crd_ref(), change).await)?;
     }
-    let mut findings: Vec<_> = warnings.iter().filter_map(|each| Finding::parse(each)).collect();
     let silence = match enforcement {
         Enforcement::Off if findings.iter().any(|each| each.code == Code::AuditMode) => {
             Some(Silence::AuditMode)
@@ -120,7 +117,8 @@ pub async fn probe(
 
 fn stand_in(profile: &Profile) -> Value {
     let (plural, group) = profile.resource();
-    let annotations = json!({WRITERS: PROBE, "api-approved.kubernetes.io": "unapproved, never stored"});
+    let annotations =
+        json!({WRITERS: PROBE, REPORT: "true", "api-approved.kubernetes.io": "unapproved, never stored"});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     json!({
         "apiVersion": Kind::CustomResourceDefinition.api_version(),
@@ -130,6 +128,23 @@ fn stand_in(profile: &Profile) -> Value {
     })
 }
 
+fn interpret(
+    (warnings, outcome): (Vec<String>, Result<(), ApiError>),
+) -> Result<(Enforcement, Vec<Finding>), ApiError> {
+    if let Err(ApiError { cause: Cause::Refused { causes, .. }, .. }) = &outcome
+        && let Some(Report { mode, findings }) = Report::from_causes(causes)
+    {
+        let enforcement = match mode {
+            Mode::Deny => Enforcement::Deny,
+            Mode::Warn => Enforcement::Warn,
+            Mode::Audit => Enforcement::Off,
+        };
+        return Ok((enforcement, findings));
+    }
+    Ok((classify(outcome, &warnings)?, warnings.iter().filter_map(|each| Finding::parse(each)).collect()))
+}
+
+/// There was no report, so the guard is away, or is of 0.2.0 or earlier and answers only in words.
 fn classify(outcome: Result<(), ApiError>, warnings: &[String]) -> Result<Enforcement, ApiError> {
     let is_ours = |text: &str| Reason::quoted_in(text).is_some();
     Ok(match outcome.as_ref().map_err(|error| &error.cause) {

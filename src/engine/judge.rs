@@ -9,9 +9,9 @@ use super::{Cluster, Duty, ProfileCache, Snapshot, learning, reservations};
 use crate::{
     admission::review::Review,
     client::ApiError,
-    finding::{self, Code, Finding},
+    finding::Finding,
     policy::{
-        Change, Controller, Mode, Record, Request, Verdict,
+        Change, Controller, Mode, Request, Verdict,
         reservation::Hold,
         rules::{self, Confirmed, Need, identity},
     },
@@ -104,35 +104,6 @@ impl Cluster {
             }
         }
         Ok(Judgement { cache: first, verdict: Verdict::Allow { warnings }, findings })
-    }
-
-    async fn own_findings(&self, crd: &str, deadline: Instant) -> Vec<Finding> {
-        let failing = self.own_conditions().into_iter().chain(self.host.conditions.by_duty()).filter_map(
-            |(duty, cause)| {
-                Some(Finding::new(
-                    Code::GuardTrouble,
-                    &format!("the guard cannot keep its {}: {}", duty.name(), cause?),
-                ))
-            },
-        );
-        let mut findings: Vec<_> = failing.collect();
-        if self.settings.mode == Mode::Audit {
-            findings.push(Finding::new(Code::AuditMode, "the guard admits everything silently"));
-        }
-        for cache in self.caches.iter().filter(|cache| cache.profile.crd == crd) {
-            let shown = Record::read(&cache.profile, cache.index().crd());
-            if let Some(declared) = cache.profile.declared().filter(|declared| ***declared != shown) {
-                let headline = declared.headline(&cache.profile);
-                let message =
-                    format!("{headline} The guard's configuration says so, and the CRD does not show it.");
-                findings.push(Finding::new(Code::DeclaredOwner, &message));
-            }
-            if cache.snapshot().record.fences_by_identity() {
-                learning::sync(self, cache, deadline).await;
-                findings.extend(finding::fence(cache.snapshot().facts(&cache.profile)));
-            }
-        }
-        findings
     }
 }
 

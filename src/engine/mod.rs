@@ -7,6 +7,7 @@ mod index;
 mod judge;
 pub mod learning;
 mod outcomes;
+mod report;
 pub mod reservations;
 mod shared_reads;
 pub mod state;

@@ -21,6 +21,8 @@ pub const CONTACT: &str = "node-readiness-guard/contact";
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
 /// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
 pub const PROBE: &str = "status-probe";
+/// Beside the probe, this asks for the guard's report as the causes of a refusal, in any mode.
+pub const REPORT: &str = "node-readiness-guard/report";
 /// The guard copies a declaration to the CRD under this name, which the commands do not use.
 pub const FIELD_MANAGER: &str = "node-readiness-guard-record";
 /// The annotations that refine the owner's name.

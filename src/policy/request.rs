@@ -201,6 +201,11 @@ impl Request {
         matches!(&self.subject, Subject::Crd { change, .. } if change.after().is_some_and(is_marked) && !change.before().is_some_and(is_marked))
     }
 
+    pub fn asks_for_a_report(&self) -> bool {
+        self.is_probe()
+            && self.metadata().is_some_and(|change| change.latest().annotation(record::REPORT).is_some())
+    }
+
     /// The stored CRD that holds the record, if the request carries it. It is as fresh as any read could be.
     pub fn stored_crd(&self, profile: &Profile) -> Option<&Meta> {
         match &self.subject {

@@ -105,14 +105,14 @@ impl Handler {
 
         if review.is_reachability_probe {
             let answer = Verdict::warn([probe::ANSWER.to_owned()]);
-            return reply(service, response::encode(&review.uid, None, &answer, &[], Mode::Warn));
+            return reply(service, response::encode(&review, None, &answer, &[], Mode::Warn));
         }
         let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
         let encoded = match judge {
             Judge::Engine(engine) => {
                 engine.review(&review, began + time_to_decide(parts.uri.query())).await.map(|judged| {
                     response::encode(
-                        &review.uid,
+                        &review,
                         judged.profile_name(),
                         &judged.verdict,
                         &judged.findings,
@@ -121,7 +121,7 @@ impl Handler {
                 })
             }
             Judge::Nobody { warning } => {
-                Ok(response::encode(&review.uid, None, &Verdict::warn(warning), &[], Mode::Warn))
+                Ok(response::encode(&review, None, &Verdict::warn(warning), &[], Mode::Warn))
             }
         };
         service.host.counters.duration.observe(began.elapsed().as_secs_f64());

@@ -105,7 +105,7 @@ fn an_expired_oidc_token_is_renewed() {
     cluster.restart_api_server();
     let (_issuer, url) = crate::harness::tls::serve_json(
         &cluster,
-        move |url| json!({"issuer": url, "token_endpoint": format!("{url}/token"), "id_token": fresh, "access_token": "a", "token_type": "Bearer"}),
+        move |url, _| json!({"issuer": url, "token_endpoint": format!("{url}/token"), "id_token": fresh, "access_token": "a", "token_type": "Bearer"}),
     );
     let config = json!({"idp-issuer-url": url, "client-id": "a", "client-secret": "b", "refresh-token": "c", "id-token": expired});
     cluster.write_kubeconfig(

@@ -1,8 +1,9 @@
 //! Raw TLS: a client for what an HTTP library would not send or would slow down, and small servers.
 
-use std::{future::ready, sync::Arc};
+use std::sync::Arc;
 
-use hyper::{Response, server::conn::http1, service::service_fn};
+use http_body_util::BodyExt;
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
@@ -58,14 +59,24 @@ pub fn acceptor(cluster: &Cluster, protocols: &[&str]) -> TlsAcceptor {
     TlsAcceptor::from(Arc::new(config))
 }
 
-/// Gives every request the same answer, made from its own URL, until the runtime is dropped.
-pub fn serve_json(cluster: &Cluster, answer: impl FnOnce(&str) -> Value) -> (Runtime, String) {
+/// Answers each request from its own URL and the request's body, until the runtime is dropped.
+pub fn serve_json(
+    cluster: &Cluster,
+    answer: impl Fn(&str, Value) -> Value + Copy + Send + 'static,
+) -> (Runtime, String) {
     let (runtime, tls) = (Runtime::new().unwrap(), acceptor(cluster, &[]));
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
-    let body = answer(&url).to_string();
-    let service = service_fn(move |_| {
-        ready(Response::builder().header("content-type", "application/json").body(body.clone()))
+    let own = url.clone();
+    let service = service_fn(move |request: Request<Incoming>| {
+        let own = own.clone();
+        async move {
+            let body =
+                serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap_or_default();
+            Response::builder()
+                .header("content-type", "application/json")
+                .body(answer(&own, body).to_string())
+        }
     });
     runtime.spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {

@@ -1,0 +1,42 @@
+//! What the guard knows and the cluster does not show, for `status`.
+
+use tokio::time::Instant;
+
+use super::{Cluster, learning};
+use crate::{
+    finding::{self, Code, Finding},
+    policy::{Mode, Record},
+    reconcile::Failure,
+};
+
+impl Cluster {
+    pub(super) async fn own_findings(&self, crd: &str, deadline: Instant) -> Vec<Finding> {
+        let failing = self.own_conditions().into_iter().chain(self.host.conditions.by_duty()).filter_map(
+            |(duty, failure)| {
+                let Failure { reason, cause } = failure?;
+                Some(Finding::new(
+                    Code::GuardTrouble,
+                    &format!("the guard's {} is failing ({}): {cause}", duty.name(), reason.code()),
+                ))
+            },
+        );
+        let mut findings: Vec<_> = failing.collect();
+        if self.settings.mode == Mode::Audit {
+            findings.push(Finding::new(Code::AuditMode, "the guard admits everything silently"));
+        }
+        for cache in self.caches.iter().filter(|cache| cache.profile.crd == crd) {
+            let shown = Record::read(&cache.profile, cache.index().crd());
+            if let Some(declared) = cache.profile.declared().filter(|declared| ***declared != shown) {
+                let headline = declared.headline(&cache.profile);
+                let message =
+                    format!("{headline} The guard's configuration says so, and the CRD does not show it.");
+                findings.push(Finding::new(Code::DeclaredOwner, &message));
+            }
+            if cache.snapshot().record.fences_by_identity() {
+                learning::sync(self, cache, deadline).await;
+                findings.extend(finding::fence(cache.snapshot().facts(&cache.profile)));
+            }
+        }
+        findings
+    }
+}
