@@ -24,6 +24,7 @@ use crate::{
     client::watch::Event,
     engine::{Host, Settings},
     object::{Kind, ObjectRef},
+    reconcile::Duty,
     reconcilers::{self, path_key, registration::OwnRegistration},
     sync::lock,
     tasks::Tasks,
@@ -169,6 +170,8 @@ impl Shared {
     }
 
     fn on_secret(self: &Arc<Self>, namespace: &str, event: Event<Option<TenantSecret>>) {
+        let failure = if let Event::Interrupted(error) = &event { Some(error.clone().into()) } else { None };
+        self.host.conditions.of(Duty::Watch, &format!("Secrets in {namespace}")).set(failure);
         match event {
             Event::Listed(all) => {
                 let present: BTreeSet<_> = all.iter().flatten().map(|secret| &secret.name).collect();

@@ -104,3 +104,16 @@ async fn a_leaders_renewals_cost_no_read() {
     engine.admits(&lease(&api, "a")).await;
     assert_eq!(api.state().calls.len(), calls);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_cache_is_a_failing_condition_and_is_not_read_as_an_empty_namespace() {
+    let api = cluster(&[]);
+    let engine = start_with(&api, configured("owner: {name: acme, writers: ['user:provider']}")).await;
+    forbid(&api, "watch deployments");
+    pass(20).await;
+    api.put(&deployment("a", "acme"));
+    let delete = async |name| engine.ask("tenant", Change::Delete(namespace(name)), false).await.unwrap();
+    assert_eq!((engine.installed(), delete("b").await), (0, Verdict::ALLOW));
+    delete("a").await.assert_denied(Reason::NotAWriter, "a/nrc");
+    assert!(engine.failure(Duty::Watch).unwrap().contains("cannot watch deployments"));
+}

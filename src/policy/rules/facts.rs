@@ -48,7 +48,7 @@ static NOTHING: Recent = Recent {
 pub struct Confirmed {
     pub record: bool,
     pub shared_state: bool,
-    /// The controllers in the namespace of the requester's service account.
+    /// These are the controllers in the one namespace that the request turns on.
     pub neighbours: Option<Result<Vec<Controller>, String>>,
     /// The workload that is being scaled.
     pub scaled: Option<Scaled>,
@@ -110,6 +110,13 @@ impl<'a> Facts<'a> {
         'a: 'b,
     {
         Facts { record, ..self }
+    }
+
+    pub(super) fn with_controllers<'b>(self, controllers: &'b [Controller]) -> Facts<'b>
+    where
+        'a: 'b,
+    {
+        Facts { controllers, ..self }
     }
 
     pub(super) fn require_record(self) -> Result<(), Need> {

@@ -105,10 +105,16 @@ pub fn namespace(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let lives_there = |each: &Controller| {
         each.workload.namespace == object.name && each.is_protected(facts.profile, facts.record)
     };
-    if deletes_a_namespace(request)
-        && is_shut_out(facts, user)
-        && let Some(controller) = facts.find_existing(lives_there)?
-    {
+    if !deletes_a_namespace(request) || !is_shut_out(facts, user) {
+        return Ok(Verdict::ALLOW);
+    }
+    // A broken watch shows no controller there, which does not mean that there is none.
+    let listed = match facts.controllers_in(&object.name) {
+        Err(Need::Unobtainable(_)) => Vec::new(),
+        listed => listed?,
+    };
+    let controllers = [facts.controllers, &listed].concat();
+    if let Some(controller) = facts.with_controllers(&controllers).find_existing(lives_there)? {
         return Ok(facts.not_a_writer(user, &format!("delete {object}, which holds {}", controller.workload)));
     }
     Ok(Verdict::ALLOW)
