@@ -91,7 +91,9 @@ pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant
             .chain(rivals.map(|part| (RIVALS, json!(part))));
         let parts = parts.chain(adopters.map(|part| (ADOPTERS, part)));
         if update.swap.write(state::setting(parts)).await? {
-            evidence.into_iter().for_each(|evidence| cache.index().fence.has_stored(evidence));
+            if let Some(evidence) = evidence {
+                cache.index().fence.has_stored(evidence);
+            }
             break;
         }
     }

@@ -64,14 +64,14 @@ impl Evidence {
         self.confirmed.insert(gate);
     }
 
-    pub(super) fn fail_open(&mut self, gate: Gate, names: BTreeSet<String>, ready_replicas: u32) {
+    pub(super) fn fail_open(&mut self, gate: Gate, names: &BTreeSet<String>, ready_replicas: u32) {
         if self.confirmed.contains(&gate) {
             return;
         }
         self.ready_replicas =
             if self.has_failed_open() { self.ready_replicas.min(ready_replicas) } else { ready_replicas };
         let admitted = self.failed_open.entry(gate).or_default();
-        *admitted = admitted.union(&names).take(MOST_IDENTITIES).cloned().collect();
+        *admitted = admitted.union(names).take(MOST_IDENTITIES).cloned().collect();
     }
 
     pub(super) fn close(&mut self) {
@@ -99,7 +99,7 @@ impl Evidence {
         }
         if self.generation == theirs.generation {
             for (gate, names) in &theirs.failed_open {
-                self.fail_open(gate.clone(), names.clone(), theirs.ready_replicas);
+                self.fail_open(gate.clone(), names, theirs.ready_replicas);
             }
         }
         for gate in &theirs.confirmed {

@@ -136,7 +136,7 @@ impl Fence {
     pub fn fail_open_if_overdue(&mut self, leases: Vec<Lease>, uptime: Duration) {
         for (gate, names) in self.refusals.overdue(leases, uptime) {
             self.refusals.forget(&gate);
-            self.evidence.fail_open(gate, names, self.ready_replicas.unwrap_or(u32::MAX));
+            self.evidence.fail_open(gate, &names, self.ready_replicas.unwrap_or(u32::MAX));
         }
     }
 

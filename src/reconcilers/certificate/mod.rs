@@ -1,4 +1,4 @@
-//! OwnRegistration the guard's own certificate valid, shared by all replicas and trusted by the API server.
+//! Keeping the guard's own certificate valid, shared by all replicas and trusted by the API server.
 //!
 //! A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
 //! a replica serve its certificate. Any replica may take any step, as each write is a compare-and-swap.
