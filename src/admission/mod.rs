@@ -1,6 +1,7 @@
 //! The contract with the API server: what it sends, and what it gets back.
 
 pub mod probe;
+mod raw;
 pub mod report;
 pub mod response;
 pub mod review;

@@ -4,10 +4,7 @@ use std::str;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{
-    probe,
-    write::{self, RawObject},
-};
+use super::{probe, raw::RawObject, write};
 use crate::{
     object::{Kind, null_as_default},
     policy::{Change, HelmApply, Request, Subject, User},
@@ -212,7 +209,7 @@ mod tests {
             ("/request/uid", json!(""), "request.uid"),
             ("/request/object", json!(null), "request.object"),
             ("/request/operation", json!("UPDATE"), "request.oldObject"),
-            ("/request/object/metadata/labels", json!(5), "a map of strings"),
+            ("/request/object/metadata/labels", json!(5), "expected a map"),
         ] {
             let mut broken = review("apps", "Deployment", &deployment("a", ""));
             *broken.pointer_mut(pointer).unwrap() = value;

@@ -39,6 +39,11 @@ pub struct Meta {
 }
 
 impl Meta {
+    pub fn keeps_annotation(key: &str) -> bool {
+        key.starts_with(ANNOTATION_PREFIX)
+            || [HELM_RELEASE, HELM_RELEASE_NAMESPACE, MIRROR_POD].contains(&key)
+    }
+
     /// The label's value, unless it is absent or empty.
     pub fn label(&self, key: &str) -> Option<&str> {
         filled(&self.labels, key)
@@ -100,10 +105,7 @@ pub(super) fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Label
 }
 
 fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
-    deserializer.deserialize_any(Keep(|key| {
-        key.starts_with(ANNOTATION_PREFIX)
-            || [HELM_RELEASE, HELM_RELEASE_NAMESPACE, MIRROR_POD].contains(&key)
-    }))
+    deserializer.deserialize_any(Keep(Meta::keeps_annotation))
 }
 
 /// Reads a map of strings and skips the values of unwanted keys without copying them.
