@@ -6,6 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
 use super::{Object, null_as_default};
+use crate::text::{clipped, fingerprint};
+
+/// This leaves room for a Pod's name and a UUID.
+const LONGEST_HOLDER: usize = 320;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
@@ -17,7 +21,7 @@ pub struct Lease {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LeaseSpec {
-    #[serde(deserialize_with = "null_as_default")]
+    #[serde(deserialize_with = "holder")]
     pub holder_identity: String,
     #[serde(deserialize_with = "null_as_default")]
     pub lease_duration_seconds: u32,
@@ -25,6 +29,16 @@ pub struct LeaseSpec {
     pub acquire_time: Option<Timestamp>,
     #[serde(deserialize_with = "timestamp")]
     pub renew_time: Option<Timestamp>,
+}
+
+/// A holder can be a megabyte long, and is copied for each review. The fingerprint keeps long ones apart.
+fn holder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let holder: String = null_as_default(deserializer)?;
+    Ok(if holder.len() > LONGEST_HOLDER {
+        clipped(&holder).into_owned() + &fingerprint(holder.as_bytes())
+    } else {
+        holder
+    })
 }
 
 /// Kubernetes takes times, such as 9999-12-31, that jiff does not. One such Lease must not break the watch.
@@ -64,5 +78,21 @@ impl From<Object<LeaseSpec>> for Lease {
             namespace: object.metadata.namespace,
             term: object.spec.unwrap_or_default(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn huge_holders_are_kept_short_and_still_told_apart() {
+        let [one, other] = ["a", "b"].map(|end| {
+            let spec = json!({"holderIdentity": "x".repeat(1 << 20) + end});
+            LeaseSpec::deserialize(spec).unwrap().holder_identity
+        });
+        assert!(one != other && one.len() <= LONGEST_HOLDER, "{one}");
     }
 }
