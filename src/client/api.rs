@@ -1,6 +1,6 @@
 //! Calls to the API server, each with a deadline and a limit, into any type that serde can read.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{Response, body::Bytes, header};
@@ -17,7 +17,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{ApiError, Cause, Collection, watch::Limits};
+use super::{ApiError, Cause, Collection, Pace, watch::Limits};
 use crate::{
     object::{Kind, Meta, Object, ObjectRef, User},
     text::clipped,
@@ -29,6 +29,9 @@ pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(15);
 /// etcd takes 1.5 MiB, which JSON's escapes can make six times as long.
 pub(super) const LARGEST_OBJECT: usize = 10 * 1024 * 1024;
+/// With its burst, a paced client stays below five calls a second over any ten seconds.
+const SPACING: Duration = Duration::from_millis(300);
+const BURST: u32 = 12;
 pub const FIELD_MANAGER: &str = "node-readiness-guard";
 
 type Call = Result<hyper::Request<Vec<u8>>, request::Error>;
@@ -40,6 +43,7 @@ pub struct Api {
     dry_run: bool,
     field_manager: &'static str,
     pub(super) limits: Limits,
+    pace: Option<Arc<Pace>>,
 }
 
 #[derive(Clone)]
@@ -66,11 +70,17 @@ impl Api {
             dry_run: false,
             field_manager: FIELD_MANAGER,
             limits: Limits::USUAL,
+            pace: None,
         }
     }
 
     pub(super) fn limited_to(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// The result and its clones share one budget of calls.
+    pub fn paced(&self) -> Self {
+        Self { pace: Some(Arc::new(Pace::with_burst(SPACING * BURST))), ..self.clone() }
     }
 
     pub fn switch_to(&self, other: &Self) {
@@ -301,6 +311,9 @@ impl Api {
     }
 
     async fn exchange(&self, call: Call) -> Result<Response<Body>, Cause> {
+        if let Some(pace) = &self.pace {
+            Box::pin(pace.turn(SPACING)).await;
+        }
         self.client().send(call?.map(Body::from)).await.map_err(|error| match error.into() {
             Cause::Transport(why) => Cause::Transport(format!("{}: {why}", self.server())),
             cause => cause,

@@ -18,6 +18,7 @@ use crate::{
     clock::Clock,
     object::{Kind, Lease, Meta, Object, Workload, WorkloadWithStatus},
     policy::{Controller, Profile, Record},
+    reconcile::{Failure, FailureReason},
     sync::lock,
     tasks::Tasks,
 };
@@ -181,7 +182,7 @@ impl ProfileCache {
     }
 
     /// Waits until no watch of workloads is known to be missing changes, or says why one is.
-    pub(super) async fn workloads_current(&self, deadline: Instant) -> Result<(), String> {
+    pub(super) async fn workloads_current(&self, deadline: Instant) -> Result<(), Failure> {
         let laggard = |all: &BTreeMap<WatchId, Health>| {
             let mut workloads = all.iter().filter(|((kind, _), _)| kind.is_workload());
             let ((kind, _), health) =
@@ -193,8 +194,9 @@ impl ProfileCache {
         drop(timeout_at(deadline, self.health.subscribe().wait_for(is_settled)).await);
         match laggard(&self.health.borrow()) {
             None => Ok(()),
-            Some((_, Some(error))) => Err(error.to_string()),
-            Some((kind, None)) => Err(format!("the first list of {} has not finished", kind.plural())),
+            Some((_, Some(error))) => Err(error.into()),
+            Some((kind, None)) => Err(FailureReason::ApiUnavailable
+                .because(format!("the first list of {} has not finished", kind.plural()))),
         }
     }
 

@@ -135,7 +135,9 @@ impl Evaluation<'_, '_> {
                     self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
                 }
                 Err(Need::Watches) => {
-                    self.confirmed.watches = Some(self.cache.workloads_current(part_of(self.deadline)).await);
+                    let current = self.cache.workloads_current(part_of(self.deadline)).await;
+                    self.confirmed.watches =
+                        Some(current.map_err(|failure| self.cluster.host.disclose(failure)));
                     self.known.existing = self.cache.snapshot().existing;
                 }
             }
@@ -150,7 +152,10 @@ impl Evaluation<'_, '_> {
             part_of(self.deadline),
             self.cluster.fresh.controllers_in(&self.cache.profile, namespace),
         );
-        listed.await.map_err(|_| Undecided::Deadline.to_string())?.map_err(|error| error.to_string())
+        listed
+            .await
+            .map_err(|_| Undecided::Deadline.to_string())?
+            .map_err(|error| self.cluster.host.disclose(error))
     }
 
     async fn learn_from(&self, verdict: &Verdict) {
@@ -205,6 +210,6 @@ impl Evaluation<'_, '_> {
         )
         .await;
         conditions.of(Duty::Reservation, &self.cache.profile.name).note(&hold);
-        hold.map_err(|error| error.to_string())
+        hold.map_err(|error| self.cluster.host.disclose(error))
     }
 }

@@ -54,8 +54,11 @@ pub async fn learn(
     }
 }
 
-/// If this fails, the replica goes by what it knows itself.
+/// If this fails or is not its turn, the replica goes by what it knows itself.
 pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
+    if !cluster.state.may_serve_a_review() {
+        return;
+    }
     if let outcome @ Err(_) = exchange(cluster, cache, deadline).await {
         cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
         cache.fence_changed.send_replace(());

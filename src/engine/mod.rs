@@ -32,7 +32,7 @@ use crate::{
     client::Api,
     clock::Clock,
     policy::{Exemptions, Mode, Profile},
-    reconcile::{Action, Conditions, Duty, Election, Failure, Halt, Runner},
+    reconcile::{Action, Conditions, Duty, Election, Failure, FailureReason, Halt, Runner},
     reconcilers::{
         self,
         probe::Reachability,
@@ -66,6 +66,8 @@ pub struct Host {
     pub election: Arc<Election>,
     /// These are the whole process's.
     pub conditions: Conditions,
+    /// The guarded cluster is a tenant, which may neither see nor burden the cluster behind `api`.
+    pub is_apart: bool,
 }
 
 impl Host {
@@ -83,7 +85,18 @@ impl Host {
             state_prefix: "node-readiness-guard-".to_owned(),
             election,
             conditions,
+            is_apart: false,
         }
+    }
+
+    pub fn for_tenant(&self, state_prefix: String) -> Self {
+        Self { api: self.api.paced(), state_prefix, is_apart: true, ..self.clone() }
+    }
+
+    /// Gives as much of a failure as the guarded cluster's users may read.
+    pub fn disclose(&self, failure: impl Into<Failure>) -> String {
+        let Failure { reason, cause } = failure.into();
+        if self.is_apart { reason.code().to_owned() } else { cause }
     }
 }
 
@@ -180,7 +193,13 @@ impl Engine {
             Ok(judgement) => outcomes::verdict(&self.cluster, review, judgement),
             Err(cause) => outcomes::undecided(&self.cluster, review, cause),
         }
-        judged
+        judged.map_err(|cause| match cause {
+            Undecided::Api(error) => Undecided::Unobtainable(self.cluster.host.disclose(error)),
+            Undecided::Stopped(cause) => {
+                Undecided::Stopped(self.cluster.host.disclose(FailureReason::Invalid.because(cause)))
+            }
+            cause => cause,
+        })
     }
 
     /// What keeps it from being ready.
@@ -200,6 +219,11 @@ impl Engine {
     /// Whether the cluster has the registration that it wants. `None` if it does not keep one.
     pub fn is_registered(&self) -> Option<bool> {
         self.cluster.settings.registration.as_ref().map(|_| self.cluster.registration.borrow().is_as_wanted)
+    }
+
+    /// Whether the cluster's registration calls some other address or path.
+    pub fn is_displaced(&self) -> bool {
+        self.cluster.registration.borrow().is_anothers
     }
 
     /// This is `None` if it keeps no registration, or may not probe it.

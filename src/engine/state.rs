@@ -1,6 +1,6 @@
 //! What an engine's replicas share: one Lease for each profile, with JSON in its annotations.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -8,13 +8,18 @@ use tokio::time::Instant;
 
 use super::{Host, fresh::FreshReads};
 use crate::{
-    client::{Api, ApiError},
+    client::{Api, ApiError, Pace},
     object::{Kind, Meta, ObjectRef},
     policy::Profile,
     reconcile::CompareAndSwap,
 };
 
+/// A tenant's reviews may consult the management cluster this often, which leaves room for its owner's installs.
+const SPACING: Duration = Duration::from_secs(2);
+const BURST: u32 = 8;
+
 pub struct SharedState {
+    reviews: Option<Pace>,
     api: Api,
     namespace: String,
     prefix: String,
@@ -31,7 +36,12 @@ pub struct StateUpdate<'a> {
 impl SharedState {
     pub fn new(host: &Host) -> Self {
         let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
-        Self { leases: FreshReads::new(api.clone()), api, namespace, prefix }
+        let reviews = host.is_apart.then(|| Pace::with_burst(SPACING * BURST));
+        Self { reviews, leases: FreshReads::new(api.clone()), api, namespace, prefix }
+    }
+
+    pub fn may_serve_a_review(&self) -> bool {
+        self.reviews.as_ref().is_none_or(|pace| pace.book(SPACING, Duration::ZERO).is_zero())
     }
 
     pub fn lease(&self, profile: &Profile) -> ObjectRef {

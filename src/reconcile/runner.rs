@@ -79,10 +79,11 @@ impl Context {
         overwrite: super::Overwrite<'_>,
         write: impl Future<Output = Result<bool, ApiError>>,
     ) -> Result<bool, Halt> {
-        self.require_leader().await?;
+        // This comes first, as asking who leads costs a call to the cluster that the replicas share.
         if let Some(wait) = Box::pin(self.contest.delay(&overwrite)).await {
             return Err(Halt::Throttled(wait));
         }
+        self.require_leader().await?;
         let has_written = write.await?;
         if has_written {
             self.contest.has_written(&overwrite);

@@ -68,6 +68,7 @@ pub struct RegistrationStatus {
     pub is_as_wanted: bool,
     /// It has done what it could since its start, so readiness need wait no longer.
     pub has_settled: bool,
+    pub is_anothers: bool,
 }
 
 pub(super) type StoredRegistration = Stored<Vec<ValidatingWebhook>>;
@@ -118,13 +119,16 @@ impl Reconciler for RegistrationReconciler {
             Err(Halt::NotLeader | Halt::Throttled(_)) => true,
             Err(Halt::Failed(failure)) => failure.reason != FailureReason::ApiUnavailable,
         };
-        if has_settled {
+        // It takes the lead before it is ready, so that a rollout's settings win.
+        if has_settled && !self.cluster.registration.borrow().has_settled {
             drop(context.require_leader().await);
         }
+        let is_anothers = matches!(self.stored.borrow().fresh(), Ok(Some(stored)) if stored.spec.iter().any(|each| self.other_guard(each).is_some()));
         self.cluster.registration.send_if_modified(|status| {
             let now = RegistrationStatus {
                 is_as_wanted: self.is_as_wanted,
                 has_settled: has_settled || status.has_settled,
+                is_anothers,
             };
             std::mem::replace(status, now) != now
         });

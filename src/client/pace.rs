@@ -1,0 +1,60 @@
+//! Spreads work out in time, after a burst.
+
+use std::{sync::Mutex, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use crate::sync::lock;
+
+pub struct Pace {
+    burst: Duration,
+    /// The work so far would have had its turn by this time, had there been no burst.
+    booked_until: Mutex<Instant>,
+    queue: tokio::sync::Mutex<()>,
+}
+
+impl Pace {
+    pub fn with_burst(burst: Duration) -> Self {
+        Self { burst, booked_until: Mutex::new(Instant::now()), queue: tokio::sync::Mutex::default() }
+    }
+
+    /// Books `cost`, unless the wait for it would be longer than `longest`. Either way it returns that wait.
+    pub fn book(&self, cost: Duration, longest: Duration) -> Duration {
+        let (now, mut booked_until) = (Instant::now(), lock(&self.booked_until));
+        let wait = booked_until.saturating_duration_since(now).saturating_sub(self.burst);
+        if wait <= longest {
+            *booked_until = (*booked_until).max(now) + cost;
+        }
+        wait
+    }
+
+    /// A caller that gives up waiting has booked nothing.
+    pub async fn turn(&self, cost: Duration) {
+        let _first = self.queue.lock().await;
+        while let wait = self.book(cost, Duration::ZERO)
+            && !wait.is_zero()
+        {
+            sleep(wait).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_passes_at_once_the_rest_is_spaced_and_giving_up_costs_nothing() {
+        let (second, began) = (Duration::from_secs(1), Instant::now());
+        let pace = Pace::with_burst(2 * second);
+        let turn = async |_| {
+            timeout(second * 9 / 2, pace.turn(second)).await.ok().map(|()| began.elapsed().as_secs())
+        };
+        let served: Vec<_> = join_all((0..100).map(turn)).await.into_iter().flatten().collect();
+        assert_eq!(served, [0, 0, 0, 1, 2, 3, 4]);
+        assert_eq!(turn(0).await, Some(5));
+    }
+}
