@@ -5,6 +5,7 @@ mod lease;
 mod meta;
 mod node;
 mod secret;
+pub mod selector;
 pub mod syntax;
 mod user;
 mod workload;

@@ -2,10 +2,14 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::{Declaration, Profile, image};
+use super::{Declaration, Profile, TenantEntry, image, tenants};
 use crate::{
-    object::syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
+    object::{
+        null_as_default,
+        syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
+    },
     text::odd_space_hint,
 };
 
@@ -13,20 +17,61 @@ pub const BUILT_IN: &str = include_str!("builtin.yaml");
 /// They share the API server's budget for one expression.
 pub const MOST_PROFILES: usize = 64;
 
+pub struct Config {
+    pub profiles: Vec<Profile>,
+    pub tenants: Vec<TenantEntry>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Config {
+struct Keys {
     owner: Option<Declaration>,
     profiles: Option<Vec<Profile>>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    tenants: Vec<tenants::Keys>,
+}
+
+impl Config {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let tree = read(bytes)?;
+        let Keys { owner, profiles, tenants } = serde_path_to_error::deserialize(&tree)?;
+        let mut profiles = profiles.map_or_else(|| parse(BUILT_IN.as_bytes()), Ok)?;
+        for profile in &mut profiles {
+            profile.owner = profile.owner.take().or_else(|| owner.clone());
+        }
+        validate_all(&profiles)?;
+        let entries = tenants.into_iter().enumerate().map(|(position, keys)| {
+            keys.into_entry(|owner| with_owner(&profiles, &tree, owner))
+                .with_context(|| format!("tenants[{position}]"))
+        });
+        Ok(Self { tenants: entries.collect::<Result<_>>()?, profiles })
+    }
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
+    Ok(Config::parse(bytes)?.profiles)
+}
+
+/// `keys` replace those that `tree` gives each profile's owner.
+fn with_owner(profiles: &[Profile], tree: &Value, keys: &Map<String, Value>) -> Result<Vec<Profile>> {
+    let mut profiles = profiles.to_vec();
+    for (position, profile) in profiles.iter_mut().enumerate() {
+        let declared = tree["profiles"][position]["owner"].as_object().or_else(|| tree["owner"].as_object());
+        let mut owner = declared.cloned().unwrap_or_default();
+        owner.extend(keys.clone());
+        profile.owner =
+            serde_path_to_error::deserialize::<_, Keys>(serde_json::json!({"owner": owner}))?.owner;
+    }
+    validate_all(&profiles).map(|()| profiles)
+}
+
+fn read(bytes: &[u8]) -> Result<Value> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "not UTF-8 or UTF-16 text");
     // Two steps, so that a syntax error names its line and a wrong value names its field.
     let options = serde_saphyr::options! { with_snippet: false };
-    let mut documents: Vec<serde_json::Value> = serde_saphyr::from_multiple_with_options(&text, options)
-        .map_err(|error| {
+    let mut documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
             let line = error.location().and_then(|place| place.line().try_into().ok()).unwrap_or_default();
             anyhow!("{error}{}", odd_space_hint(&text, line))
         })?;
@@ -36,21 +81,17 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
         "it holds {} YAML documents; join them by taking the `---` between them out",
         documents.len()
     );
-    let tree = documents
-        .pop()
-        .filter(serde_json::Value::is_object)
-        .context("expected a mapping with the key `owner` or `profiles`")?;
-    let Config { owner, profiles } = serde_path_to_error::deserialize(tree)?;
+    documents.pop().filter(Value::is_object).context("expected a mapping with the key `owner` or `profiles`")
+}
 
-    let mut profiles = profiles.map_or_else(|| parse(BUILT_IN.as_bytes()), Ok)?;
+fn validate_all(profiles: &[Profile]) -> Result<()> {
     ensure!(!profiles.is_empty(), "profiles: list at least one, or leave the key out for the built-in one");
     ensure!(
         profiles.len() <= MOST_PROFILES,
         "profiles: there are {}, and the most is {MOST_PROFILES}",
         profiles.len()
     );
-    for profile in &mut profiles {
-        profile.owner = profile.owner.take().or_else(|| owner.clone());
+    for profile in profiles {
         if let Some(name) = profile.declared().and_then(|record| record.owner.as_ref()) {
             ensure!(
                 !profile.placeholder_owners.contains(name),
@@ -61,7 +102,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
     for (position, profile) in profiles.iter().enumerate() {
         validate(profile, &profiles[..position]).with_context(|| format!("profiles[{position}]"))?;
     }
-    Ok(profiles)
+    Ok(())
 }
 
 fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {

@@ -16,6 +16,7 @@ pub mod record;
 mod request;
 pub mod reservation;
 pub mod rules;
+mod tenants;
 mod user;
 mod verdict;
 
@@ -33,5 +34,6 @@ pub use profile::Profile;
 pub use provenance::{PROTECT, Provenance};
 pub use record::{Record, Standing};
 pub use request::{Change, Edit, HelmApply, KUBECTL, KeyChange, Request, SchemaChange, Subject};
+pub use tenants::{RequestedMode, TenantEntry};
 pub use user::{CONTROL_PLANE, Exemptions, Writer};
 pub use verdict::{Denial, Reason, Verdict};

@@ -98,6 +98,10 @@ impl Profile {
         self.owner.as_ref().map(|declaration| &declaration.record)
     }
 
+    pub fn without_owner(&self) -> Self {
+        Self { owner: None, ..self.clone() }
+    }
+
     pub fn has_strict_fence(&self) -> bool {
         self.owner.as_ref().is_some_and(|declaration| declaration.fence == FenceSetting::Strict)
     }
