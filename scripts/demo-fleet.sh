@@ -42,7 +42,7 @@ if as tenant apply -f examples/manifests/tenant.yaml || ! grep -q OwnerConflict 
   fail "the guard did not refuse the second copy"
 fi
 
-printf '\n3. Green already ran its own, so it is held in warn mode until the provider names a mode.\n'
+printf '\n3. Green already ran its own, so it is held, and refuses nothing, until the provider names deny for it.\n'
 fleet status || fail "a tenant has an error"
 
 printf '\n4. The provider stops the guard, and removes it from every tenant.\n'

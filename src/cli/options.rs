@@ -14,7 +14,10 @@ use crate::{
     client::{Api, credentials::Credentials},
     manifest::{self, Document},
     object::syntax,
-    policy::{Exemptions, Mode, Owner, Profile, config},
+    policy::{
+        Exemptions, Mode, Owner, Profile, TenantEntry,
+        config::{self, Config},
+    },
     registration::{self, Endpoint, FailurePolicy},
 };
 
@@ -47,7 +50,7 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn load(&self) -> Result<Vec<Profile>> {
-        let profiles = self.load_in_silence()?;
+        let Config { profiles, .. } = self.load_in_silence()?;
         profiles
             .iter()
             .filter_map(Profile::warning)
@@ -55,13 +58,19 @@ impl Profiles {
         Ok(profiles)
     }
 
-    pub fn load_in_silence(&self) -> Result<Vec<Profile>> {
+    pub fn load_in_silence(&self) -> Result<Config> {
         let Some(path) = &self.config else {
-            return config::parse(config::BUILT_IN.as_bytes());
+            return Config::parse(config::BUILT_IN.as_bytes());
         };
         let read = || {
-            let profiles = config::parse(&fs::read(path)?)?;
-            registration::check_limits(&profiles).map(|()| profiles)
+            let config = Config::parse(&fs::read(path)?)?;
+            registration::check_limits(&config.profiles)?;
+            for (position, entry) in config.tenants.iter().enumerate() {
+                let profiles: Vec<_> =
+                    entry.profiles.iter().flatten().map(|each| Profile::clone(each)).collect();
+                registration::check_limits(&profiles).with_context(|| format!("tenants[{position}]"))?;
+            }
+            anyhow::Ok(config)
         };
         read().with_context(|| format!("--config {}", path.display()))
     }
@@ -84,6 +93,10 @@ impl ChosenProfiles {
     /// Also those that `--profile` leaves out.
     pub fn known(&self) -> Result<Vec<Profile>> {
         self.profiles.load()
+    }
+
+    pub fn tenants(&self) -> Result<Vec<TenantEntry>> {
+        Ok(self.profiles.load_in_silence()?.tenants)
     }
 
     pub fn among(&self, mut profiles: Vec<Profile>) -> Result<Vec<Profile>> {

@@ -10,7 +10,7 @@ use crate::{
     clock::Clock,
     engine::{Engine, Host, Settings},
     fleet::{Fleet, secrets::Selection},
-    policy::Mode,
+    policy::{Mode, config::Config},
     reconcile::{Duty, Runner},
     reconcilers::{files::CredentialsReconciler, registration::OwnRegistration},
     registration::Endpoint,
@@ -78,7 +78,12 @@ impl Serving {
         tenants: Option<Selection>,
         log: &Log,
     ) -> Result<()> {
-        let profiles: Vec<_> = self.profiles.load_in_silence()?.into_iter().map(Arc::new).collect();
+        let Config { profiles, tenants: entries } = self.profiles.load_in_silence()?;
+        let profiles: Vec<_> = profiles.into_iter().map(Arc::new).collect();
+        if tenants.is_none() && !entries.is_empty() {
+            tracing::warn!(detail = "tenants: only `fleet serve` has any", "check the configuration");
+        }
+        let tenants = tenants.map(|selection| Selection { entries: entries.into(), ..selection });
         for detail in profiles.iter().filter_map(|profile| profile.warning()) {
             tracing::warn!(detail, "check the configuration");
         }

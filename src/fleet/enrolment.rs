@@ -1,67 +1,89 @@
-//! Looking at a tenant's cluster before guarding it, and leaving it again.
+//! What the fleet remembers of a tenant: which cluster it is, and whether it is held.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::{paths, registrant::Registrant, tenant::Published};
 use crate::{
     client::{Api, ApiError, Collection},
     engine::{Host, state},
-    object::{Kind, ObjectRef, Workload},
-    policy::{Controller, Profile, Record},
-    registration::{OLDEST_KUBERNETES, PATH},
+    object::{Kind, Meta, Object, ObjectRef, Workload},
+    policy::{Controller, Mode, Profile, Record},
+    registration::{Endpoint, OLDEST_KUBERNETES},
     text::{clipped, fingerprint},
 };
 
 const ANNOTATION: &str = "node-readiness-guard/enrolment";
+const STATUS: &str = "node-readiness-guard/status";
 const LABEL: &str = "node-readiness-guard/state-of";
 
 /// Stored as JSON in the guard's own namespace, and read by later releases: add fields only.
-#[derive(Serialize, Deserialize, PartialEq, Eq)]
-struct Enrolment {
+#[derive(Debug, Clone, Default, Serialize, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct Enrolment {
     tenant: String,
     cluster: String,
     /// Why it is held, if it is.
-    held: Option<String>,
+    pub held: Option<String>,
+    /// The plain path belongs to this cluster. 0.2.0 left it out, and gave that path to `cluster`.
+    first_cluster: Option<String>,
+    /// `deny` was once named for it, so it is never held again.
+    #[serde(default)]
+    deny_named: bool,
+    switched_off: Option<SwitchedOff>,
 }
 
-/// Whom a cluster's registration calls.
-#[derive(PartialEq, Eq)]
-pub enum Registrant {
-    Nobody,
-    /// A guard in the cluster itself.
-    Service,
-    /// With what follows `/validate/`, which is empty for a guard that is no fleet.
-    Url(String),
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, PartialEq, Eq)]
+pub enum SwitchedOff {
+    StillRegistered,
+    Unregistered,
 }
 
-impl Registrant {
-    pub async fn read(api: &Api, name: &str) -> Result<Self, ApiError> {
-        let stored: Option<ValidatingWebhookConfiguration> =
-            api.get(&ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name)).await?;
-        let path = |url: &str| {
-            url.rsplit_once(&format!("{PATH}/")).map(|(_, path)| path.to_owned()).unwrap_or_default()
-        };
-        Ok(match stored.and_then(|stored| stored.webhooks?.into_iter().next()) {
-            None => Self::Nobody,
-            Some(webhook) => webhook.client_config.url.map_or(Self::Service, |url| Self::Url(path(&url))),
-        })
-    }
+/// This is what is known of a cluster as it is about to be guarded.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub tenant: &'a str,
+    pub cluster: &'a str,
+    pub named: Option<Mode>,
+    /// Its registration's path has this before the token.
+    pub registered_as: Option<&'a str>,
+    pub is_denying: bool,
+}
 
-    /// Whether it is some other guard's, or some other Secret's.
-    pub fn is_not_for(&self, tenant: &str) -> bool {
-        match self {
-            Self::Nobody => false,
-            Self::Service => true,
-            Self::Url(path) => path.rsplit_once('/').is_none_or(|(named, _)| named != tenant),
+impl Enrolment {
+    /// The tenant's path has this before the token.
+    pub fn subject(&self) -> String {
+        if self.first_cluster.as_ref().is_none_or(|first| *first == self.cluster) {
+            return self.tenant.clone();
         }
+        paths::subject_of_later_cluster(&self.tenant, &self.cluster)
+    }
+
+    /// Gives the enrolment to store, and whether to look in the cluster for another owner first.
+    fn after(stored: Option<&Self>, arrival: Arrival<'_>) -> (Self, bool) {
+        let Arrival { tenant, cluster, named, registered_as, is_denying } = arrival;
+        let first_cluster = match stored {
+            Some(stored) => stored.first_cluster.as_ref().unwrap_or(&stored.cluster),
+            // The state was lost, and some earlier cluster may still be calling the plain path.
+            None if registered_as == Some(&paths::subject_of_later_cluster(tenant, cluster)) => "",
+            None => cluster,
+        };
+        let known = stored.filter(|stored| stored.cluster == cluster);
+        let deny_named = named == Some(Mode::Deny) || known.is_some_and(|known| known.deny_named);
+        let held = known.and_then(|known| known.held.clone()).filter(|_| !deny_named);
+        // In 0.2.0 any named mode ended a hold.
+        let is_in_doubt =
+            |known: &Self| known.switched_off.is_some() || (known.first_cluster.is_none() && named.is_some());
+        let must_look = !deny_named && held.is_none() && known.map_or(!is_denying, is_in_doubt);
+        let (tenant, cluster, first_cluster) = (tenant.into(), cluster.into(), Some(first_cluster.into()));
+        (Self { tenant, cluster, held, first_cluster, deny_named, switched_off: None }, must_look)
     }
 }
 
-/// Something that tells this cluster from every other.
+/// Something that tells this cluster from every other but its clones.
 pub async fn identify(api: &Api) -> Result<String> {
     if let Some(version @ (major, minor)) = api.version().await? {
         ensure!(
@@ -73,106 +95,213 @@ pub async fn identify(api: &Api) -> Result<String> {
     Ok(clipped(&namespace.context("it has no namespace kube-system yet")?.uid).into_owned())
 }
 
-/// Starts the names of the tenant's Leases in the guard's namespace.
-pub fn state_name(tenant: &str) -> String {
-    format!("tenant-{}", fingerprint(tenant.as_bytes()))
+/// Starts the names of the Leases that the guard keeps for a path's subject.
+pub fn state_name(subject: &str) -> String {
+    format!("tenant-{}", fingerprint(subject.as_bytes()))
 }
 
 fn lease(host: &Host, tenant: &str) -> ObjectRef {
     ObjectRef { kind: Kind::Lease, namespace: host.namespace.clone(), name: state_name(tenant) }
 }
 
-pub struct Candidate<'a> {
-    pub api: &'a Api,
-    pub tenant: &'a str,
-    pub cluster: &'a str,
-    pub registered: &'a Registrant,
-}
-
-impl Candidate<'_> {
-    /// Why the tenant is held, if it is. The first replica to look decides, and naming a mode ends it.
-    pub async fn enrol(
-        &self,
-        host: &Host,
-        profiles: &[Arc<Profile>],
-        names_a_mode: bool,
-    ) -> Result<Option<String>> {
-        let lease = lease(host, self.tenant);
-        loop {
-            let Some(read) = host.api.metadata(&lease).await? else {
-                host.api.apply(&lease, json!({"metadata": {"labels": {LABEL: "tenant"}}})).await?;
-                continue;
-            };
-            let held = match state::part(&read, ANNOTATION)
-                .filter(|stored: &Enrolment| stored.cluster == self.cluster)
-            {
-                Some(Enrolment { held, .. }) if held.is_none() || !names_a_mode => return Ok(held),
-                Some(_) => None,
-                None => {
-                    ensure!(
-                        *self.registered != Registrant::Service,
-                        "it has a guard of its own; uninstall that first"
-                    );
-                    if names_a_mode { None } else { self.other_owner(profiles).await? }
-                }
-            };
-            let enrolment =
-                Enrolment { tenant: self.tenant.to_owned(), cluster: self.cluster.to_owned(), held };
-            if host
-                .api
-                .swap(&lease, &read.resource_version, state::setting([(ANNOTATION, json!(enrolment))]))
-                .await?
-            {
-                return Ok(enrolment.held);
-            }
+/// Sets the annotation to what `change` makes of the tenant's Lease, unless that is nothing.
+async fn update(
+    host: &Host,
+    tenant: &str,
+    annotation: &str,
+    change: impl Fn(&Meta) -> Option<Value>,
+) -> Result<(), ApiError> {
+    let lease = lease(host, tenant);
+    loop {
+        let stored = host.api.metadata(&lease).await?;
+        let Some(part) = change(stored.as_ref().unwrap_or(&Meta::default())) else { return Ok(()) };
+        if write(host, &lease, stored.as_ref(), state::setting([(annotation, part)])).await? {
+            return Ok(());
         }
-    }
-
-    async fn other_owner(&self, profiles: &[Arc<Profile>]) -> Result<Option<String>, ApiError> {
-        let mut records = Vec::new();
-        for profile in profiles {
-            let crd = self.api.metadata(&profile.crd_ref()).await?;
-            let (shown, record) = (Record::read(profile, crd.as_ref()), profile.record(crd.as_ref()));
-            if shown.owner.is_some() && shown.owner != record.owner && !shown.is_implicit {
-                return Ok(Some(clipped(&shown.headline(profile)).into_owned()));
-            }
-            records.push((profile, record));
-        }
-        for kind in Kind::APPS {
-            let foreign = |object| {
-                let workload =
-                    Some(Workload::new(kind, object)).filter(|each| !each.meta.is_terminating())?;
-                records.iter().find_map(|(profile, record)| {
-                    let controller = Controller::run_by(profile, &workload)
-                        .filter(|each| record.is_foreign(&each.installation))?;
-                    Some(clipped(&format!("It runs its own {}: {controller}.", profile.name)).into_owned())
-                })
-            };
-            if let Some(found) = self.api.list(&Collection::of(kind, ""), foreign).await?.pop() {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
     }
 }
 
-/// So that it is looked at afresh if it is switched on again.
-pub async fn forget(host: &Host, tenant: &str) -> Result<(), ApiError> {
-    host.api.delete(&lease(host, tenant)).await.map(drop)
+/// Returns false if it has to be read again.
+async fn write(
+    host: &Host,
+    lease: &ObjectRef,
+    stored: Option<&Meta>,
+    change: Value,
+) -> Result<bool, ApiError> {
+    match stored {
+        Some(stored) => host.api.swap(lease, &stored.resource_version, change).await,
+        None => {
+            host.api.apply(lease, json!({"metadata": {"labels": {LABEL: "tenant"}}})).await.map(|()| false)
+        }
+    }
 }
 
-/// Removes the registration and the policy, unless they are someone else's. False if there were none.
-pub async fn unregister(api: &Api, tenant: &str, registration: &str) -> Result<bool, ApiError> {
-    if Registrant::read(api, registration).await?.is_not_for(tenant) {
-        return Ok(false);
+/// The first replica to look decides whether the tenant is held.
+pub async fn enrol(
+    host: &Host,
+    api: &Api,
+    registered: &Registrant,
+    arrival: Arrival<'_>,
+    profiles: &[Arc<Profile>],
+) -> Result<Enrolment> {
+    let lease = lease(host, arrival.tenant);
+    loop {
+        let read = host.api.metadata(&lease).await?;
+        let stored: Option<Enrolment> = read.as_ref().and_then(|read| state::part(read, ANNOTATION));
+        let is_known =
+            stored.as_ref().is_some_and(|it| it.cluster == arrival.cluster && it.switched_off.is_none());
+        ensure!(
+            is_known || !matches!(registered.endpoint, Some(Endpoint::Service { .. })),
+            "it has a guard of its own; uninstall that first"
+        );
+        let (mut enrolment, must_look) = Enrolment::after(stored.as_ref(), arrival);
+        if must_look && read.is_some() {
+            enrolment.held = other_owner(api, profiles).await?;
+        }
+        let change = state::setting([(ANNOTATION, json!(enrolment))]);
+        if stored.as_ref() == Some(&enrolment) || write(host, &lease, read.as_ref(), change).await? {
+            return Ok(enrolment);
+        }
     }
-    let mut was_there = false;
-    for kind in [
-        Kind::ValidatingWebhookConfiguration,
-        Kind::ValidatingAdmissionPolicyBinding,
-        Kind::ValidatingAdmissionPolicy,
-    ] {
-        was_there |= api.delete(&ObjectRef::cluster_scoped(kind, registration)).await?;
+}
+
+async fn other_owner(api: &Api, profiles: &[Arc<Profile>]) -> Result<Option<String>, ApiError> {
+    let mut records = Vec::new();
+    for profile in profiles {
+        let crd = api.metadata(&profile.crd_ref()).await?;
+        let (shown, record) = (Record::read(profile, crd.as_ref()), profile.record(crd.as_ref()));
+        if shown.owner.is_some() && shown.owner != record.owner && !shown.is_implicit {
+            return Ok(Some(clipped(&shown.headline(profile)).into_owned()));
+        }
+        records.push((profile, record));
     }
-    Ok(was_there)
+    for kind in Kind::APPS {
+        let foreign = |object| {
+            let workload = Some(Workload::new(kind, object)).filter(|each| !each.meta.is_terminating())?;
+            records.iter().find_map(|(profile, record)| {
+                let controller = Controller::run_by(profile, &workload)
+                    .filter(|each| record.is_foreign(&each.installation))?;
+                Some(clipped(&format!("It runs its own {}: {controller}.", profile.name)).into_owned())
+            })
+        };
+        if let Some(found) = api.list(&Collection::of(kind, ""), foreign).await?.pop() {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+/// This has the tenant looked at afresh if it is switched on again.
+pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Result<(), ApiError> {
+    let change = |lease: &Meta| {
+        let stored: Enrolment = state::part(lease, ANNOTATION)?;
+        let is_news = ![Some(progress), Some(SwitchedOff::Unregistered)].contains(&stored.switched_off);
+        is_news.then(|| json!(Enrolment { switched_off: Some(progress), ..stored }))
+    };
+    update(host, tenant, ANNOTATION, change).await
+}
+
+pub async fn publish(host: &Host, status: &Published) -> Result<(), ApiError> {
+    let change = |lease: &Meta| {
+        let is_stored = state::part(lease, STATUS).is_some_and(|stored: Published| stored.is_like(status));
+        (!is_stored).then(|| json!(status))
+    };
+    update(host, &status.name, STATUS, change).await
+}
+
+/// This is what the guards in a management cluster have stored, by tenant.
+#[derive(Default)]
+pub struct Stored {
+    pub statuses: BTreeMap<String, Published>,
+    /// This is `None` if the caller may not find out.
+    registered: Option<Vec<String>>,
+}
+
+impl Stored {
+    /// The uninstall's Job may list only the guard's namespace, which is its own.
+    pub async fn read(api: &Api) -> Self {
+        let list = async |namespace: &str| {
+            let leases = Collection::of(Kind::Lease, namespace).labelled(&format!("{LABEL}=tenant"));
+            api.list(&leases, |lease: Object| Some(lease.metadata)).await.ok()
+        };
+        let leases = match list("").await {
+            None => list(&api.default_namespace()).await.filter(|found| !found.is_empty()),
+            all => all,
+        };
+        let Some(leases) = leases else { return Self::default() };
+        let mut statuses: Vec<Published> =
+            leases.iter().filter_map(|each| state::part(each, STATUS)).collect();
+        // A tenant that has moved has a status from each release.
+        statuses.sort_by_key(|status| status.since);
+        let enrolments = leases.iter().filter_map(|each| state::part::<Enrolment>(each, ANNOTATION));
+        let registered = enrolments.filter(|each| each.switched_off != Some(SwitchedOff::Unregistered));
+        Self {
+            statuses: statuses.into_iter().map(|status| (status.name.clone(), status)).collect(),
+            registered: Some(registered.map(|each| each.tenant).collect()),
+        }
+    }
+
+    pub fn is_registered(&self, tenant: &str) -> Option<bool> {
+        Some(self.registered.as_ref()?.iter().any(|each| each == tenant))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ARRIVAL: Arrival<'_> =
+        Arrival { tenant: "a/b", cluster: "one", named: None, registered_as: None, is_denying: false };
+
+    fn named(mode: Mode) -> Arrival<'static> {
+        Arrival { named: Some(mode), ..ARRIVAL }
+    }
+
+    fn off(enrolment: Enrolment) -> Enrolment {
+        Enrolment { switched_off: Some(SwitchedOff::Unregistered), ..enrolment }
+    }
+
+    #[test]
+    fn only_deny_ends_a_hold_and_it_ends_it_for_good() {
+        let (fresh, must_look) = Enrolment::after(None, named(Mode::Warn));
+        assert!(must_look);
+        let held = Enrolment { held: Some("theirs".to_owned()), ..fresh.clone() };
+        for arrival in
+            [ARRIVAL, named(Mode::Warn), named(Mode::Audit), Arrival { is_denying: true, ..ARRIVAL }]
+        {
+            assert_eq!(Enrolment::after(Some(&off(held.clone())), arrival), (held.clone(), false));
+        }
+        let (taken_over, _) = Enrolment::after(Some(&held), named(Mode::Deny));
+        assert_eq!(taken_over.held, None);
+        assert_eq!(Enrolment::after(Some(&off(taken_over.clone())), ARRIVAL), (taken_over.clone(), false));
+        assert!(Enrolment::after(Some(&taken_over), Arrival { cluster: "two", ..ARRIVAL }).1);
+        assert!(Enrolment::after(Some(&off(fresh)), ARRIVAL).1);
+    }
+
+    #[test]
+    fn lost_state_neither_holds_a_guarded_tenant_nor_gives_it_another_clusters_path() {
+        assert!(!Enrolment::after(None, Arrival { is_denying: true, ..ARRIVAL }).1);
+        let (first, _) = Enrolment::after(None, ARRIVAL);
+        let (second, _) = Enrolment::after(Some(&first), Arrival { cluster: "two", ..ARRIVAL });
+        let (back, _) = Enrolment::after(Some(&second), ARRIVAL);
+        let subject = second.subject();
+        assert_eq!([&first.subject(), &back.subject(), paths::tenant_of(&subject)], ["a/b"; 3]);
+        assert_ne!(subject, "a/b");
+        let (found, _) =
+            Enrolment::after(None, Arrival { cluster: "two", registered_as: Some(&subject), ..ARRIVAL });
+        assert_eq!(found.subject(), subject);
+    }
+
+    #[test]
+    fn an_enrolment_of_0_2_0_keeps_its_path_and_its_hold() {
+        let read = |text| serde_json::from_str::<Enrolment>(text).unwrap();
+        let held = read(r#"{"cluster":"one","held":"It runs its own.","tenant":"a/b"}"#);
+        let (kept, must_look) = Enrolment::after(Some(&held), ARRIVAL);
+        assert_eq!((kept.subject().as_str(), kept.held, must_look), ("a/b", held.held, false));
+        let guarded = read(r#"{"cluster":"one","held":null,"tenant":"a/b"}"#);
+        assert_eq!(
+            [ARRIVAL, named(Mode::Warn)].map(|each| Enrolment::after(Some(&guarded), each).1),
+            [false, true]
+        );
+    }
 }

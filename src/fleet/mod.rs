@@ -2,8 +2,9 @@
 
 pub mod enrolment;
 pub mod paths;
-mod rate_limiter;
+pub mod registrant;
 pub mod secrets;
+pub mod share;
 pub mod tenant;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,8 @@ use crate::{
     client::watch::Event,
     engine::{Host, Settings},
     object::{Kind, ObjectRef},
-    reconcile::Duty,
+    policy::Profile,
+    reconcile::{Duty, FailureReason},
     reconcilers::{self, path_key, registration::OwnRegistration},
     sync::lock,
     tasks::Tasks,
@@ -42,6 +44,9 @@ pub struct Shared {
     pub host: Host,
     /// What each tenant's are made from.
     pub settings: Settings,
+    /// A held tenant gets these, so that it is told of no owner that it does not have.
+    pub undeclared: Vec<Arc<Profile>>,
+    selection: Selection,
     pub registration: OwnRegistration,
     pub keys: watch::Receiver<Keys>,
     pub connecting: Semaphore,
@@ -56,13 +61,14 @@ pub struct Enrolled {
 }
 
 /// Whom a review's path names.
-pub enum Caller {
-    Tenant(Arc<Tenant>),
-    /// The token is true, but the Secret has gone.
+pub enum Caller<'a> {
+    /// This comes with the path's subject.
+    Tenant(Arc<Tenant>, &'a str),
+    /// The token is true, but the Secret has gone or is off.
     Departed,
     Unknown,
     /// The fleet cannot tell yet.
-    TooEarly(String),
+    TooEarly,
 }
 
 impl Fleet {
@@ -86,6 +92,8 @@ impl Fleet {
             unlisted: Mutex::new(
                 watched.iter().map(|(namespace, _)| (namespace.clone(), String::new())).collect(),
             ),
+            undeclared: settings.profiles.iter().map(|each| Arc::new(each.without_owner())).collect(),
+            selection: selection.clone(),
             host,
             settings,
             registration,
@@ -99,6 +107,7 @@ impl Fleet {
                 watch.run(move |secret| selection.read(secret), Option::is_some, on_secret),
             );
         }
+        reconcilers::tenant_statuses::start(&shared, &mut tasks);
         Self { shared, tasks }
     }
 
@@ -119,18 +128,14 @@ impl Fleet {
     }
 
     /// `path` is what follows `/validate/`.
-    pub fn caller(&self, path: &str) -> Caller {
-        let keys = *self.shared.keys.borrow();
-        let name = keys.tenant(path);
-        if let Some(tenant) =
-            name.and_then(|name| Some(Arc::clone(&self.shared.enrolled().get(name)?.tenant)))
-        {
-            return Caller::Tenant(tenant);
-        }
-        match (self.obstacle(), name) {
-            (Some(cause), _) => Caller::TooEarly(cause),
-            (None, Some(_)) => Caller::Departed,
-            (None, None) => Caller::Unknown,
+    pub fn caller<'a>(&self, path: &'a str) -> Caller<'a> {
+        let subject = self.shared.keys.borrow().subject(path);
+        match (subject.and_then(|subject| self.shared.tenant_at(subject)), subject) {
+            (Some(tenant), _) if tenant.is_off() => Caller::Departed,
+            (Some(tenant), Some(subject)) => Caller::Tenant(tenant, subject),
+            _ if self.obstacle().is_some() => Caller::TooEarly,
+            (_, Some(_)) => Caller::Departed,
+            (_, None) => Caller::Unknown,
         }
     }
 
@@ -143,17 +148,7 @@ impl Fleet {
     }
 
     pub fn reports(&self) -> Vec<Report> {
-        let all: Vec<_> = self
-            .shared
-            .enrolled()
-            .values()
-            .map(|each| (Arc::clone(&each.tenant), each.lifecycle.failure()))
-            .collect();
-        let report = |(tenant, failure): (Arc<Tenant>, Option<String>)| match failure {
-            Some(cause) => Report { name: tenant.name.clone(), state: State::Failing, cause: Some(cause) },
-            None => tenant.report(),
-        };
-        all.into_iter().map(report).collect()
+        self.shared.reports()
     }
 }
 
@@ -167,6 +162,41 @@ impl Drop for Fleet {
 impl Shared {
     pub fn enrolled(&self) -> MutexGuard<'_, BTreeMap<String, Enrolled>> {
         lock(&self.enrolled)
+    }
+
+    pub fn tenant_at(&self, subject: &str) -> Option<Arc<Tenant>> {
+        Some(Arc::clone(&self.enrolled().get(paths::tenant_of(subject))?.tenant))
+    }
+
+    pub fn profiles_of(&self, entry: Option<usize>) -> &[Arc<Profile>] {
+        entry
+            .and_then(|position| self.selection.entries[position].profiles.as_ref())
+            .unwrap_or(&self.settings.profiles)
+    }
+
+    pub fn crds(&self) -> Vec<&str> {
+        self.settings.profiles.iter().map(|profile| profile.crd.as_str()).collect()
+    }
+
+    pub fn reports(&self) -> Vec<Report> {
+        let all: Vec<_> = self
+            .enrolled()
+            .values()
+            .map(|each| (Arc::clone(&each.tenant), each.lifecycle.failure()))
+            .collect();
+        let report = |(tenant, crash): (Arc<Tenant>, Option<String>)| match crash {
+            Some(cause) => Report::failing(&tenant.name, FailureReason::Invalid.because(cause)),
+            None => tenant.report(),
+        };
+        all.into_iter().map(report).collect()
+    }
+
+    fn warn_of_unused_entries(&self) {
+        let secrets: Vec<_> =
+            self.enrolled().values().map(|each| Arc::clone(&each.tenant.secret.borrow())).collect();
+        for detail in self.selection.unused_entries(&secrets) {
+            tracing::warn!(detail, "check the configuration");
+        }
     }
 
     fn on_secret(self: &Arc<Self>, namespace: &str, event: Event<Option<TenantSecret>>) {
@@ -187,7 +217,13 @@ impl Shared {
                     self.dismiss(&name);
                 }
                 all.into_iter().flatten().for_each(|secret| self.enrol(secret));
-                lock(&self.unlisted).remove(namespace);
+                let was_last = {
+                    let mut unlisted = lock(&self.unlisted);
+                    unlisted.remove(namespace).is_some() && unlisted.is_empty()
+                };
+                if was_last {
+                    self.warn_of_unused_entries();
+                }
             }
             Event::Written(Some(secret)) => self.enrol(secret),
             Event::Deleted(Some(secret)) => self.dismiss(&secret.name),
@@ -203,11 +239,7 @@ impl Shared {
     fn enrol(self: &Arc<Self>, secret: TenantSecret) {
         let (mut all, secret) = (self.enrolled(), Arc::new(secret));
         if let Some(known) = all.get(&secret.name) {
-            known
-                .tenant
-                .secret
-                .send_if_modified(|present| std::mem::replace(present, Arc::clone(&secret)) != secret);
-            return;
+            return known.tenant.take_up(secret);
         }
         let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret)), Tasks::default());
         tenant.span.in_scope(|| reconcilers::tenant::start(self, &tenant, &mut lifecycle));

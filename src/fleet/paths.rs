@@ -2,6 +2,8 @@
 
 use aws_lc_rs::{constant_time, hmac};
 
+use crate::text::fingerprint;
+
 pub type Key = [u8; 32];
 
 /// The key that the replicas share, and the one before it, which registrations may still use.
@@ -11,8 +13,17 @@ pub struct Keys {
     pub previous: Option<Key>,
 }
 
-fn token(key: &Key, tenant: &str) -> String {
-    hex::encode(&hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), tenant.as_bytes()).as_ref()[..16])
+/// A path's subject is `NAMESPACE/NAME` for the first cluster under a Secret's name, and this for any other.
+pub fn subject_of_later_cluster(tenant: &str, cluster: &str) -> String {
+    format!("{tenant}/{}", &fingerprint(cluster.as_bytes())[..12])
+}
+
+pub fn tenant_of(subject: &str) -> &str {
+    subject.match_indices('/').nth(1).map_or(subject, |(end, _)| &subject[..end])
+}
+
+fn token(key: &Key, subject: &str) -> String {
+    hex::encode(&hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), subject.as_bytes()).as_ref()[..16])
 }
 
 impl Keys {
@@ -20,16 +31,16 @@ impl Keys {
         self.present.is_some()
     }
 
-    pub fn path(&self, tenant: &str) -> Option<String> {
-        Some(format!("{tenant}/{}", token(&self.present?, tenant)))
+    pub fn path(&self, subject: &str) -> Option<String> {
+        Some(format!("{subject}/{}", token(&self.present?, subject)))
     }
 
-    /// The tenant that the path names, if its token is true.
-    pub fn tenant<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let (tenant, given) = path.rsplit_once('/')?;
+    /// Returns what the path names, if its token is true.
+    pub fn subject<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let (subject, given) = path.rsplit_once('/')?;
         let is_true = |key: &Key| {
-            constant_time::verify_slices_are_equal(token(key, tenant).as_bytes(), given.as_bytes()).is_ok()
+            constant_time::verify_slices_are_equal(token(key, subject).as_bytes(), given.as_bytes()).is_ok()
         };
-        self.present.iter().chain(&self.previous).any(is_true).then_some(tenant)
+        self.present.iter().chain(&self.previous).any(is_true).then_some(subject)
     }
 }

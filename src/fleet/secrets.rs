@@ -1,14 +1,17 @@
 //! Which Secrets are tenants, and what each asks for.
 
-use anyhow::{Context, Result, anyhow};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 
 use crate::{
     client::{self, Api, ApiError, Collection},
     object::{Kind, Secret},
-    policy::Mode,
+    policy::{RequestedMode, TenantEntry},
     text::{clipped, fingerprint},
 };
 
+const PREFIX: &str = "node-readiness-guard/";
 const MODE: &str = "node-readiness-guard/mode";
 
 #[derive(Clone)]
@@ -18,6 +21,7 @@ pub struct Selection {
     pub name_suffix: String,
     /// Empty for all.
     pub namespaces: Vec<String>,
+    pub entries: Arc<[TenantEntry]>,
 }
 
 /// Not `Debug`: it holds credentials.
@@ -28,14 +32,10 @@ pub struct TenantSecret {
     key: String,
     kubeconfig: Option<Vec<u8>>,
     mode: Option<String>,
-}
-
-/// What a Secret's annotation asks for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RequestedMode {
-    None,
-    Mode(Mode),
-    Off,
+    /// This is the position of the first entry of `tenants` that matches.
+    pub entry: Option<usize>,
+    entrys_mode: Option<RequestedMode>,
+    unknown_annotations: Vec<String>,
 }
 
 impl Selection {
@@ -50,12 +50,33 @@ impl Selection {
     }
 
     pub fn read(&self, Secret { metadata, mut data }: Secret) -> Option<TenantSecret> {
+        let name = format!("{}/{}", metadata.namespace, metadata.name);
+        let entry = self.entries.iter().position(|entry| entry.matches(&name, &metadata.labels));
+        let unknown = metadata.annotations.keys().filter(|key| key.starts_with(PREFIX) && *key != MODE);
         metadata.name.ends_with(&self.name_suffix).then(|| TenantSecret {
-            name: format!("{}/{}", metadata.namespace, metadata.name),
+            name,
             key: self.kubeconfig_key.clone(),
             kubeconfig: data.remove(&self.kubeconfig_key).map(|bytes| bytes.0),
             mode: metadata.annotation(MODE).map(|mode| clipped(mode.trim()).into_owned()),
+            entry,
+            entrys_mode: entry.and_then(|position| self.entries[position].mode),
+            unknown_annotations: unknown.cloned().collect(),
         })
+    }
+
+    /// Says what in `tenants` applies to none of these Secrets, which is probably a mistake.
+    pub fn unused_entries(&self, secrets: &[Arc<TenantSecret>]) -> Vec<String> {
+        let mut unused = Vec::new();
+        for (position, entry) in self.entries.iter().enumerate() {
+            let matched: Vec<_> =
+                secrets.iter().filter(|each| each.entry == Some(position)).map(|each| &each.name).collect();
+            if entry.names.is_empty() && matched.is_empty() {
+                unused.push(format!("tenants[{position}] matches no tenant"));
+            }
+            let missing = entry.names.iter().filter(|name| !matched.contains(name));
+            unused.extend(missing.map(|name| format!("tenants[{position}] matches no tenant {name}")));
+        }
+        unused
     }
 
     pub async fn list(&self, api: &Api) -> Result<Vec<TenantSecret>, ApiError> {
@@ -74,15 +95,20 @@ impl Selection {
 }
 
 impl TenantSecret {
-    pub fn requested_mode(&self) -> Result<RequestedMode> {
-        match self.mode.as_deref() {
-            None => Ok(RequestedMode::None),
-            Some("off") => Ok(RequestedMode::Off),
-            Some(name) => name
-                .parse()
-                .map(RequestedMode::Mode)
-                .map_err(|_| anyhow!("{MODE} is \"{name}\", and not deny, warn, audit or off")),
-        }
+    /// The annotation wins over the entry, for breaking glass.
+    pub fn requested_mode(&self) -> Result<Option<RequestedMode>> {
+        Ok(self.mode.as_deref().map(str::parse).transpose().context(MODE)?.or(self.entrys_mode))
+    }
+
+    pub fn is_off(&self) -> bool {
+        matches!(self.requested_mode(), Ok(Some(RequestedMode::Off)))
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let unknown = self.unknown_annotations.join(", ");
+        (!unknown.is_empty()).then(|| {
+            format!("the Secret's {} means nothing; the only annotation is {MODE}", clipped(&unknown))
+        })
     }
 
     pub async fn connect(&self) -> Result<Api> {

@@ -2,17 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
 use tracing::Span;
 
-use super::{rate_limiter::RateLimiter, secrets::TenantSecret};
+use super::{secrets::TenantSecret, share::Share};
 use crate::{
     engine::Engine,
-    reconcile::{Condition, Conditions, Duty},
+    reconcile::{Condition, Conditions, Duty, Failure, FailureReason},
+    text::clipped,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
@@ -31,14 +33,44 @@ pub enum State {
 pub struct Report {
     pub name: String,
     pub state: State,
+    /// Only a failing tenant has one.
+    pub reason: Option<FailureReason>,
     pub cause: Option<String>,
+}
+
+/// This is a report as it is stored. Its words are text, as a later release may have more of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Published {
+    pub name: String,
+    pub state: String,
+    pub reason: Option<String>,
+    pub cause: Option<String>,
+    pub since: Timestamp,
+}
+
+impl Report {
+    pub fn failing(name: &str, Failure { reason, cause }: Failure) -> Self {
+        Self { name: name.to_owned(), state: State::Failing, reason: Some(reason), cause: Some(cause) }
+    }
+}
+
+impl Published {
+    pub fn new(Report { name, state, reason, cause }: Report, since: Timestamp) -> Self {
+        let (state, reason) = (<&str>::from(state).to_owned(), reason.map(|it| it.code().to_owned()));
+        Self { name, state, reason, cause: cause.map(|cause| clipped(&cause).into_owned()), since }
+    }
+
+    /// The cause does not count, as in an outage each call fails in its own words.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.state, &self.reason) == (&other.state, &other.reason)
+    }
 }
 
 pub struct Tenant {
     pub name: String,
     /// Gives its log lines their label.
     pub span: Span,
-    pub rate_limiter: RateLimiter,
+    pub share: Share,
     pub secret: watch::Sender<Arc<TenantSecret>>,
     pub condition: Condition,
     pub status: watch::Sender<Status>,
@@ -49,12 +81,18 @@ pub struct Tenant {
 #[derive(Default)]
 pub struct Status {
     /// It stays through a change of the Secret that does not work.
-    pub engine: Option<Arc<Engine>>,
+    running: Option<Running>,
     /// The cluster that it has claimed.
     pub cluster: Option<String>,
     pub progress: Progress,
     /// This counts the attempts to apply the Secret that have ended.
     pub attempts: u64,
+}
+
+pub struct Running {
+    pub engine: Arc<Engine>,
+    /// It judges only the reviews whose path has this.
+    pub subject: String,
 }
 
 #[derive(Default, Clone, PartialEq, Eq)]
@@ -69,15 +107,49 @@ pub enum Progress {
 
 impl Tenant {
     pub(super) fn new(secret: Arc<TenantSecret>) -> Self {
-        Self {
+        let tenant = Self {
             name: secret.name.clone(),
             span: tracing::error_span!(parent: None, "fleet", tenant = secret.name),
-            rate_limiter: RateLimiter::default(),
+            share: Share::default(),
             secret: watch::Sender::new(secret),
             condition: Conditions::default().of(Duty::Tenant, ""),
             status: watch::Sender::default(),
             demand: watch::Sender::default(),
+        };
+        tenant.warn_of_secret();
+        tenant
+    }
+
+    /// `off` takes effect here, as the tenant's reconciler may be waiting for a cluster that hangs.
+    pub(super) fn take_up(&self, secret: Arc<TenantSecret>) {
+        if self.secret.send_if_modified(|present| *std::mem::replace(present, secret) != **present) {
+            self.warn_of_secret();
         }
+        if self.is_off() {
+            self.stop_engine();
+        }
+    }
+
+    fn warn_of_secret(&self) {
+        if let Some(detail) = self.secret.borrow().warning() {
+            tracing::warn!(parent: &self.span, detail, "check the tenant's Secret");
+        }
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.secret.borrow().is_off()
+    }
+
+    pub fn run(&self, running: Running) {
+        self.status.send_modify(|status| status.running = Some(running));
+        if self.is_off() {
+            self.stop_engine();
+        }
+    }
+
+    pub fn is_about_to_register(&self, cluster: &str) -> bool {
+        let has_claimed = self.status.borrow().cluster.as_deref() == Some(cluster);
+        has_claimed && self.engine().is_none_or(|engine| engine.is_registered() != Some(true))
     }
 
     pub fn hurry(&self) {
@@ -91,35 +163,41 @@ impl Tenant {
     }
 
     pub fn engine(&self) -> Option<Arc<Engine>> {
-        self.status.borrow().engine.clone()
+        Some(Arc::clone(&self.status.borrow().running.as_ref()?.engine))
     }
 
-    /// With none yet, it hurries the next attempt along and waits for that.
-    pub async fn await_engine(&self, deadline: Instant) -> Option<Arc<Engine>> {
+    pub fn engine_of(&self, subject: &str) -> Option<Arc<Engine>> {
+        Some(Arc::clone(&self.status.borrow().running.as_ref().filter(|it| it.subject == subject)?.engine))
+    }
+
+    /// With no engine yet, it hurries the next attempt along and waits for that.
+    pub async fn await_engine(&self, deadline: Instant) {
         let mut status = self.status.subscribe();
-        let attempts = {
-            let now = status.borrow();
-            (now.engine.is_none() && now.progress != Progress::Off).then_some(now.attempts)
-        };
+        let attempts = Some(status.borrow()).filter(|now| now.running.is_none()).map(|now| now.attempts);
         if let Some(attempts) = attempts {
             self.hurry();
             drop(
-                timeout_at(deadline, status.wait_for(|now| now.engine.is_some() || now.attempts > attempts))
+                timeout_at(deadline, status.wait_for(|now| now.running.is_some() || now.attempts > attempts))
                     .await,
             );
         }
-        self.engine()
     }
 
     pub fn report(&self) -> Report {
-        let Status { engine, progress, .. } = &*self.status.borrow();
-        let (state, cause) = match (self.condition.failure(), progress.clone(), engine) {
-            (Some(failure), ..) => (State::Failing, Some(failure.cause)),
-            (_, Progress::Off, _) => (State::Off, None),
-            (_, Progress::Running { held }, Some(engine)) => running(engine, held),
-            _ => (State::Starting, None),
+        let (engine, progress) = (self.engine(), self.status.borrow().progress.clone());
+        let standing = match (self.condition.failure(), progress, engine) {
+            (failure, Progress::Off, _) if self.is_off() => {
+                Ok((State::Off, failure.map(|it| format!("it could not be cleared up: {it}"))))
+            }
+            _ if self.is_off() => Ok((State::Starting, None)),
+            (Some(failure), ..) => Err(failure),
+            (_, Progress::Running { held }, Some(engine)) => running(&engine, held),
+            _ => Ok((State::Starting, None)),
         };
-        Report { name: self.name.clone(), state, cause }
+        match standing {
+            Ok((state, cause)) => Report { name: self.name.clone(), state, reason: None, cause },
+            Err(failure) => Report::failing(&self.name, failure),
+        }
     }
 
     pub fn advance(&self, progress: Progress) {
@@ -139,27 +217,21 @@ impl Tenant {
     pub fn stop_engine(&self) {
         self.status.send_if_modified(|status| {
             status.cluster = None;
-            status.engine.take().is_some()
+            status.running.take().is_some()
         });
     }
 }
 
 /// The reservation and the fence are kept in the management cluster, and the tenant is guarded without them.
-fn running(engine: &Engine, held: Option<String>) -> (State, Option<String>) {
-    let interruption =
-        engine.caches().iter().find_map(|cache| cache.interruption()).map(|error| error.to_string());
+fn running(engine: &Engine, held: Option<String>) -> Result<(State, Option<String>), Failure> {
     let mut conditions = engine.conditions();
-    let failing = [Duty::Registration, Duty::Record, Duty::Policy, Duty::Probe]
-        .iter()
-        .find_map(|duty| conditions.remove(duty)?)
-        .map(|failure| failure.cause);
-    match (interruption.or(failing), held) {
-        (Some(cause), _) => (State::Failing, Some(cause)),
-        _ if engine.is_registered() != Some(true) => (State::Starting, engine.obstacle()),
+    let duties = [Duty::Watch, Duty::Registration, Duty::Record, Duty::Policy, Duty::Probe];
+    match duties.iter().find_map(|duty| conditions.remove(duty)?) {
+        Some(failure) => Err(failure),
+        _ if engine.is_registered() != Some(true) => Ok((State::Starting, engine.obstacle())),
         _ if engine.is_reachable() == Some(false) => {
-            (State::Starting, Some("waiting for the probe".to_owned()))
+            Ok((State::Starting, Some("waiting for the probe".to_owned())))
         }
-        (None, Some(cause)) => (State::Held, Some(cause)),
-        (None, None) => (State::Guarded, None),
+        _ => Ok((if held.is_some() { State::Held } else { State::Guarded }, held)),
     }
 }

@@ -16,17 +16,22 @@ use crate::{
         testing::{crd, deployment, profile, record},
     },
     reconcile::{Duty, FailureReason},
-    registration::{Endpoint, FailurePolicy},
+    registration::{DEFAULT_NAME, Endpoint, FailurePolicy},
     tls::Trust,
 };
 
 fn start(management: &MemoryApi) -> (Fleet, Tasks) {
+    start_selecting(management, "-config")
+}
+
+fn start_selecting(management: &MemoryApi, name_suffix: &str) -> (Fleet, Tasks) {
     drop(crate::tls::provider().install_default());
     let (mut tasks, mut profile) = (Tasks::default(), profile());
-    profile.owner = Some(record(&crd("acme", &[("writers", "user:provider")])).into());
+    let declared = [("writers", "group:acme:operators"), ("runs-as", "user:acme-nrc")];
+    profile.owner = Some(record(&crd("acme-cloud", &declared)).into());
     let host = Host::new(
         Api::new(management.client(), String::new()),
-        "guard".to_owned(),
+        "default".to_owned(),
         "fleet",
         Clock::system(),
         &mut tasks,
@@ -39,15 +44,16 @@ fn start(management: &MemoryApi) -> (Fleet, Tasks) {
         registration: None,
     };
     let keeping = OwnRegistration {
-        name: "guard".to_owned(),
+        name: DEFAULT_NAME.to_owned(),
         endpoint: Endpoint::under("https://guard.example.com"),
         trust: watch::channel(Trust::Injected).1,
     };
     let selection = Selection {
         selector: "tenant".to_owned(),
         kubeconfig_key: "kubeconfig".to_owned(),
-        name_suffix: "-config".to_owned(),
+        name_suffix: name_suffix.to_owned(),
         namespaces: vec![],
+        entries: [].into(),
     };
     (Fleet::start(host, settings, keeping, &selection), tasks)
 }
@@ -117,7 +123,7 @@ async fn each_kind_of_bad_tenant_fails_with_its_cause_and_touches_no_other() {
             "old" => api.state().minor_version = Some("29+"),
             "forbidden" => drop(api.state().refusals.insert("watch deployments", 403)),
             "guarded" => api.put(&json!({
-                "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "guard"},
+                "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": DEFAULT_NAME},
                 "webhooks": [{"name": "w", "clientConfig": {"service": {}}}],
             })),
             _ => (0..20).for_each(|number| {
@@ -161,7 +167,7 @@ async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
     let ((fleet, _host), (_api, mut secret)) = (start(&management), tenant("one").await);
     management.put(&secret);
     await_state(&fleet, "one", State::Guarded, "").await;
-    let key = || management.get("secrets", "guard", "guard-paths");
+    let key = || management.get("secrets", "default", "node-readiness-guard-paths");
     let before = key();
     management.remove(&before);
     until("the key", || key()["data"] == before["data"]).await;
@@ -175,4 +181,27 @@ async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
     management.put(&secret);
     await_state(&fleet, "one", State::Failing, "no key").await;
     assert!(fleet.tenants()[0].engine().is_some());
+}
+
+#[tokio::test]
+async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
+    let management = MemoryApi::default();
+    // A rival is forgotten after half an hour.
+    let stored = include_str!("../../tests/fixtures/v2/fleet.json")
+        .replace("2026-12-26T16:44:26.144664417Z", &management.now().to_string());
+    serde_json::from_str::<Vec<Value>>(&stored).unwrap().iter().for_each(|object| management.put(object));
+    let (fleet, _host) = start_selecting(&management, "");
+    for (name, cluster, token, state) in [
+        ("one", "9d27fcb5-ddaa-431d-ac94-b548273eb620", "d3d0580d1540d8dfbc762ebd05e5ae6c", State::Guarded),
+        ("own", "6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0", "88fcebfacbeb6cbf162c2eecf08b6591", State::Held),
+    ] {
+        let (api, mut secret) = tenant(cluster).await;
+        (secret["metadata"]["namespace"], secret["metadata"]["name"]) = (json!("c"), json!(name));
+        management.put(&secret);
+        until(name, || fleet.reports().iter().any(|each| each.name.ends_with(name) && each.state == state))
+            .await;
+        let url = &api.all("validatingwebhookconfigurations")[0]["webhooks"][0]["clientConfig"]["url"];
+        assert_eq!(*url, format!("https://guard.example.com/validate/c/{name}/{token}"));
+    }
+    assert_eq!(fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().recent.rivals, ["copy"]);
 }

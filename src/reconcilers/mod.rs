@@ -12,6 +12,7 @@ mod record;
 pub mod registration;
 mod reservation;
 pub mod tenant;
+pub mod tenant_statuses;
 
 use std::sync::Arc;
 

@@ -2,20 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use tokio::time::{sleep, timeout};
 
 use super::registration::OwnRegistration;
 use crate::{
     client::Api,
-    engine::{Engine, Host, Settings},
+    engine::{Engine, Settings},
     fleet::{
         Shared, Tenant,
-        enrolment::{self, Candidate, Registrant},
-        secrets::{RequestedMode, TenantSecret},
-        tenant::Progress,
+        enrolment::{self, Arrival, SwitchedOff},
+        registrant::{self, Registrant},
+        secrets::TenantSecret,
+        tenant::{Progress, Running},
     },
-    policy::Mode,
+    policy::{Mode, RequestedMode},
     reconcile::{Action, Context, Halt, Outcome, Reconciler, Runner},
     tasks::Tasks,
 };
@@ -26,13 +27,29 @@ const LONGEST_TURN: Duration = Duration::from_secs(1);
 const STAYS_GONE_FOR: Duration = Duration::from_secs(1);
 /// This finds an engine that has stopped, even if no review does.
 const LONGEST_REST: Duration = Duration::from_mins(1);
+const WHILE_UNREGISTERED: Duration = Duration::from_secs(5);
+/// A warm engine goes on judging for up to this long while its successor lists.
+const LONGEST_OVERLAP: Duration = Duration::from_secs(5);
+/// A tenant lets one with the same UID register first for this many attempts, which take a few seconds.
+const COURTEOUS_ATTEMPTS: u64 = 5;
 
 struct TenantReconciler {
     fleet: Arc<Shared>,
     tenant: Arc<Tenant>,
-    path: String,
-    /// What runs was made from this Secret and this path.
+    /// What runs was made from this Secret, under the key that gives this path.
     applied: Option<(Arc<TenantSecret>, String)>,
+    /// This is the last engine's plan, and its way into the cluster.
+    last: Option<(Plan, Api)>,
+}
+
+/// A change to any of this needs a new engine. New credentials do not.
+#[derive(PartialEq, Eq)]
+struct Plan {
+    path: String,
+    registration: String,
+    mode: Mode,
+    entry: Option<usize>,
+    is_held: bool,
 }
 
 pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
@@ -41,113 +58,150 @@ pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
         .on(tenant.demand.subscribe())
         .on(fleet.keys.clone());
     let (fleet, tenant) = (Arc::clone(fleet), Arc::clone(tenant));
-    tasks.spawn("tenant", runner.run(TenantReconciler { fleet, tenant, path: String::new(), applied: None }));
+    tasks.spawn("tenant", runner.run(TenantReconciler { fleet, tenant, applied: None, last: None }));
 }
 
 impl Reconciler for TenantReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
         let secret = Arc::clone(&self.tenant.secret.borrow());
-        self.path =
+        let path =
             self.fleet.keys.borrow().path(&self.tenant.name).ok_or(Halt::Unknown(Action::AwaitChange))?;
         if self.tenant.engine().is_some_and(|engine| engine.tasks().failure().is_some()) {
             self.tenant.stop_engine();
         }
-        let wanted = Some((Arc::clone(&secret), self.path.clone()));
-        let is_running =
-            self.tenant.engine().is_some() || self.tenant.status.borrow().progress == Progress::Off;
-        if self.applied != wanted || !is_running {
+        let wanted = Some((Arc::clone(&secret), path));
+        // A registration that stays another's may show a second Secret for this cluster.
+        let is_in_order = self.tenant.engine().map_or(secret.is_off(), |engine| !engine.is_displaced());
+        if self.applied != wanted || !is_in_order {
             self.applied = None;
-            let outcome = self.in_turn(self.apply(&secret)).await;
-            self.tenant.status.send_modify(|status| status.attempts += 1);
+            let (fleet, tenant) = (Arc::clone(&self.fleet), Arc::clone(&self.tenant));
+            let outcome = in_turn(&fleet, &tenant, self.apply(&secret)).await;
+            tenant.status.send_modify(|status| status.attempts += 1);
             outcome?;
             self.applied = wanted;
         }
-        Ok(Action::Requeue(LONGEST_REST))
+        let is_unregistered = self.tenant.engine().is_some_and(|engine| engine.is_registered() != Some(true));
+        Ok(Action::Requeue(if is_unregistered { WHILE_UNREGISTERED } else { LONGEST_REST }))
     }
 }
 
+/// Only so many tenants connect at once, but one that has sent a review does not wait.
+async fn in_turn<T>(fleet: &Shared, tenant: &Tenant, work: impl Future<Output = T>) -> T {
+    let mut demand = tenant.demand.subscribe();
+    let slot = tokio::select! {
+        slot = fleet.connecting.acquire() => slot.ok(),
+        _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < LONGEST_TURN)) => None,
+    };
+    let mut work = Box::pin(work);
+    let early = timeout(LONGEST_TURN, &mut work).await;
+    drop(slot);
+    if let Ok(outcome) = early { outcome } else { work.await }
+}
+
 impl TenantReconciler {
-    /// Only so many tenants connect at once, but one that has sent a review does not wait.
-    async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut demand = self.tenant.demand.subscribe();
-        let slot = tokio::select! {
-            slot = self.fleet.connecting.acquire() => slot.ok(),
-            _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < LONGEST_TURN)) => None,
-        };
-        let mut work = Box::pin(work);
-        let early = timeout(LONGEST_TURN, &mut work).await;
-        drop(slot);
-        if let Ok(outcome) = early { outcome } else { work.await }
-    }
-
-    async fn apply(&self, secret: &TenantSecret) -> Result<()> {
-        let (requested, api) = (secret.requested_mode()?, secret.connect().await?);
-        match requested {
-            RequestedMode::Off => self.switch_off(&api).await,
-            RequestedMode::Mode(mode) => self.start(&api, Some(mode)).await,
-            RequestedMode::None => self.start(&api, None).await,
+    async fn apply(&mut self, secret: &TenantSecret) -> Result<()> {
+        match secret.requested_mode()? {
+            Some(RequestedMode::Off) => {
+                let outcome = self.switch_off(secret).await;
+                self.tenant.advance(Progress::Off);
+                outcome
+            }
+            Some(RequestedMode::On(mode)) => self.start(secret, Some(mode)).await,
+            None => self.start(secret, None).await,
         }
     }
 
-    async fn switch_off(&self, api: &Api) -> Result<()> {
+    /// Its reviews are allowed already. This only clears up, through whichever credentials work.
+    async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
         let (Shared { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
-        self.tenant.stop_engine();
-        while enrolment::unregister(api, name, &registration.name).await? {
-            sleep(STAYS_GONE_FOR).await;
+        let mut outcome = Ok(SwitchedOff::StillRegistered);
+        for api in secret.connect().await.ok().iter().chain(self.last.as_ref().map(|(_, api)| api)) {
+            let remove = async {
+                while registrant::unregister(api, &registration.name, name, &self.fleet.crds()).await? {
+                    sleep(STAYS_GONE_FOR).await;
+                }
+                anyhow::Ok(SwitchedOff::Unregistered)
+            };
+            outcome = remove.await;
+            if outcome.is_ok() {
+                break;
+            }
         }
-        enrolment::forget(host, name).await?;
-        self.tenant.advance(Progress::Off);
-        Ok(())
+        enrolment::switch_off(host, name, *outcome.as_ref().unwrap_or(&SwitchedOff::StillRegistered)).await?;
+        outcome.map(drop)
     }
 
-    async fn start(&self, api: &Api, named: Option<Mode>) -> Result<()> {
-        let (Shared { host, settings, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
-        let cluster = enrolment::identify(api).await?;
-        let registered = Registrant::read(api, &registration.name).await?;
-        self.claim(&cluster, &registered)?;
-        let candidate = Candidate { api, tenant: name, cluster: &cluster, registered: &registered };
-        let held = candidate.enrol(host, &settings.profiles, named.is_some()).await?;
-        // Again, as another Secret may have taken the cluster over meanwhile.
-        self.claim(&cluster, &registered)?;
-
-        let mode = match named.unwrap_or(settings.mode) {
-            Mode::Deny if held.is_some() => Mode::Warn,
+    async fn start(&mut self, secret: &TenantSecret, named: Option<Mode>) -> Result<()> {
+        let (fleet, tenant, api) = (&*self.fleet, &*self.tenant, secret.connect().await?);
+        let cluster = enrolment::identify(&api).await?;
+        let registered =
+            Registrant::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
+        self.claim(&api, &cluster, &registered).await?;
+        let arrival = Arrival {
+            tenant: &tenant.name,
+            cluster: &cluster,
+            named,
+            registered_as: registered.subject(),
+            is_denying: registered.is_denying_for(&fleet.registration.endpoint, &tenant.name),
+        };
+        let profiles = fleet.profiles_of(secret.entry);
+        let enrolment = enrolment::enrol(&fleet.host, &api, &registered, arrival, profiles).await?;
+        let (subject, is_held) = (enrolment.subject(), enrolment.held.is_some());
+        let mode = match named.unwrap_or(fleet.settings.mode) {
+            Mode::Deny if is_held => Mode::Warn,
             mode => mode,
         };
-        let registration = Some(OwnRegistration {
-            endpoint: registration.endpoint.joined(&self.path),
-            ..registration.clone()
-        });
-        let mut host: Host = host.clone();
-        host.state_prefix = enrolment::state_name(name) + ".";
-        let engine =
-            Arc::new(Engine::start(api.clone(), host, Settings { mode, registration, ..settings.clone() }));
-        self.tenant.status.send_modify(|status| status.engine = Some(engine));
-        self.tenant.advance(Progress::Running { held });
+        let path = fleet.keys.borrow().path(&subject).unwrap_or_default();
+        let plan = Plan { path, registration: registered.name, mode, entry: secret.entry, is_held };
+        match &self.last {
+            Some((last, warm)) if *last == plan && tenant.engine().is_some() => warm.switch_to(&api),
+            _ => {
+                let engine = Arc::new(self.engine_for(&plan, &subject, api.clone()));
+                if tenant.engine_of(&subject).is_some() {
+                    drop(timeout(LONGEST_OVERLAP, engine.synced()).await);
+                }
+                tenant.run(Running { engine, subject });
+                self.last = Some((plan, api));
+            }
+        }
+        tenant.advance(Progress::Running { held: enrolment.held });
         // Its first lists are part of its turn.
-        self.tenant.await_lists(LONGEST_TURN).await;
+        tenant.await_lists(LONGEST_TURN).await;
         Ok(())
     }
 
-    /// Of two Secrets for one cluster, the one that its registration names goes first, and else the earlier to ask.
-    fn claim(&self, cluster: &str, registered: &Registrant) -> Result<()> {
-        let keys = *self.fleet.keys.borrow();
-        let incumbent = if let Registrant::Url(path) = registered { keys.tenant(path) } else { None };
-        let all = self.fleet.enrolled();
-        for other in all.values().map(|each| &each.tenant).filter(|other| other.name != self.tenant.name) {
-            let (has_it, may_have_it) = {
-                let status = other.status.borrow();
-                let is_unknown = status.cluster.is_none() && status.attempts == 0;
-                (status.cluster.as_deref() == Some(cluster), is_unknown && incumbent == Some(&other.name))
-            };
-            if has_it && incumbent == Some(&self.tenant.name) {
-                other.stop_engine();
-                other.hurry();
-            } else if has_it || may_have_it {
+    fn engine_for(&self, plan: &Plan, subject: &str, api: Api) -> Engine {
+        let Shared { host, settings, registration, undeclared, .. } = &*self.fleet;
+        let registration = Some(OwnRegistration {
+            name: plan.registration.clone(),
+            endpoint: registration.endpoint.joined(&plan.path),
+            trust: registration.trust.clone(),
+        });
+        let profiles = if plan.is_held { undeclared } else { self.fleet.profiles_of(plan.entry) }.to_vec();
+        let host = host.for_tenant(enrolment::state_name(subject) + ".");
+        Engine::start(api, host, Settings { profiles, mode: plan.mode, registration, ..settings.clone() })
+    }
+
+    /// Of two Secrets for one cluster, the one that its registration names keeps it.
+    async fn claim(&self, api: &Api, cluster: &str, registered: &Registrant) -> Result<()> {
+        let (tenant, keys) = (&*self.tenant, *self.fleet.keys.borrow());
+        let incumbent = registered.path().and_then(|path| self.fleet.tenant_at(keys.subject(path)?));
+        if let Some(other) = incumbent.filter(|other| other.name != tenant.name && !other.is_off()) {
+            let secret = Arc::clone(&other.secret.borrow());
+            if let Ok(theirs) = secret.connect().await
+                && registered.is_also_behind(api, &theirs, &tenant.name).await?
+            {
+                tenant.stop_engine();
                 bail!("it is the same cluster as {}", other.name);
             }
         }
-        self.tenant.status.send_if_modified(|status| {
+        let all = self.fleet.enrolled();
+        if registered.endpoint.is_none() && tenant.status.borrow().attempts < COURTEOUS_ATTEMPTS {
+            for other in all.values().map(|each| &each.tenant).filter(|other| other.name != tenant.name) {
+                ensure!(!other.is_about_to_register(cluster), "it may be the same cluster as {}", other.name);
+            }
+        }
+        tenant.status.send_if_modified(|status| {
             status.cluster = Some(cluster.to_owned());
             false
         });

@@ -4,7 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingW
 use serde::{Deserialize, Serialize};
 
 use super::{Registration, WEBHOOK_SUFFIX};
-use crate::policy::Exemptions;
+use crate::policy::{Exemptions, Mode};
 
 pub const ANNOTATION: &str = "node-readiness-guard/summary";
 
@@ -16,6 +16,8 @@ pub struct Summary {
     /// The newest replica has a declared owner for these.
     pub declared: Vec<String>,
     pub exempt: Exemptions,
+    /// This is empty if it is not known.
+    pub mode: String,
     /// A release up to 0.2.0 made it, and those hide the writes that confirm the fence.
     #[serde(skip)]
     pub is_outdated: bool,
@@ -26,7 +28,13 @@ impl Registration<'_> {
         let crds = self.guarded.iter().map(|each| each.profile.crd.clone()).collect();
         let declared = self.guarded.iter().filter(|each| each.profile.owner.is_some());
         let declared = declared.map(|each| each.profile.crd.clone()).collect();
-        Summary { crds, declared, exempt: self.exemptions.clone(), is_outdated: false }
+        Summary {
+            crds,
+            declared,
+            exempt: self.exemptions.clone(),
+            mode: self.mode.name().to_owned(),
+            is_outdated: false,
+        }
     }
 }
 
@@ -40,7 +48,15 @@ impl Summary {
             // The entry for protected objects names no one but the exempt.
             let exempt = quoted_in(webhooks, "protected");
             let exempt = Exemptions { users: exempt.clone(), groups: exempt };
-            Self { crds: quoted_in(webhooks, "ownership"), declared: Vec::new(), exempt, is_outdated: true }
+            let fails_closed = webhooks.iter().any(|each| each.failure_policy.as_deref() == Some("Fail"));
+            let mode = if fails_closed { Mode::Deny.name() } else { "" }.to_owned();
+            Self {
+                crds: quoted_in(webhooks, "ownership"),
+                declared: Vec::new(),
+                exempt,
+                mode,
+                is_outdated: true,
+            }
         }))
     }
 }

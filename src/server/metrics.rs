@@ -150,7 +150,10 @@ fn tenant_states(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Res
         (vec![label(*state)], count(reports.iter().filter(|each| each.state == *state).count()))
     });
     gauge(encoder, "tenants", "Tenants in each state.", totals.collect())?;
-    let states = reports.into_iter().map(|each| (vec![label(each.state), ("tenant", each.name)], 1.0));
+    let states = reports.into_iter().map(|each| {
+        let reason = each.reason.map(|reason| ("reason", reason.code().to_owned()));
+        ([label(each.state), ("tenant", each.name)].into_iter().chain(reason).collect(), 1.0)
+    });
     gauge(encoder, "tenant_state", "1, for the state that each tenant is in.", states.collect())
 }
 

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::HttpBody,
+    body::{Body, HttpBody},
     extract::{self, State},
-    http::{StatusCode, header},
+    http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -19,9 +19,16 @@ use super::{
     connection::Activity,
 };
 use crate::{
-    admission::{probe, response, review},
+    admission::{
+        probe, response,
+        review::{self, Review},
+    },
     engine::Engine,
-    fleet::{self, Caller, Tenant},
+    fleet::{
+        Caller, Tenant,
+        share::{Lane, metered},
+    },
+    object::Kind,
     policy::{Mode, Verdict},
     registration::PATH,
     text::printable,
@@ -52,67 +59,101 @@ pub fn routes(service: Arc<Service>) -> Router {
 }
 
 async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request) -> Response {
-    let began = Instant::now();
-    let fleet = match &handler.service.clusters {
-        Clusters::One(engine) => return handler.answer(Judge::Engine(engine), request, began).await,
-        Clusters::Fleet(fleet) => fleet,
+    let (began, (parts, body)) = (Instant::now(), request.into_parts());
+    let judge = match &handler.service.clusters {
+        Clusters::One(engine) => Judge::Engine(engine),
+        Clusters::Fleet(fleet) => match fleet.caller(&parts.uri.path()[PATH.len() + 1..]) {
+            Caller::Tenant(tenant, subject) => {
+                let answer = handler.answer_tenant(&tenant, subject, (&parts, body), began);
+                return Box::pin(answer.instrument(tenant.span.clone())).await;
+            }
+            Caller::Departed => Judge::Nobody { warning: None },
+            Caller::TooEarly => return undecided("the guard is still starting"),
+            Caller::Unknown => return StatusCode::NOT_FOUND.into_response(),
+        },
     };
-    match fleet.caller(&request.uri().path()[PATH.len() + 1..]) {
-        Caller::Tenant(tenant) => {
-            Box::pin(handler.answer_tenant(&tenant, request, began).instrument(tenant.span.clone())).await
-        }
-        Caller::Departed => Box::pin(handler.answer(Judge::Nobody { warning: None }, request, began)).await,
-        Caller::TooEarly(cause) => undecided(&cause),
-        Caller::Unknown => StatusCode::NOT_FOUND.into_response(),
+    match handler.read(body).await {
+        Ok(review) => handler.answer(judge, &review, &parts, began).await,
+        Err(rejection) => *rejection,
     }
 }
 
 impl Handler {
-    async fn answer_tenant(&self, tenant: &Tenant, request: extract::Request, began: Instant) -> Response {
-        let deadline = began + time_to_decide(request.uri().query()) / 2;
-        let is_large = request.body().size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
-        let Ok(Some(_turn)) = timeout_at(deadline, tenant.rate_limiter.turn(is_large)).await else {
-            // Not logged: it is a flood.
-            self.service
-                .host
-                .counters
-                .bad_requests
-                .get_or_create(&[("status", StatusCode::TOO_MANY_REQUESTS.as_u16())])
-                .inc();
-            return (StatusCode::TOO_MANY_REQUESTS, "too many reviews from this cluster\n").into_response();
+    async fn answer_tenant(
+        &self,
+        tenant: &Tenant,
+        subject: &str,
+        (parts, body): (&Parts, Body),
+        began: Instant,
+    ) -> Response {
+        let (time, mut busy) = (time_to_decide(parts.uri.query()), Duration::ZERO);
+        let is_large = body.size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
+        let Ok(Some(room)) = timeout_at(began + time / 2, tenant.share.room_for_body(is_large)).await else {
+            // It is not logged, as it is a flood.
+            let status = StatusCode::TOO_MANY_REQUESTS;
+            self.service.host.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
+            return (status, "too many large reviews from this cluster\n").into_response();
         };
-        if let Some(engine) = tenant.await_engine(deadline).await {
-            return self.answer(Judge::Engine(&engine), request, began).await;
-        }
-        // Not its cause, which is the provider's business.
-        let warning = match tenant.report().state {
-            fleet::State::Starting if tenant.status.borrow().attempts == 0 => {
-                return undecided("the guard is still connecting to this cluster");
+        let review = metered(&mut busy, self.read(body)).await;
+        drop(room);
+        let (lane, response) = match review {
+            Ok(review) => {
+                tenant.await_engine(began + time / 2).await;
+                (
+                    lane(&review),
+                    metered(&mut busy, self.judge_tenant(tenant, subject, &review, (parts, began))).await,
+                )
             }
-            fleet::State::Off => None,
-            _ => Some("admitted unjudged: node-readiness-guard cannot reach this cluster".to_owned()),
+            Err(rejection) => (Lane::Others, *rejection),
         };
-        self.answer(Judge::Nobody { warning }, request, began).await
+        let _open = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
+        tenant.share.pay(lane, busy, (time / 2).saturating_sub(began.elapsed())).await;
+        response
     }
 
-    async fn answer(&self, judge: Judge<'_>, request: extract::Request, began: Instant) -> Response {
-        let (service, (parts, body)) = (&*self.service, request.into_parts());
-        let review = match self.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
-            Ok(Ok(review)) => review,
-            Ok(Err(error)) => return reject(service, StatusCode::BAD_REQUEST, &error),
-            Err(error) => return reject(service, error.status(), &error),
+    async fn judge_tenant(
+        &self,
+        tenant: &Tenant,
+        subject: &str,
+        review: &Review,
+        (parts, began): (&Parts, Instant),
+    ) -> Response {
+        let engine = tenant.engine_of(subject);
+        let judge = match &engine {
+            Some(engine) => Judge::Engine(engine),
+            // The Secret now leads to another cluster, so this one has left.
+            None if tenant.engine().is_some() || tenant.is_off() => Judge::Nobody { warning: None },
+            None if tenant.status.borrow().attempts == 0 => {
+                return undecided("the guard is still connecting to this cluster");
+            }
+            // The cause is the provider's business.
+            None => Judge::Nobody {
+                warning: Some("admitted unjudged: node-readiness-guard cannot reach this cluster".to_owned()),
+            },
         };
+        self.answer(judge, review, parts, began).await
+    }
 
+    async fn read(&self, body: Body) -> Result<Review, Box<Response>> {
+        match self.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
+            Ok(Ok(review)) => Ok(review),
+            Ok(Err(error)) => Err(reject(&self.service, StatusCode::BAD_REQUEST, &error).into()),
+            Err(error) => Err(reject(&self.service, error.status(), &error).into()),
+        }
+    }
+
+    async fn answer(&self, judge: Judge<'_>, review: &Review, parts: &Parts, began: Instant) -> Response {
+        let service = &*self.service;
         if review.is_reachability_probe {
             let answer = Verdict::warn([probe::ANSWER.to_owned()]);
-            return reply(service, response::encode(&review, None, &answer, &[], Mode::Warn));
+            return reply(service, response::encode(review, None, &answer, &[], Mode::Warn));
         }
         let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
         let encoded = match judge {
             Judge::Engine(engine) => {
-                engine.review(&review, began + time_to_decide(parts.uri.query())).await.map(|judged| {
+                engine.review(review, began + time_to_decide(parts.uri.query())).await.map(|judged| {
                     response::encode(
-                        &review,
+                        review,
                         judged.profile_name(),
                         &judged.verdict,
                         &judged.findings,
@@ -121,12 +162,18 @@ impl Handler {
                 })
             }
             Judge::Nobody { warning } => {
-                Ok(response::encode(&review, None, &Verdict::warn(warning), &[], Mode::Warn))
+                Ok(response::encode(review, None, &Verdict::warn(warning), &[], Mode::Warn))
             }
         };
         service.host.counters.duration.observe(began.elapsed().as_secs_f64());
         encoded.map_or_else(|cause| undecided(&cause.to_string()), |encoded| reply(service, encoded))
     }
+}
+
+fn lane(review: &Review) -> Lane {
+    let installs = |kind: Kind| kind == Kind::CustomResourceDefinition || Kind::APPS.contains(&kind);
+    let is_installation = review.request.as_ref().is_some_and(|request| installs(request.object.kind));
+    if is_installation || review.is_reachability_probe { Lane::Installations } else { Lane::Others }
 }
 
 fn reply(service: &Service, encoded: serde_json::Result<Vec<u8>>) -> Response {

@@ -16,9 +16,9 @@ use crate::{
     },
 };
 
-const AS_GUARD: &str = "node-readiness-guard";
+pub const AS_GUARD: &str = "node-readiness-guard";
 
-fn management(values: &str) -> (Cluster, Vec<String>) {
+pub fn management(values: &str) -> (Cluster, Vec<String>) {
     let cluster = Cluster::start();
     let fleet = "--set fleet.enabled=true,fleet.namespaces={a},owner.name=acme,owner.writers={user:provider}";
     cluster.deploy(4, GUARD_CHART, &format!("{fleet} {values}")).passes();
@@ -27,24 +27,24 @@ fn management(values: &str) -> (Cluster, Vec<String>) {
     (cluster, flags)
 }
 
-fn serve(management: &Cluster, flags: &[String], url: &str) -> Guard {
+pub fn serve(management: &Cluster, flags: &[String], url: &str) -> Guard {
     Guard::spawn(management, "guard", &format!("fleet --url {url} {}", flags.join(" "))).ready()
 }
 
-fn tenant() -> Cluster {
+pub fn tenant() -> Cluster {
     let cluster = Cluster::start();
     cluster.kubectl(ADMIN, "apply -f -", include_str!("../../examples/hosted/tenant-rights.yaml")).passes();
     cluster.given_record("", &[]);
     cluster
 }
 
-fn await_refusal(tenant: &Cluster) {
+pub fn await_refusal(tenant: &Cluster) {
     until("a refusal", || {
         tenant.dry_run(TENANT, &controller("c", "team")).mentions("denied the request: OwnerConflict")
     });
 }
 
-fn client_config(tenant: &Cluster) -> Value {
+pub fn client_config(tenant: &Cluster) -> Value {
     tenant.get(REGISTRATION).json()["webhooks"][0]["clientConfig"].take()
 }
 
@@ -57,7 +57,7 @@ fn a_secret_enrols_a_tenant_and_its_annotation_sets_the_mode() {
     management.given(&tenant_secret("one", &kubeconfig));
     assert!(guard.await_state("one", "held").contains("b/nrc"));
     until("a warning", || {
-        tenant.dry_run(TENANT, &controller("c", "team")).passes().mentions("OwnerConflict")
+        tenant.dry_run(TENANT, &controller("c", "team")).passes().never_says("acme").mentions("b/nrc")
     });
     tenant.get(CRD).never_says("acme");
 

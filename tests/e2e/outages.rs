@@ -100,7 +100,7 @@ fn a_restored_etcd_is_guarded_again_whether_or_not_its_versions_have_caught_up()
     cluster.given(&controller("a", "kustomize"));
     cluster.back_up();
     let live_on = |cluster: &Cluster, writes| {
-        (0..writes).for_each(|number| cluster.given(&namespace(&format!("n{number}"))))
+        (0..writes).for_each(|number| cluster.given(&namespace(&format!("n{number}"))));
     };
     live_on(&cluster, 100);
     let guard =

@@ -3,6 +3,8 @@
 mod status;
 mod unregister;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use futures_util::{StreamExt, stream};
@@ -10,7 +12,11 @@ use indicatif::ProgressBar;
 
 use super::{Outcome, options, serving::Serving};
 use crate::{
-    fleet::secrets::{Selection, TenantSecret},
+    fleet::{
+        enrolment::Stored,
+        secrets::{Selection, TenantSecret},
+    },
+    policy::TenantEntry,
     registration::{DEFAULT_NAME, Endpoint},
 };
 
@@ -89,6 +95,7 @@ impl Secrets {
             kubeconfig_key,
             name_suffix: self.name_suffix.clone().unwrap_or_default(),
             namespaces,
+            entries: [].into(),
         }
     }
 }
@@ -98,12 +105,16 @@ impl Round {
     async fn visit<T>(
         &self,
         cluster: &options::Cluster,
-        visit: impl AsyncFn(TenantSecret) -> T,
+        entries: Arc<[TenantEntry]>,
+        visit: impl AsyncFn(TenantSecret, &Stored) -> T,
     ) -> Result<Vec<T>> {
-        let tenants = self.secrets.selection().list(&cluster.connect().await?).await?;
+        let api = cluster.connect().await?;
+        let tenants = Selection { entries, ..self.secrets.selection() }.list(&api).await?;
+        let stored = Stored::read(&api).await;
         let progress = ProgressBar::new(tenants.len() as u64);
-        let visits =
-            stream::iter(tenants).map(|tenant| Box::pin(visit(tenant))).buffer_unordered(TENANTS_AT_ONCE);
+        let visits = stream::iter(tenants)
+            .map(|tenant| Box::pin(visit(tenant, &stored)))
+            .buffer_unordered(TENANTS_AT_ONCE);
         let outcomes = visits.inspect(|_| progress.inc(1)).collect().await;
         progress.finish_and_clear();
         Ok(outcomes)

@@ -1,8 +1,8 @@
 //! `fleet status`. The JSON field names are a promise.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -20,11 +20,13 @@ use crate::{
     },
     finding::{self, Severity},
     fleet::{
-        enrolment::{self, Registrant},
-        secrets::{RequestedMode, TenantSecret},
+        enrolment::{self, Stored},
+        registrant::Registrant,
+        secrets::TenantSecret,
     },
     object::{Kind, Lease, Object},
-    policy::{Mode, Owner, Profile, rules::Facts},
+    policy::{Mode, Owner, Profile, RequestedMode, TenantEntry, rules::Facts},
+    text::clipped,
 };
 
 /// Show one row for each tenant, the troubled ones first
@@ -44,6 +46,10 @@ pub struct Status {
 #[derive(Default, Serialize)]
 struct Row {
     name: String,
+    /// This and the next two are as the guard last stored them.
+    state: Option<String>,
+    reason: Option<String>,
+    cause: Option<String>,
     /// Of the first profile that has one.
     owner: Option<Owner>,
     mode: Option<&'static str>,
@@ -52,23 +58,28 @@ struct Row {
     leaders: Vec<String>,
     duplicates: Option<usize>,
     findings: Vec<Finding>,
-    /// For a Secret that the cluster's registration is not for, that cluster's id comes with `true`.
-    #[serde(skip)]
-    cluster: Option<(String, bool)>,
 }
 
 impl Status {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let profiles = self.profiles.all()?;
-        let visit = async |tenant: TenantSecret| {
-            let mut row = Row { name: tenant.name.clone(), ..Row::default() };
-            if let Err(error) = row.fill(&tenant, &profiles, &self.round.registration).await {
-                row.findings.push(Finding::new(Code::TenantFailing, &format!("{error:#}")));
+        let (usual, entries) = (self.profiles.all()?, Arc::from(self.profiles.tenants()?));
+        let own_profiles = |tenant: &TenantSecret| {
+            let entries: &[TenantEntry] = &entries;
+            let own = entries[tenant.entry?].profiles.as_ref()?;
+            self.profiles.among(own.iter().map(|each| Profile::clone(each)).collect()).ok()
+        };
+        let visit = async |tenant: TenantSecret, stored: &Stored| {
+            let (mut row, own) = (Row::new(&tenant, stored), own_profiles(&tenant));
+            let outcome = row.fill(&tenant, own.as_ref().unwrap_or(&usual), &self.round.registration).await;
+            let own_cause = outcome.err().map(|error| format!("{error:#}"));
+            let cause =
+                own_cause.or_else(|| row.cause.clone().filter(|_| row.state.as_deref() == Some("failing")));
+            if !row.is_off(&tenant) || stored.is_registered(&tenant.name) == Some(true) {
+                row.findings.extend(cause.map(|cause| Finding::new(Code::TenantFailing, &cause)));
             }
             row
         };
-        let mut rows = self.round.visit(cluster, visit).await?;
-        name_the_doubles(&mut rows);
+        let mut rows = self.round.visit(cluster, Arc::clone(&entries), visit).await?;
         rows.sort_by_cached_key(|row| {
             (Reverse((row.has_error(), !row.findings.is_empty())), row.name.clone())
         });
@@ -79,35 +90,45 @@ impl Status {
         };
         let findings: Vec<Located> =
             rows.iter().flat_map(|row| row.findings.iter().map(|each| of_tenant(row, each).into())).collect();
-        let header = ["TENANT", "OWNER", "MODE", "ENFORCING", "LEADER IN", "DUPLICATES", "PROBLEM"];
+        let header = ["TENANT", "OWNER", "MODE", "ENFORCING", "LEADER IN", "DUPLICATES", "PROBLEM", "STATE"];
         let text = output::table(&header, rows.iter().map(Row::cells), "No Secret matches.");
         self.reporting.print(&BTreeMap::from([("tenants", &rows)]), text, &findings)
     }
 }
 
-fn name_the_doubles(rows: &mut [Row]) {
-    rows.sort_by(|one, other| (&one.cluster, &one.name).cmp(&(&other.cluster, &other.name)));
-    let id = |row: &Row| row.cluster.as_ref().map(|(id, _)| id.clone());
-    for same in rows.chunk_by_mut(|one, other| id(one).is_some() && id(one) == id(other)) {
-        let message = format!("it is the same cluster as {}", same[0].name);
-        for double in same[1..].iter_mut().filter(|each| each.mode != Some("off")) {
-            double.findings = vec![Finding::new(Code::TenantFailing, &message)];
+impl Row {
+    fn new(tenant: &TenantSecret, stored: &Stored) -> Self {
+        let status = stored.statuses.get(&tenant.name);
+        Self {
+            name: tenant.name.clone(),
+            state: status.map(|it| it.state.clone()),
+            reason: status.and_then(|it| it.reason.clone()),
+            cause: status.and_then(|it| it.cause.clone()),
+            findings: tenant.warning().iter().map(|warning| Finding::new(Code::Warning, warning)).collect(),
+            ..Self::default()
         }
     }
-}
 
-impl Row {
-    async fn fill(&mut self, tenant: &TenantSecret, profiles: &[Profile], registration: &str) -> Result<()> {
-        let (requested, api) = (tenant.requested_mode()?, tenant.connect().await?);
-        self.mode = match requested {
-            RequestedMode::Off => Some("off"),
-            RequestedMode::Mode(mode) => Some(mode.name()),
-            RequestedMode::None => None,
+    /// An entry of `tenants` can say so too, which only the guard knows unless `--config` is given.
+    fn is_off(&self, tenant: &TenantSecret) -> bool {
+        tenant.is_off() || self.state.as_deref() == Some("off")
+    }
+
+    async fn fill(&mut self, tenant: &TenantSecret, profiles: &[Profile], own_name: &str) -> Result<()> {
+        let is_off = self.is_off(tenant);
+        self.mode = match tenant.requested_mode()? {
+            Some(RequestedMode::On(mode)) => Some(mode.name()),
+            _ => is_off.then_some("off"),
         };
-        let id = enrolment::identify(&api).await?;
-        let registered = Registrant::read(&api, registration).await?;
-        self.cluster = Some((id, registered.is_not_for(&tenant.name) || requested == RequestedMode::Off));
-        if registered == Registrant::Nobody && requested != RequestedMode::Off {
+        let api = tenant.connect().await?;
+        enrolment::identify(&api).await?;
+        let crds: Vec<_> = profiles.iter().map(|profile| profile.crd.as_str()).collect();
+        let registered = Registrant::find(&api, own_name, &tenant.name, &crds).await?;
+        let (is_registered, registration) = (registered.endpoint.is_some(), &registered.name);
+        if let Some(other) = registered.tenant().filter(|other| *other != tenant.name && !is_off) {
+            bail!("it is the same cluster as {}, or a clone of it that is not enrolled yet", clipped(other));
+        }
+        if !is_registered && !is_off && self.reason.is_none() {
             self.findings.push(Finding::new(
                 Code::TenantFailing,
                 "it is not registered; the guard's /tenants has the cause",
@@ -123,7 +144,7 @@ impl Row {
             *self.duplicates.get_or_insert(0) += duplicates.len();
             self.owner = self.owner.take().or_else(|| record.owner.clone());
             self.leaders.extend(leaders.into_iter().map(|lease| lease.namespace));
-            if requested != RequestedMode::Off && registered != Registrant::Nobody {
+            if is_registered && !is_off {
                 self.findings.extend(duplicates);
                 self.probe(&mut survey, profile, registration).await?;
             } else {
@@ -165,6 +186,9 @@ impl Row {
             Some(self.leaders.join(",")).filter(|list| !list.is_empty()),
             self.duplicates.map(|count| count.to_string()),
             error.map(|each| each.code.name().to_owned()),
+            self.state
+                .as_ref()
+                .map(|state| self.reason.as_ref().map_or(state.clone(), |it| format!("{state} ({it})"))),
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).into()
     }

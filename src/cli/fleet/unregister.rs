@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use super::Round;
 use crate::{
     cli::{Outcome, options, output},
-    fleet::{enrolment, secrets::TenantSecret},
+    client::Api,
+    fleet::{enrolment::Stored, registrant, secrets::TenantSecret},
 };
 
 /// A guard that is running puts a registration back sooner than this.
@@ -22,8 +23,9 @@ pub struct Unregister {
 
 impl Unregister {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let mut rows =
-            self.round.visit(cluster, async |tenant| (self.unregister(&tenant).await, tenant.name)).await?;
+        let visit =
+            async |tenant: TenantSecret, stored: &Stored| (self.visit(&tenant, stored).await, tenant.name);
+        let mut rows = self.round.visit(cluster, [].into(), visit).await?;
         rows.sort_by(|(one, a), (other, b)| (one.is_ok(), a).cmp(&(other.is_ok(), b)));
         let cells = rows.iter().map(|(outcome, name)| match outcome {
             Ok(done) => vec![name.clone(), done.clone()],
@@ -33,9 +35,21 @@ impl Unregister {
         Ok(if rows.iter().all(|(outcome, _)| outcome.is_ok()) { Outcome::Fine } else { Outcome::Refused })
     }
 
-    async fn unregister(&self, tenant: &TenantSecret) -> Result<String> {
-        let api = tenant.connect().await?;
-        let remove = || enrolment::unregister(&api, &tenant.name, &self.round.registration);
+    /// A Secret that no guard could ever use has left nothing behind, and must not fail every uninstall.
+    async fn visit(&self, tenant: &TenantSecret, stored: &Stored) -> Result<String> {
+        let (is_registered, api) = (stored.is_registered(&tenant.name), tenant.connect().await);
+        let was_off =
+            tenant.is_off() || stored.statuses.get(&tenant.name).is_some_and(|it| it.state == "off");
+        let needs_nothing =
+            if was_off { is_registered != Some(true) } else { api.is_err() && is_registered == Some(false) };
+        match async { self.unregister(&api?, tenant).await }.await {
+            Err(error) if needs_nothing => Ok(format!("not registered, and skipped: {error:#}")),
+            outcome => outcome,
+        }
+    }
+
+    async fn unregister(&self, api: &Api, tenant: &TenantSecret) -> Result<String> {
+        let remove = || registrant::unregister(api, &self.round.registration, &tenant.name, &[]);
         if !remove().await? {
             return Ok(format!("not registered at {}", api.server()));
         }

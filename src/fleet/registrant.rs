@@ -1,0 +1,115 @@
+//! Whom a tenant's registration calls, and what that shows about the cluster.
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::paths;
+use crate::{
+    client::{Api, ApiError},
+    object::{Kind, ObjectRef},
+    policy::Mode,
+    registration::{DEFAULT_NAME, Endpoint, PATH, Summary},
+    text::fingerprint,
+};
+
+pub struct Registrant {
+    /// The fleet keeps its registration under this name in that cluster.
+    pub name: String,
+    /// This is `None` if there is no registration.
+    pub endpoint: Option<Endpoint>,
+    summary: Summary,
+}
+
+fn registration(name: &str) -> ObjectRef {
+    ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name)
+}
+
+impl Registrant {
+    /// The least rights allow only the default name, so a tenant keeps that when it moves to another release.
+    /// `crds` are those that this release guards, or none if that is not known.
+    pub async fn find(api: &Api, own_name: &str, tenant: &str, crds: &[&str]) -> Result<Self, ApiError> {
+        let own = Self::read(api, own_name).await;
+        let is_forbidden = own.as_ref().is_err_and(ApiError::is_forbidden);
+        let is_missing = own.as_ref().is_ok_and(|own| own.endpoint.is_none());
+        if own_name == DEFAULT_NAME || !(is_forbidden || is_missing) {
+            return own;
+        }
+        match Self::read(api, DEFAULT_NAME).await {
+            Ok(usual) if usual.endpoint.is_none() && is_forbidden => Ok(usual),
+            Ok(usual) if (is_forbidden || usual.tenant() == Some(tenant)) && usual.guards_any_of(crds) => {
+                Ok(usual)
+            }
+            Err(error) if !error.is_forbidden() => Err(error),
+            _ => own,
+        }
+    }
+
+    async fn read(api: &Api, name: &str) -> Result<Self, ApiError> {
+        let stored: ValidatingWebhookConfiguration = api.get(&registration(name)).await?.unwrap_or_default();
+        Ok(Self {
+            name: name.to_owned(),
+            endpoint: stored.webhooks.iter().flatten().find_map(|first| Endpoint::of(&first.client_config)),
+            summary: Summary::of(&stored).unwrap_or_default(),
+        })
+    }
+
+    fn guards_any_of(&self, crds: &[&str]) -> bool {
+        crds.is_empty() || self.summary.crds.iter().any(|crd| crds.contains(&crd.as_str()))
+    }
+
+    /// Returns what follows `/validate/`, which only a fleet's registration has.
+    pub fn path(&self) -> Option<&str> {
+        let Some(Endpoint::Url(url)) = &self.endpoint else { return None };
+        // A namespace or a Secret may be called `validate` too, so the first one counts.
+        Some(url.split_once(&format!("{PATH}/"))?.1)
+    }
+
+    /// The token is not checked, as it may be another release's.
+    pub fn subject(&self) -> Option<&str> {
+        Some(self.path()?.rsplit_once('/')?.0)
+    }
+
+    pub fn tenant(&self) -> Option<&str> {
+        self.subject().map(paths::tenant_of)
+    }
+
+    /// Whether it is some other guard's, or some other Secret's.
+    pub fn is_not_for(&self, tenant: &str) -> bool {
+        self.endpoint.is_some() && self.tenant() != Some(tenant)
+    }
+
+    /// Whether the fleet at `own` already denies in this cluster, or another release does for the same Secret.
+    pub fn is_denying_for(&self, own: &Endpoint, tenant: &str) -> bool {
+        let is_own = self.path().is_some_and(|path| self.endpoint == Some(own.joined(path)));
+        (is_own || self.tenant() == Some(tenant)) && self.summary.mode == Mode::Deny.name()
+    }
+
+    /// A clone has its original's UIDs. Only a mark that is made through one way in and seen through the other
+    /// shows that both lead to one cluster. An `other` that does not answer shows nothing.
+    pub async fn is_also_behind(&self, api: &Api, other: &Api, tenant: &str) -> Result<bool, ApiError> {
+        let (object, value) = (registration(&self.name), fingerprint(api.server().as_bytes()));
+        let key = format!("node-readiness-guard/seen-by-{}", &fingerprint(tenant.as_bytes())[..10]);
+        let mark = json!({"metadata": {"annotations": {&key: value}}});
+        api.patch::<IgnoredAny>(&object, &kube::api::Patch::Merge(mark)).await?;
+        Ok(matches!(other.metadata(&object).await, Ok(Some(seen)) if seen.annotation(&key) == Some(&value)))
+    }
+}
+
+/// Removes the registration and the policy, unless they are someone else's. False if there were none.
+pub async fn unregister(api: &Api, own_name: &str, tenant: &str, crds: &[&str]) -> Result<bool, ApiError> {
+    let registered = Registrant::find(api, own_name, tenant, crds).await?;
+    if registered.is_not_for(tenant) {
+        return Ok(false);
+    }
+    let mut was_there = false;
+    // The registration goes last, as it is what shows under which name the others are.
+    for kind in [
+        Kind::ValidatingAdmissionPolicyBinding,
+        Kind::ValidatingAdmissionPolicy,
+        Kind::ValidatingWebhookConfiguration,
+    ] {
+        was_there |= api.delete(&ObjectRef::cluster_scoped(kind, &registered.name)).await?;
+    }
+    Ok(was_there)
+}

@@ -1,0 +1,84 @@
+//! One tenant's share of the guard's work, so that a storm in it slows no other.
+//!
+//! Every review is judged, as one that is turned away would fail open or block an owner. A tenant that is
+//! past its share gets its answers later, which slows the writers that wait for them.
+
+use std::{future::poll_fn, pin::pin, time::Duration};
+
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, sleep},
+};
+
+use crate::client::Pace;
+
+/// A tenant may keep a thread busy for one part in this many.
+const PARTS: u32 = 10;
+/// This stands for what is spent outside the handler, on TLS and HTTP.
+const OVERHEAD: Duration = Duration::from_micros(100);
+const BURST: Duration = Duration::from_secs(1);
+const BODIES_AT_ONCE: u32 = 8;
+
+/// Each has a budget of its own, so that a storm of the others delays no installation.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Installations,
+    Others,
+}
+
+pub struct Share {
+    lanes: [Pace; 2],
+    bodies: Semaphore,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { lanes: [BURST; 2].map(Pace::with_burst), bodies: Semaphore::new(BODIES_AT_ONCE as usize) }
+    }
+}
+
+impl Share {
+    /// Waits until a body may be read. A large one goes alone.
+    pub async fn room_for_body(&self, is_large: bool) -> Option<SemaphorePermit<'_>> {
+        self.bodies.acquire_many(if is_large { BODIES_AT_ONCE } else { 1 }).await.ok()
+    }
+
+    /// Waits until the tenant has paid for `busy`, but no longer than `longest`.
+    pub async fn pay(&self, lane: Lane, busy: Duration, longest: Duration) {
+        let wait = self.lanes[lane as usize].book((busy + OVERHEAD) * PARTS, longest).min(longest);
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+    }
+}
+
+/// Adds to `busy` the time that `work` keeps a thread busy, which leaves its waits out.
+pub async fn metered<T>(busy: &mut Duration, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        let began = Instant::now();
+        let progress = work.as_mut().poll(context);
+        *busy += began.elapsed();
+        progress
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_storm_is_slowed_within_a_bound_and_delays_no_installation() {
+        let (share, began, longest) = (Share::default(), Instant::now(), Duration::from_secs(2));
+        let lanes = [Lane::Others; 1000].into_iter().chain([Lane::Installations]);
+        let waits = join_all(lanes.map(async |lane| {
+            share.pay(lane, Duration::from_micros(900), longest).await;
+            began.elapsed().as_millis()
+        }))
+        .await;
+        assert_eq!([100, 200, 999, 1000].map(|position| waits[position]), [0, 1000, 2000, 0]);
+    }
+}
