@@ -11,6 +11,8 @@ RUN target="$(uname -m)-unknown-linux-gnu" \
 
 FROM scratch
 COPY LICENSE /LICENSE
+# A tenant's kubeconfig has no CA if its API server's certificate is publicly signed.
+COPY --from=build /etc/ssl/certs/ca-certificates.cr[t] /etc/ssl/certs/
 COPY --from=build /node-readiness-guard /node-readiness-guard
 USER 65532:65532
 EXPOSE 10250 8080
