@@ -14,6 +14,13 @@ owner: {}
   # # auto lets a lone copy through until the controller has been seen to run as that. strict never does.
   # fence: auto
 
+# In a fleet, another owner or mode for some tenants. The first entry that matches applies.
+tenants: []
+  # - names: [team-a/blue]
+  #   owner: {name: team-a, writers: [group:team-a], runsAs: []}
+  # - selector: ring=canary
+  #   mode: warn
+
 image:
   # No image is published. Build deploy/Dockerfile, push it, and name it here.
   repository: localhost/node-readiness-guard

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     ADMIN, Cluster, GUARD_CHART, Guard, Outcome, PROVIDER, REGISTRATION, RELEASED_CHART, TENANT,
-    objects::{CRD, controller, lease},
+    objects::{CRD, Edit, controller, lease},
     offline, project, shell, tool, until,
 };
 
@@ -83,6 +83,15 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         env!("CARGO_PKG_VERSION")
     );
 
+    let fleet = |entry: Value| json!({"fleet": {"enabled": true}, "owner": {"name": "acme", "writers": ["user:a"]}, "tenants": [entry]});
+    let on_the_host = fleet(json!({"selector": "ring=canary", "mode": false}));
+    let rendered = objects(render(3, &on_the_host.with(&["hostNetwork"], true).with(&["port"], 10260)));
+    assert!(of_kind(&rendered, "ConfigMap").to_string().contains("ring=canary"));
+    for kind in ["Deployment", "Job"] {
+        let pod = &of_kind(&rendered, kind)["spec"]["template"]["spec"];
+        assert_eq!(json!([pod["hostNetwork"], pod["dnsPolicy"]]), json!([true, "ClusterFirstWithHostNet"]));
+    }
+
     for (values, cause) in [
         (json!({"hostNetwork": true}), "the kubelet's"),
         (json!({"mode": "enforce"}), "mode"),
@@ -95,6 +104,14 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
         (json!({"owner": {"name": "acme", "writers": ["user:a"], "fence": "hard"}}), "fence"),
         (json!({"failurePolicy": "Open"}), "failurePolicy"),
         (json!({"owner": {"name": "acme", "writers": ["user:CN=a,O=b"]}}), "has a comma"),
+        (json!({"tenants": [{"names": ["a/b"], "mode": "off"}]}), "fleet.enabled"),
+        (fleet(json!({"names": ["blue"], "mode": "off"})), "tenants/0/names"),
+        (fleet(json!({"selector": "a: b", "mode": false})), "tenants/0/selector"),
+        (fleet(json!({"selector": "a in (b, c),!d,e!=f"})), "tenants[0].owner"),
+        (fleet(json!({"mode": "warn"})), "tenants[0].names"),
+        (fleet(json!({"selector": "a", "owner": {"writers": []}})), "tenants/0/owner/writers"),
+        (fleet(json!({"selector": "a", "owner": {"runsAs": ["user:a,b"]}})), "has a comma"),
+        (fleet(json!({"selector": "a", "owner": {"name": "node-readiness-controller"}})), "placeholder"),
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"tls": {"source": "secret", "secretName": "mine"}}), "tls.caBundle"),
         (json!({"profiles": [{"name": "w", "crd": "ws.example.com", "images": ["a|.*"]}]}), "images"),

@@ -77,7 +77,7 @@ groups:
         annotations:
           summary: The guard's serving certificate expires within a week.
       - alert: NodeReadinessGuardTenantFailing
-        expr: max without (instance, pod, state) (node_readiness_guard_tenant_state{state="failing"})
+        expr: max without (instance, pod, state, reason) (node_readiness_guard_tenant_state{state="failing"})
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -46,6 +46,17 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
     {{- $_ := set $config "profiles" . -}}
   {{- end -}}
 {{- end -}}
+{{- range $position, $entry := .Values.tenants -}}
+  {{- if not (include "guard.isFleet" $) }}{{ fail "tenants needs fleet.enabled=true" }}{{ end -}}
+  {{- if not (or $entry.names $entry.selector) }}{{ fail (printf "tenants[%d].names: give names or selector" $position) }}{{ end -}}
+  {{- if not (or (hasKey $entry "mode") $entry.owner) }}{{ fail (printf "tenants[%d].owner: give owner or mode" $position) }}{{ end -}}
+  {{- range $profile := $.Values.profiles | default (list dict) }}{{ range $key := list "name" "writers" -}}
+    {{- if and $entry.owner (not (or (get $entry.owner $key) (get ($profile.owner | default $.Values.owner | default dict) $key))) -}}
+      {{- fail (printf "tenants[%d].owner.%s is needed, as there is no default owner" $position $key) -}}
+    {{- end -}}
+  {{- end }}{{ end -}}
+  {{- $_ := set $config "tenants" $.Values.tenants -}}
+{{- end -}}
 {{- toYaml $config -}}
 {{- end -}}
 
@@ -87,6 +98,13 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
 {{/* What the guard's Pods and the uninstall's have in common. */}}
 {{- define "guard.pod" -}}
 enableServiceLinks: false
+{{- if .Values.hostNetwork }}
+hostNetwork: true
+{{- if include "guard.isFleet" . }}
+{{- /* A tenant's kubeconfig may name a Service, which the node's own resolver does not know. */}}
+dnsPolicy: ClusterFirstWithHostNet
+{{- end }}
+{{- end }}
 nodeSelector:
   {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
 tolerations:

@@ -4,15 +4,16 @@
 {{- if eq (int .Values.port) (int .Values.opsPort) }}
 {{- fail "port and opsPort must differ" }}
 {{- end }}
-{{- with .Values.owner }}
+{{- $owners := list .Values.owner }}
+{{- range .Values.tenants }}{{ $owners = append $owners .owner }}{{ end }}
+{{- range compact $owners }}
 {{- $placeholders := list "node-readiness-controller" }}
 {{- if $.Values.profiles }}{{ $placeholders = list }}{{ end }}
 {{- range $.Values.profiles }}{{ if not .owner }}{{ $placeholders = concat $placeholders (.placeholderOwners | default list) }}{{ end }}{{ end }}
-{{- if has (lower .name) (toJson $placeholders | lower | fromJsonArray) }}
+{{- if has (lower (.name | default "")) (toJson $placeholders | lower | fromJsonArray) }}
 {{- fail (printf "owner.name: %q is a placeholder that means \"unclaimed\"; choose another" .name) }}
 {{- end }}
 {{- end }}
-{{- $owners := list .Values.owner }}
 {{- range .Values.profiles }}{{ $owners = append $owners .owner }}{{ end }}
 {{- range $owner := compact $owners }}
 {{- range $key := list "writers" "runsAs" }}
@@ -58,9 +59,6 @@ spec:
       {{- include "guard.pod" . | nindent 6 }}
       # The delay, then up to 10 s for reviews that are under way.
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds 15 }}
-      {{- if .Values.hostNetwork }}
-      hostNetwork: true
-      {{- end }}
       {{- range $key := list "priorityClassName" "affinity" }}
       {{- if get $.Values $key }}
       {{- pick $.Values $key | toYaml | nindent 6 }}

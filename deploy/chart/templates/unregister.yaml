@@ -14,6 +14,9 @@ metadata:
 {{- range .Values.fleet.namespaces | default (list "") | uniq }}
 {{- include "guard.grant" (dict "root" $ "name" $name "account" $name "namespace" . "rules" $rules "annotations" $hook) }}
 {{- end }}
+{{- /* The enrolments show which Secrets were never used. */}}
+{{- $rules = "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}" }}
+{{- include "guard.grant" (dict "root" . "name" (print $name "-state") "account" $name "namespace" .Release.Namespace "rules" $rules "annotations" $hook) }}
 ---
 apiVersion: batch/v1
 kind: Job
