@@ -34,5 +34,6 @@ mod shutdown;
 mod single;
 mod stand_in;
 mod status;
+mod tenants;
 mod troubles;
 mod visibility;

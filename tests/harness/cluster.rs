@@ -164,6 +164,14 @@ impl Cluster {
         self.call(ADMIN, "GET", path, None)
     }
 
+    /// Counts the requests that the API server has answered so far.
+    pub fn requests_for(&self, resource: &str) -> usize {
+        let (page, label) = (self.get("/metrics").out, format!("resource=\"{resource}\""));
+        let lines =
+            page.lines().filter(|line| line.starts_with("apiserver_request_total") && line.contains(&label));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+    }
+
     pub fn create(&self, user: &str, object: &Value) -> Outcome {
         self.call(user, "POST", &objects::collection(object), Some(object))
     }
