@@ -1,125 +1,35 @@
-//! One replica and many tenants. The management cluster is real; the tenants are the in-memory API over TLS.
+//! A fleet's size, restarts, churn and isolation.
 
 use std::{
-    fs,
-    sync::Arc,
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
-    server::conn::auto,
-    service::TowerToHyperService,
-};
-use serde_json::{Value, json};
-use tokio::{net::TcpListener, runtime::Runtime};
-
 use crate::{
     harness::{
-        ADMIN, Cluster, Guard, Process,
-        objects::{Edit, controller, crd, lease, namespace},
+        Cluster, Guard, Process,
+        objects::{self, Edit, lease},
         tenant_secret,
-        tls::acceptor,
-        until,
     },
-    load::{Results, Target, percentile},
-    memory::MemoryApi,
-    mib,
+    load::{Results, percentile},
+    mib, number,
+    stage::{MOST, Stage},
 };
 
-const MOST: usize = 2000;
 const USUAL: usize = 500;
-/// Longer than a watch lasts, so that each is renewed once.
+/// This is longer than a watch lasts, so that each is renewed once.
 const IDLE: Duration = Duration::from_secs(90);
-const FLAGS: &str = "fleet --url {url} --config owner.yaml --tls-cert tls.crt --tls-key tls.key --ca-file ca.crt --log-format json";
-
-struct Stage {
-    management: Cluster,
-    /// Told apart by their bearer token, which is their place here.
-    tenants: Arc<Vec<MemoryApi>>,
-    kubeconfig: Value,
-    _servers: Runtime,
-}
-
-impl Stage {
-    fn new() -> Self {
-        rlimit::increase_nofile_limit(1 << 20).unwrap();
-        let (management, servers) = (Cluster::start(), Runtime::new().unwrap());
-        management
-            .write("owner.yaml", "owner: {name: acme, writers: ['group:operators'], runsAs: ['user:nrc']}");
-        let tenant = |number: usize| {
-            let api = MemoryApi::default();
-            let system = namespace("kube-system").with(&["metadata", "uid"], number.to_string());
-            for object in [system, crd(), controller("kube-system", "acme")] {
-                api.put(&object);
-            }
-            api
-        };
-        let tenants = Arc::new((0..MOST).map(tenant).collect::<Vec<_>>());
-        let listener = servers.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let mut kubeconfig: Value = serde_json::from_str(&management.inline_kubeconfig(ADMIN)).unwrap();
-        kubeconfig["clusters"][0]["cluster"]["server"] =
-            json!(format!("https://{}", listener.local_addr().unwrap()));
-        let (tls, all) = (acceptor(&management, &["h2", "http/1.1"]), Arc::clone(&tenants));
-        let service = TowerToHyperService::new(tower::service_fn(move |request: hyper::Request<_>| {
-            let number: usize =
-                request.headers()["authorization"].to_str().unwrap()["Bearer ".len()..].parse().unwrap();
-            all[number].clone().answer(request.map(axum::body::Body::new))
-        }));
-        servers.spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                stream.set_nodelay(true).unwrap();
-                let (handshake, service) = (tls.accept(stream), service.clone());
-                tokio::spawn(async move {
-                    let stream = TokioIo::new(handshake.await.ok()?);
-                    auto::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.ok()
-                });
-            }
-        });
-        Self { management, tenants, kubeconfig, _servers: servers }
-    }
-
-    fn enrol(&self, numbers: std::ops::Range<usize>) {
-        for number in numbers {
-            let mut kubeconfig = self.kubeconfig.clone();
-            kubeconfig["users"][0]["user"]["token"] = json!(number.to_string());
-            self.management.given(&tenant_secret(&format!("t{number}"), &kubeconfig.to_string()));
-        }
-    }
-
-    /// Each tenant's controller renews its Lease every two seconds, as even in an idle fleet it does.
-    fn lead(&self, count: usize, duration: Duration) {
-        let (began, spacing) = (Instant::now(), Duration::from_secs(2).div_f64(number(count)));
-        for (turn, api) in
-            self.tenants[..count].iter().cycle().enumerate().take_while(|_| began.elapsed() < duration)
-        {
-            thread::sleep(spacing.mul_f64(number(turn)).saturating_sub(began.elapsed()));
-            api.put(&lease("kube-system", 0));
-        }
-    }
-
-    fn dismiss_all(&self) {
-        self.management.call(ADMIN, "DELETE", "/api/v1/namespaces/a/secrets", None).passes();
-    }
-
-    fn start(&self) -> Guard {
-        Guard::spawn(&self.management, ADMIN, FLAGS).ready()
-    }
-
-    fn target(&self, guard: &Guard, number: usize, review: &str) -> Target {
-        let stored = self.tenants[number].all("validatingwebhookconfigurations").remove(0);
-        let url = stored["webhooks"][0]["clientConfig"]["url"].as_str().unwrap();
-        Target::new(&self.management, guard.port, &url[guard.url().len()..], review, "OwnerConflict")
-    }
-}
 
 fn await_guarded(guard: &Guard, count: usize) {
-    until("the tenants", || {
-        thread::sleep(Duration::from_millis(200));
+    let began = Instant::now();
+    loop {
+        thread::sleep(Duration::from_millis(500));
         let page = guard.ops("/tenants").out;
-        page.matches("\"guarded\"").count() == count && page.matches("\"name\"").count() == count
-    });
+        if page.matches("\"guarded\"").count() == count && page.matches("\"name\"").count() == count {
+            return;
+        }
+        assert!(began.elapsed() < Duration::from_mins(5), "{page}");
+    }
 }
 
 fn open_files(process: &Process) -> usize {
@@ -131,10 +41,6 @@ fn cpu_time(process: &Process) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     let hundredths = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
     Duration::from_millis(10 * hundredths.map(|each| each.parse::<u64>().unwrap()).sum::<u64>())
-}
-
-fn number(count: usize) -> f64 {
-    u32::try_from(count).unwrap().into()
 }
 
 pub fn sizes() {
@@ -152,7 +58,7 @@ pub fn sizes() {
         await_guarded(&guard, count);
         let took = began.elapsed();
         thread::sleep(Duration::from_secs(5));
-        let calls = || stage.tenants.iter().map(|api| api.state().calls.len()).sum::<usize>();
+        let calls = || stage.tenants_requests("");
         let (calls_before, cpu_before) = (calls(), cpu_time(&guard.process));
         stage.lead(count, IDLE);
         let cpu = 100.0 * cpu_time(&guard.process).saturating_sub(cpu_before).div_duration_f64(IDLE);
@@ -166,7 +72,7 @@ pub fn sizes() {
 }
 
 fn real_tenants(stage: &Stage) {
-    let (tenants, guard) = ([(); 3].map(|()| Cluster::start()), stage.start());
+    let (tenants, guard) = ([(); 3].map(|()| Cluster::start()), stage.start_at("{url}"));
     println!("\n| Real tenant | Guarded after | Memory | Open files |\n|---|---|---|---|");
     for (before, tenant) in tenants.iter().enumerate() {
         tenant.given_record("", &[]);
@@ -208,40 +114,94 @@ pub fn churn() {
     report("Three minutes later", 185);
 }
 
+pub fn restart() {
+    let stage = Stage::new();
+    stage.enrol(0..MOST);
+    let old = [(); 2].map(|()| {
+        let guard = stage.start();
+        await_guarded(&guard, MOST);
+        guard
+    });
+    thread::sleep(Duration::from_secs(15));
+    let counts =
+        || [stage.tenants_requests(""), stage.tenants_requests("patch"), stage.management_requests()];
+    let (began, before) = (Instant::now(), counts());
+    let new = old.each_ref().map(|leaving| {
+        let guard = stage.start();
+        leaving.process.signal("TERM");
+        guard
+    });
+    for guard in &new {
+        await_guarded(guard, MOST);
+    }
+    let took = began.elapsed();
+    // The stored states are compared after that.
+    thread::sleep(Duration::from_secs(15));
+    let (cpu, after): (Duration, _) = (new.iter().map(|guard| cpu_time(&guard.process)).sum(), counts());
+    let [requests, writes, management] = [0, 1, 2].map(|at| number(after[at] - before[at]) / number(MOST));
+    println!(
+        "\n| Restarting two replicas of {MOST} | CPU of both | Requests to each tenant | Writes to each | Management requests for each |\n|---|---|---|---|---|"
+    );
+    println!("| {took:.0?} | {cpu:.0?} | {requests:.1} | {writes:.2} | {management:.1} |");
+}
+
 pub fn isolation(review: &str) {
     const TURN: Duration = Duration::from_secs(6);
     let stage = Stage::new();
     let guard = &stage.start();
     stage.enrol(0..USUAL);
     await_guarded(guard, USUAL);
-    let (healthy, flooder) = (stage.target(guard, 0, review), stage.target(guard, 1, review));
-    let measure =
-        |results: &mut Results| healthy.run_with_pauses(1, TURN, Duration::from_millis(10), results);
-    let [mut calm, mut troubled, mut flood] = [(); 3].map(|()| Results::default());
-    for _ in 0..3 {
-        measure(&mut calm);
-        let hang = |latency| {
-            for api in &stage.tenants[USUAL - 100..USUAL] {
-                api.change(|state| {
-                    (state.latency, state.connections_cut) = (latency, state.connections_cut + 1);
-                });
-            }
-        };
+    let [healthy, flooder] = [0, 1].map(|number| stage.target(guard, number, review, "OwnerConflict"));
+    let hang = |latency| {
+        for tenant in &stage.tenants[USUAL - 100..USUAL] {
+            tenant.api.change(|state| {
+                (state.latency, state.connections_cut) = (latency, state.connections_cut + 1);
+            });
+        }
+    };
+    let hang_and_flood = || {
         hang(Duration::from_hours(1));
-        thread::scope(|scope| {
-            scope.spawn(|| flooder.run(64, TURN, &mut flood));
-            measure(&mut troubled);
-        });
+        flooder.run(64, TURN, &mut Results::default());
         hang(Duration::ZERO);
-        await_guarded(guard, USUAL);
+    };
+    for number in 0..14 {
+        let huge = lease(&format!("n{number}"), 0).with(&["spec", "holderIdentity"], "x".repeat(1_000_000));
+        stage.tenants[2].api.put(&huge.with(&["spec", "leaseDurationSeconds"], 3600));
     }
-    let [calm, troubled] = [calm, troubled].map(|mut each| percentile(&mut each.latencies, 99));
-    println!(
-        "\n| A healthy tenant's p99 | With 100 hanging and one flooding | Ratio | The flood is held to |\n|---|---|---|---|"
-    );
-    println!(
-        "| {calm:.2?} | {troubled:.2?} | {:.2}x | {:.0}/s |",
-        troubled.div_duration_f64(calm),
-        flood.per_second()
-    );
+    let huge_leases =
+        || stage.target(guard, 2, review, "OwnerConflict").run(64, TURN, &mut Results::default());
+    let rivals = || {
+        for number in 0..80 {
+            let user = format!("copy-{}-{number}", fastrand::u32(..));
+            let attempt = objects::review(&lease("b", 0)).with(&["request", "userInfo", "username"], user);
+            let rival = stage.target(guard, 3, &attempt.to_string(), "LeaderElsewhere");
+            rival.run_with_pauses(1, TURN / 80, Duration::from_millis(5), &mut Results::default());
+        }
+    };
+    let troubles: [(&str, &(dyn Fn() + Sync)); 4] = [
+        ("Nothing", &|| ()),
+        ("100 tenants hang, and one floods", &hang_and_flood),
+        ("One has 14 Leases with a holder of 1 MB, and floods", &huge_leases),
+        ("One has 80 rivals", &rivals),
+    ];
+    let mut results = troubles.map(|_| (Results::default(), 0));
+    for _ in 0..3 {
+        for ((_, trouble), (latencies, requests)) in troubles.iter().zip(&mut results) {
+            // Whatever the last trouble set off has to be over.
+            await_guarded(guard, USUAL);
+            thread::sleep(TURN);
+            let before = stage.management_requests();
+            thread::scope(|scope| {
+                scope.spawn(trouble);
+                healthy.run_with_pauses(1, TURN, Duration::from_millis(10), latencies);
+            });
+            *requests += stage.management_requests() - before;
+        }
+    }
+    let results = results.map(|(mut each, requests)| (percentile(&mut each.latencies, 99), requests));
+    println!("\n| Meanwhile | A healthy tenant's p99 | Ratio | Management requests |\n|---|---|---|---|");
+    for ((name, _), (p99, requests)) in troubles.iter().zip(results) {
+        let (ratio, rate) = (p99.div_duration_f64(results[0].0), number(requests) / (3 * TURN).as_secs_f64());
+        println!("| {name} | {p99:.2?} | {ratio:.2}x | {rate:.1}/s |");
+    }
 }

@@ -58,7 +58,7 @@ impl Target {
                 let sent = Instant::now();
                 stream.write_all(self.request.as_bytes()).await.unwrap();
                 stream.flush().await.unwrap();
-                let answer = read_message(&mut stream).await;
+                let answer = read_message(&mut stream).await.expect("the connection closed");
                 latencies.push(sent.elapsed());
                 assert!(answer.contains(r#""allowed":false"#) && answer.contains(self.reason), "{answer}");
                 if !pause.is_zero() {
@@ -73,11 +73,11 @@ impl Target {
 }
 
 /// The body of one request or response that has a Content-Length.
-pub async fn read_message(stream: &mut BufReader<impl AsyncRead + Unpin>) -> String {
+pub async fn read_message(stream: &mut BufReader<impl AsyncRead + Unpin>) -> Option<String> {
     let (mut line, mut length) = (String::new(), 0);
     while line != "\r\n" {
         line.clear();
-        assert!(stream.read_line(&mut line).await.unwrap() > 0, "the connection closed");
+        stream.read_line(&mut line).await.ok().filter(|count| *count > 0)?;
         if let Some((_, value)) =
             line.split_once(':').filter(|(name, _)| name.eq_ignore_ascii_case("content-length"))
         {
@@ -85,6 +85,6 @@ pub async fn read_message(stream: &mut BufReader<impl AsyncRead + Unpin>) -> Str
         }
     }
     let mut body = vec![0; length];
-    stream.read_exact(&mut body).await.unwrap();
-    String::from_utf8(body).unwrap()
+    stream.read_exact(&mut body).await.ok()?;
+    String::from_utf8(body).ok()
 }

@@ -14,6 +14,7 @@ mod memory;
 mod peers;
 mod recording;
 mod share;
+mod stage;
 mod through_api;
 
 use std::time::{Duration, Instant};
@@ -28,6 +29,10 @@ const ROUND: Duration = Duration::from_secs(4);
 
 fn mib(process: &Process, field: &str) -> f64 {
     f64::from(process.memory_kib(field)) / 1024.0
+}
+
+fn number(count: usize) -> f64 {
+    u32::try_from(count).unwrap().into()
 }
 
 fn main() {
@@ -51,6 +56,9 @@ fn main() {
     }
     if runs("fleet") {
         fleet::sizes();
+    }
+    if runs("restart") {
+        fleet::restart();
     }
     if runs("churn") {
         fleet::churn();

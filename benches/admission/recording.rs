@@ -64,6 +64,7 @@ pub fn record(cluster: &Cluster) -> Reviews {
     let next = async move || {
         read_message(&mut BufReader::new(acceptor.accept(listener.accept().await.unwrap().0).await.unwrap()))
             .await
+            .unwrap()
     };
     let recorder = runtime.spawn(async move { Reviews { deployment: next().await, crd: next().await } });
     cluster.kubectl(TENANT, "apply -f -", typical(controller("b", "kustomize"), IMAGE)).waits();
