@@ -51,10 +51,7 @@ pub struct Profiles {
 impl Profiles {
     pub fn load(&self) -> Result<Vec<Profile>> {
         let Config { profiles, .. } = self.load_in_silence()?;
-        profiles
-            .iter()
-            .filter_map(Profile::warning)
-            .for_each(|warning| output::complain("warning", &warning));
+        profiles.iter().flat_map(Profile::warnings).for_each(|warning| output::complain("warning", &warning));
         Ok(profiles)
     }
 

@@ -84,7 +84,7 @@ impl Serving {
             tracing::warn!(detail = "tenants: only `fleet serve` has any", "check the configuration");
         }
         let tenants = tenants.map(|selection| Selection { entries: entries.into(), ..selection });
-        for detail in profiles.iter().filter_map(|profile| profile.warning()) {
+        for detail in profiles.iter().flat_map(|profile| profile.warnings()) {
             tracing::warn!(detail, "check the configuration");
         }
         let (source, tls) = self.certificate.open(endpoint.clone())?;

@@ -121,7 +121,7 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
         for name in names {
             ensure!(
                 image::is_valid_name(name),
-                "{field}: {name:?} is not an image name; give the last path segment, without registry or tag"
+                "{field}: {name:?} is not an image name; give the end of its path, without a tag"
             );
         }
     }
@@ -301,7 +301,17 @@ mod tests {
                 parse(format!("profiles: [{{name: w, crd: ws.x.io, images: [w], {lease}}}]").as_bytes())
                     .unwrap()
                     .remove(0);
-            assert_eq!((profile.leases().len(), profile.warning().is_some()), (count, warns), "{lease}");
+            assert_eq!((profile.leases().len(), !profile.warnings().is_empty()), (count, warns), "{lease}");
         }
+    }
+
+    #[test]
+    fn a_generic_image_name_warns_unless_it_has_a_path() {
+        let warnings = |image| {
+            let text = format!("profiles: [{{name: w, crd: ws.x.io, images: [{image}]}}]");
+            parse(text.as_bytes()).unwrap()[0].warnings().concat()
+        };
+        assert!(warnings("controller").contains("PROJECT/controller"));
+        assert_eq!(warnings("karpenter/controller"), "");
     }
 }

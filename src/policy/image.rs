@@ -3,25 +3,47 @@
 /// No runtime pulls a longer reference. The limit keeps the matching CEL inside its cost budget.
 pub const LONGEST_REFERENCE: usize = 1024;
 
-/// Whether the last path segment is one of `names`, or ends in `-NAME` as mirrors flatten paths.
+/// Many unrelated programs have an image that ends in one of these.
+const GENERIC_NAMES: &str =
+    "agent api app cli controller controller-manager core main manager operator proxy server service webhook";
+
+/// A name matches the last path segment, also after a `-` as mirrors flatten paths. A path matches whole segments.
 pub fn is_one_of(reference: &str, names: &[String]) -> bool {
     let without_digest = reference.split('@').next().unwrap_or_default();
     let segment = without_digest.rsplit('/').next().unwrap_or_default();
-    let repository = segment.split(':').next().unwrap_or_default();
+    let tag_length = segment.find(':').map_or(0, |colon| segment.len() - colon);
+    let repository = &without_digest[..without_digest.len() - tag_length];
     let is_named = |name: &String| {
-        repository.strip_suffix(name.as_str()).is_some_and(|rest| rest.is_empty() || rest.ends_with('-'))
+        repository.strip_suffix(name.as_str()).is_some_and(|rest| {
+            rest.is_empty() || rest.ends_with('/') || (rest.ends_with('-') && !name.contains('/'))
+        })
     };
     names.iter().any(is_named) && reference.chars().count() <= LONGEST_REFERENCE
 }
 
 /// [`is_one_of`] as an RE2 pattern. Of the characters in a valid name only `.` needs escaping.
 pub fn pattern(names: &[String]) -> String {
-    format!("(?s)^([^@]*/)?([^/:@]*-)?({})(:[^/@]*)?(@.*)?$", names.join("|").replace('.', "[.]"))
+    let (paths, names): (Vec<_>, Vec<_>) =
+        names.iter().map(|name| name.replace('.', "[.]")).partition(|name| name.contains('/'));
+    let flattened = (!names.is_empty()).then(|| format!("([^/:@]*-)?({})", names.join("|")));
+    format!(
+        "(?s)^([^@]*/)?({})(:[^/@]*)?(@.*)?$",
+        flattened.into_iter().chain(paths).collect::<Vec<_>>().join("|")
+    )
+}
+
+/// Whether some reference might match both lists.
+pub fn may_overlap(names: &[String], others: &[String]) -> bool {
+    names.iter().any(|one| others.iter().any(|other| one.ends_with(other) || other.ends_with(one)))
 }
 
 pub fn is_valid_name(name: &str) -> bool {
-    !name.is_empty()
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'))
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-');
+    name.split('/').all(|segment| !segment.is_empty() && segment.bytes().all(is_allowed))
+}
+
+pub fn is_generic(name: &str) -> bool {
+    GENERIC_NAMES.split(' ').any(|each| each == name)
 }
 
 #[cfg(test)]
@@ -46,6 +68,17 @@ mod tests {
             ["", "operator/reporter", "operator:5000/x", "cooperator", "operator-x", "x:operator"]
         {
             assert!(!is_operator(reference), "{reference}");
+        }
+    }
+
+    #[test]
+    fn a_path_matches_whole_segments() {
+        let is_it = |reference| is_one_of(reference, &["scaler/controller".to_owned()]);
+        assert_eq!(["scaler/controller", "a:5000/b/scaler/controller:1@sha256:0"].map(is_it), [true; 2]);
+        for other in
+            ["ingress/controller", "dns-scaler/controller", "scaler/dns-controller", "scaler/controller/x"]
+        {
+            assert!(!is_it(other), "{other}");
         }
     }
 

@@ -68,15 +68,15 @@ impl Profile {
         }
     }
 
-    /// About what is valid, but probably not meant.
-    pub fn warning(&self) -> Option<String> {
+    /// These are about what is valid, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
         let is_blank = self.leases().is_empty() && !matches!(self.lease, Leases::LeftOut);
-        is_blank.then(|| {
-            format!(
-                "profile {}: lease is empty, so no leader is fenced; name the Lease, or drop the key",
-                self.name
-            )
-        })
+        let blank = is_blank
+            .then(|| "lease is empty, so no leader is fenced; name the Lease, or drop the key".to_owned());
+        let generic = self.images.iter().filter(|name| image::is_generic(name)).map(|name| {
+            format!("images: \"{name}\" also matches other programs; give its path too, as in PROJECT/{name}")
+        });
+        blank.into_iter().chain(generic).map(|warning| format!("profile {}: {warning}", self.name)).collect()
     }
 
     /// One with none is for CRDs that several programs share, and only protects them.
@@ -114,7 +114,10 @@ impl Profile {
     pub fn runs_controller(&self, workload: &Workload) -> bool {
         let has_labels =
             |set: &Labels| set.iter().all(|(key, value)| workload.pod_labels.get(key) == Some(value));
-        workload.images.iter().chain(&workload.init_images).any(|each| image::is_one_of(each, &self.images))
+        let is_its_image = |each: &String| {
+            image::is_one_of(each, &self.images) && !image::is_one_of(each, &self.ignore_images)
+        };
+        workload.images.iter().chain(&workload.init_images).any(is_its_image)
             || (self.pod_labels.iter().any(has_labels)
                 && !workload.images.iter().all(|each| image::is_one_of(each, &self.ignore_images)))
     }

@@ -4,7 +4,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::cel::{all, any, changed, literal};
+use super::cel::{all, any, changed, literal, not};
 use crate::{
     object::{HELM_RELEASE, INSTANCE_LABEL},
     policy::{Profile, image},
@@ -36,15 +36,21 @@ pub fn check_limits(profiles: &[Profile]) -> Result<()> {
 }
 
 impl Recognition<'_> {
-    fn images(&self) -> Vec<String> {
-        self.0.iter().flat_map(|profile| profile.images.clone()).collect()
+    /// Gives lists of images, each with those that it must leave out. Most profiles share the first.
+    fn images(&self) -> Vec<(Vec<String>, &[String])> {
+        let (narrowed, plain): (Vec<&&Profile>, Vec<_>) =
+            self.0.iter().partition(|each| image::may_overlap(&each.images, &each.ignore_images));
+        let shared = (plain.iter().flat_map(|profile| profile.images.clone()).collect(), &[][..]);
+        let own = narrowed.into_iter().map(|profile| (profile.images.clone(), &profile.ignore_images[..]));
+        [shared].into_iter().chain(own).filter(|(images, _)| !images.is_empty()).collect()
     }
 
     /// A match costs a tenth of the text's length times a quarter of the pattern's.
     fn most_containers(&self) -> usize {
         let ignored =
             self.0.iter().filter(|each| !each.pod_labels.is_empty()).map(|each| each.ignore_images.clone());
-        let lists = ignored.chain([self.images()]).filter(|names| !names.is_empty());
+        let images = self.images().into_iter().flat_map(|(images, ignored)| [images, ignored.to_vec()]);
+        let lists = ignored.chain(images).filter(|names| !names.is_empty());
         let cost = |names: Vec<_>| {
             (LONGEST_EXAMINED_IMAGE + 1).div_ceil(10) * image::pattern(&names).len().div_ceil(4) + 30
         };
@@ -64,12 +70,11 @@ impl Recognition<'_> {
             )
         };
         let mut terms = vec![format!("size(cs) > {}", self.most_containers())];
-        if let images @ [_, ..] = self.images().as_slice() {
-            terms.push(format!(
-                "cs.exists(c, {})",
-                runs(images, &format!("size(c.image) <= {}", image::LONGEST_REFERENCE))
-            ));
-        }
+        let is_its_image = self.images().into_iter().map(|(images, ignored)| {
+            let is_listed = runs(&images, &format!("size(c.image) <= {}", image::LONGEST_REFERENCE));
+            all([is_listed].into_iter().chain((!ignored.is_empty()).then(|| not(&runs(ignored, "false")))))
+        });
+        terms.push(format!("cs.exists(c, {})", any(is_its_image)));
         let labelled = self.0.iter().filter(|profile| !profile.pod_labels.is_empty()).map(|profile| {
             let has = |(key, value)| format!("{0} in ls && ls[{0}] == {1}", literal(key), literal(value));
             let has_a_set = any(profile.pod_labels.iter().map(|set| all(set.iter().map(has))));

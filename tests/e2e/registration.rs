@@ -55,8 +55,22 @@ fn workloads() -> impl Strategy<Value = Value> {
 
 #[test]
 fn the_cel_selects_exactly_what_the_rules_call_a_controller() {
+    compare_cel_and_rules(&Cluster::start(), "");
+}
+
+#[test]
+fn the_cel_and_the_rules_agree_on_paths_and_ignored_images() {
     let cluster = Cluster::start();
-    let mut guard = Guard::start(&cluster, "");
+    let profile = json!({
+        "name": "other", "crd": crd()["metadata"]["name"],
+        "images": ["node-readiness-controller/nginx", "busybox", "proxy"], "ignoreImages": ["x-busybox"],
+    });
+    cluster.write("paths.json", json!({"profiles": [profile]}).to_string());
+    compare_cel_and_rules(&cluster, "--config paths.json");
+}
+
+fn compare_cel_and_rules(cluster: &Cluster, flags: &str) {
+    let mut guard = Guard::start(cluster, flags);
     cluster.given_record("acme", &[]);
     let seed = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().unwrap());
     println!("PROPTEST_RNG_SEED={seed}");
