@@ -3,13 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    raw::{Fields, RawObject},
-    schema,
-};
+use super::{edit, raw::RawObject, schema};
 use crate::{
     object::{Kind, Lease, NodeSpec, Object, User, Workload},
-    policy::{Change, Edit, KeyChange, Request, SchemaChange, Subject},
+    policy::{Change, Request, SchemaChange, Subject},
 };
 
 impl RawObject<'_> {
@@ -41,7 +38,7 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
     };
     let is_injection = specs.as_ref().is_some_and(differ_only_in_ca_bundle);
     let edit = match &change {
-        Change::Update { old, new } => Some(edit(old, new, is_injection)),
+        Change::Update { old, new } => Some(edit::between(kind, old, new, is_injection)),
         _ => None,
     };
     let subject = match kind {
@@ -90,22 +87,6 @@ fn differ_only_in_ca_bundle(specs: &[Value; 2]) -> bool {
         spec
     });
     old == new && specs[0] != specs[1]
-}
-
-fn edit(old: &RawObject<'_>, new: &RawObject<'_>, is_injection: bool) -> Edit {
-    fn keys<'a>(old: &Fields<'a>, new: &Fields<'a>) -> Vec<KeyChange> {
-        old.changed(new).map(|key| KeyChange { key: key.to_owned(), is_new: !old.has(key) }).collect()
-    }
-    let (old_meta, new_meta) = (&old.raw_metadata, &new.raw_metadata);
-    let is_content = |key| !matches!(key, "managedFields" | "generation" | "resourceVersion");
-    Edit {
-        labels: keys(&old_meta.labels, &new_meta.labels),
-        annotations: keys(&old_meta.annotations, &new_meta.annotations),
-        managed_fields: old_meta.others.text("managedFields") != new_meta.others.text("managedFields"),
-        ca_bundle: is_injection,
-        content: old.fields.changed(&new.fields).any(|key| !(is_injection && key == "spec"))
-            || old_meta.others.changed(&new_meta.others).any(is_content),
-    }
 }
 
 fn typed<Spec: DeserializeOwned>(raw: RawObject<'_>) -> serde_json::Result<Object<Spec>> {

@@ -11,6 +11,7 @@ use crate::client::ApiError;
 use crate::{
     diagnose::{SelectingWorkload, service_selector},
     object::{Kind, Meta, ObjectRef},
+    policy::edit::BOOTSTRAPPING,
 };
 
 /// Everyone's, even if an installation happens to use them.
@@ -69,6 +70,6 @@ pub async fn of(
             found.insert(object, metadata);
         }
     }
-    found.retain(|_, metadata| metadata.label("kubernetes.io/bootstrapping").is_none());
+    found.retain(|_, metadata| metadata.label(BOOTSTRAPPING).is_none());
     Ok(found)
 }

@@ -7,11 +7,10 @@ use anyhow::{Context, Result};
 use crate::{
     client::{self, Api, ApiError, Collection},
     object::{Kind, Secret},
-    policy::{RequestedMode, TenantEntry},
+    policy::{RequestedMode, TenantEntry, record::PREFIX},
     text::{clipped, fingerprint},
 };
 
-const PREFIX: &str = "node-readiness-guard/";
 const MODE: &str = "node-readiness-guard/mode";
 
 #[derive(Clone)]

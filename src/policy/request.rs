@@ -1,8 +1,8 @@
 //! A write to the API server, reduced to what the rules look at.
 
-use super::{Profile, User, record};
+use super::{Edit, Profile, User, record};
 use crate::{
-    object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Lease, Meta, ObjectRef, Release, Taint, Workload},
+    object::{Lease, Meta, ObjectRef, Release, Taint, Workload},
     text::clipped,
 };
 
@@ -17,47 +17,6 @@ pub struct Request {
     pub through_subresource: bool,
     /// What the client calls itself. Often empty, and always for a delete.
     pub field_manager: String,
-}
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Edit {
-    pub labels: Vec<KeyChange>,
-    pub annotations: Vec<KeyChange>,
-    pub managed_fields: bool,
-    /// Of `spec`, only the CA of an APIService or of a conversion webhook.
-    pub ca_bundle: bool,
-    /// Anything else.
-    pub content: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct KeyChange {
-    pub key: String,
-    pub is_new: bool,
-}
-
-impl Edit {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Whether it changes a label or the Helm release, which is what says whose an object is.
-    pub fn relabels(&self) -> bool {
-        !self.labels.is_empty() || self.changes_release()
-    }
-
-    pub fn is_ca_injection(&self) -> bool {
-        self.ca_bundle && !self.content && self.labels.is_empty() && self.annotations.is_empty()
-    }
-
-    pub fn only_adds_keys(&self) -> bool {
-        let mut keys = self.labels.iter().chain(&self.annotations).peekable();
-        !self.content && !self.changes_release() && keys.peek().is_some() && keys.all(|each| each.is_new)
-    }
-
-    pub fn changes_release(&self) -> bool {
-        self.annotations.iter().any(|each| [HELM_RELEASE, HELM_RELEASE_NAMESPACE].contains(&&*each.key))
-    }
 }
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ mod entrance;
 mod fence;
 mod fleet;
 mod handover;
+mod harmless;
 mod helm;
 mod kubeconfig;
 mod lease;

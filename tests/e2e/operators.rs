@@ -118,6 +118,10 @@ fn a_chart_that_bundles_shared_crds_installs_and_cannot_change_or_delete_them() 
                 .kubectl(TENANT, "apply -f -", self::crd(plural, "example.com", &["a"]))
                 .denied("NotAWriter");
             cluster.delete(TENANT, crd).denied("NotAWriter");
+            let version =
+                |name: &str| json!({}).with(&["metadata", "annotations", "example.com/bundle"], name);
+            cluster.patch(ADMIN, crd, &version("v2")).passes();
+            cluster.patch(TENANT, crd, &version("v1")).denied("NotAWriter");
         }
         cluster.cli(TENANT, "status --config config.json --strict", "").passes();
         drop(guard);

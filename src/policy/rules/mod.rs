@@ -32,12 +32,17 @@ pub fn concerns(profile: &Profile, request: &Request) -> bool {
 /// The verdict, or the next fact that it depends on.
 pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
     if !concerns(facts.profile, request)
-        || is_harmless(facts.profile, request)
+        || changes_nothing_judged(facts.profile, request)
         || shared::leaves_it_as_it_is(facts.profile, request)
     {
         return Ok(Verdict::ALLOW);
     }
     let facts = facts.evaluating(request);
+    if is_harmless(facts.profile, request) {
+        // It may still deserve a warning, which is not worth a read.
+        let verdict = by_subject(facts.on_trust(), request)?;
+        return Ok(if verdict.denial().is_some() { Verdict::ALLOW } else { verdict });
+    }
     if let Some(crd) = request.stored_crd(facts.profile) {
         return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }
@@ -68,8 +73,14 @@ pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
     decide(facts.on_trust(), request).unwrap_or(Verdict::ALLOW)
 }
 
-/// Updates that pass from anyone, whatever the record says.
+/// Helm's apply of a CRD is the start of an installation, whatever it changes.
 fn is_harmless(profile: &Profile, request: &Request) -> bool {
+    request.metadata().is_some()
+        && !matches!(request.subject, Subject::Crd { helm_apply: Some(_), .. })
+        && request.edit.as_ref().is_some_and(|edit| edit.is_harmless(profile, request.object.kind))
+}
+
+fn changes_nothing_judged(profile: &Profile, request: &Request) -> bool {
     let Some(edit) = &request.edit else { return false };
     match &request.subject {
         _ if edit.is_ca_injection() => true,

@@ -1,9 +1,13 @@
 //! A profile with no controller guards CRDs that many charts bundle. Those charts must go on installing.
 
 use super::Facts;
-use crate::policy::{Change, Profile, Record, Request, Subject, record::CONFIRM};
+use crate::policy::{
+    Change, Profile, Record, Request, Subject,
+    edit::{KeyChange, LAST_APPLIED},
+    record::{CONFIRM, PREFIX},
+};
 
-/// An apply that changes only labels, annotations and who manages the fields.
+/// Such an apply changes who manages the fields, and may add keys. Controllers read the CRD's version from one.
 pub fn leaves_it_as_it_is(profile: &Profile, request: &Request) -> bool {
     let (Subject::Crd { change, .. }, Some(edit)) = (&request.subject, &request.edit) else { return false };
     // A declared record is put back. One that is only on the CRD would be lost.
@@ -12,8 +16,15 @@ pub fn leaves_it_as_it_is(profile: &Profile, request: &Request) -> bool {
             Some(_) => !change.differs(|crd| crd.annotation(CONFIRM)),
             None => !change.differs(|crd| Record::read(profile, Some(crd))),
         };
+    let keeps_its_value = |each: &KeyChange| {
+        each.is_additive()
+            || each.key == LAST_APPLIED
+            || each.key == profile.owner_label
+            || each.key.starts_with(PREFIX)
+    };
     !profile.has_controller()
-        && !edit.content
+        && !edit.changes_content()
+        && edit.keys().all(keeps_its_value)
         && !edit.changes_release()
         && keeps_the_record
         && !request.is_probe()
