@@ -16,7 +16,10 @@ fn a_foreign_chart_stops_early_and_the_owners_release_upgrades() {
     let _guard = Guard::start(&cluster, "");
     cluster.given_record("acme", &[]);
     for version in [3, 4] {
-        cluster.helm(version, TENANT, &format!("install early{version} -n b"), CHART).denied("OwnerConflict");
+        cluster
+            .helm(version, TENANT, &format!("install early{version} -n b"), CHART)
+            .denied("OwnerConflict")
+            .says("--skip-crds");
         cluster.get(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/early{version}")).has_code(404);
         let skipping = format!("install late{version} -n b --skip-crds");
         cluster.helm(version, TENANT, &skipping, CHART).denied("OwnerConflict").says("--instance");

@@ -50,6 +50,9 @@ impl Facts<'_> {
                 "Remove it from Git with pruning off: some of its objects may be the owner's."
             }
             Some(release) => return self.helm_step(&release, request.edit.is_some()),
+            None if manager.starts_with("helm") && matches!(request.subject, Subject::Crd { .. }) => {
+                "If your chart only bundles the CRD, install it with `--skip-crds`."
+            }
             None if manager.starts_with("helm") => "Leave it out of what you install with Helm.",
             None => "Do not `kubectl delete` what you applied: some of it may be the owner's.",
         };
