@@ -115,7 +115,7 @@ impl fmt::Display for Finding {
 /// Copies that admission did not stop: they were there first, or came while the guard was down.
 pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>) -> Vec<Finding> {
     let (foreign, rightful): (Vec<_>, Vec<_>) =
-        installations(controllers).into_iter().partition(|each| record.is_foreign(&each.installation));
+        installations(controllers).into_iter().partition(|each| record.is_foreign(each));
     let mut findings = Vec::new();
     for stranger in foreign {
         let message = format!("{} {stranger} is not the owner's.", record.headline(profile));

@@ -23,7 +23,7 @@ pub struct SuggestedOwner {
 pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Option<SuggestedOwner> {
     let mut candidates = installations(controllers);
     if candidates.len() > 1 {
-        candidates.retain(|each| !record.is_foreign(&each.installation));
+        candidates.retain(|each| !record.is_foreign(each));
     }
     let [Controller { installation, .. }] = candidates.as_slice() else { return None };
     let instance = installation.distinctive_instance().map(str::to_owned);

@@ -119,7 +119,7 @@ impl<'a> Prediction<'a> {
         let is_unseen = manifest.kind().is_none() && manifest.value["metadata"]["ownerReferences"].is_null();
         let workload = strays::controller_in(self.profile, manifest.kind_name(), &manifest.value)
             .filter(|_| is_unseen)?;
-        Stray::new(self.profile, manifest.kind_name(), &workload.meta).finding(
+        Stray::new(self.profile, manifest.kind_name(), &workload).finding(
             self.profile,
             &self.record,
             &self.existing,

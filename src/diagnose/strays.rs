@@ -9,7 +9,7 @@ use super::{Code, Finding, SelectingWorkload, Survey};
 use crate::{
     client::Collection,
     object::{Kind, Meta, Object, Workload},
-    policy::{Controller, Installation, Profile, Record},
+    policy::{Controller, Profile, Record},
     text::clipped,
 };
 
@@ -26,30 +26,31 @@ const MOST_GENERATIONS: usize = 4;
 
 pub struct Stray {
     object: String,
-    installation: Installation,
+    controller: Controller,
 }
 
 impl Stray {
-    pub fn new(profile: &Profile, kind: &str, metadata: &Meta) -> Self {
+    pub fn new(profile: &Profile, kind: &str, workload: &Workload) -> Self {
+        let metadata = &workload.meta;
         let place =
             if metadata.namespace.is_empty() { String::new() } else { format!("{}/", metadata.namespace) };
         Self {
             object: clipped(&format!("{kind} {place}{}", metadata.name)).into_owned(),
-            installation: Installation::of(profile, metadata),
+            controller: Controller::of(profile, workload),
         }
     }
 
     /// `None` if it is the only installation, or part of it.
     pub fn finding(&self, profile: &Profile, record: &Record, controllers: &[Controller]) -> Option<Finding> {
         let unseen = "Admission does not see that kind, so only the fence can stop it.";
-        let Self { object, installation } = self;
-        if record.is_foreign(installation) {
+        let Self { object, controller } = self;
+        if record.is_foreign(controller) {
             let message = format!("{} {object} is a duplicate. {unseen}", record.headline(profile));
             return Some(Finding::new(Code::ForeignInstallation, &message));
         }
         let first = controllers
             .iter()
-            .find(|each| each.installation != *installation && !record.is_foreign(&each.installation))?;
+            .find(|each| each.installation != controller.installation && !record.is_foreign(each))?;
         let message =
             format!("{} is installed as {first}, and {object} is a duplicate. {unseen}", profile.name);
         Some(Finding::new(Code::SecondInstallation, &message))
@@ -91,16 +92,19 @@ pub async fn find(
             let is_told = kind == "Pod" && (workload.is_mirror_pod() || !workload.is_managed_pod());
             let is_a_known_ones = (kind == "Pod" || !workload.meta.owner_references.is_empty())
                 && known.iter().any(|each| each.selects(&workload));
-            (!is_told && !is_a_known_ones).then(|| object["metadata"].take())
+            (!is_told && !is_a_known_ones).then(|| (workload, object["metadata"].take()))
         };
         let listed = match survey.api.list(&Collection::new(version, plural, ""), select).await {
             Err(error) if error.status() == Some(404) => continue,
             listed => listed,
         };
-        for metadata in survey.permitted("all other kinds of workload", listed)?.unwrap_or_default() {
+        for (workload, metadata) in
+            survey.permitted("all other kinds of workload", listed)?.unwrap_or_default()
+        {
             if let Some((kind, metadata)) = outermost(survey, &mut parents, kind.to_owned(), metadata).await?
             {
-                let stray = Stray::new(profile, &kind, &Meta::deserialize(&metadata)?);
+                let stray =
+                    Stray::new(profile, &kind, &Workload { meta: Meta::deserialize(&metadata)?, ..workload });
                 strays.insert(stray.object.clone(), stray);
             }
         }

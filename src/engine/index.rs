@@ -103,17 +103,15 @@ impl Index {
     }
 
     fn is_owner_visible(&self) -> bool {
-        self.controllers.values().any(|each| {
-            self.record.standing(&each.installation) == Standing::Owner || each.runs_as_recorded(&self.record)
-        })
+        self.controllers
+            .values()
+            .any(|each| self.record.standing(each) == Standing::Owner || each.runs_as_recorded(&self.record))
     }
 
     /// Tells the fence how many ready replicas the owner has. Returns whether that closed it.
     pub fn count_ready_replicas(&mut self, is_current: bool) -> bool {
         let is_owners = |workload| {
-            self.controllers
-                .get(workload)
-                .is_some_and(|each| self.record.standing(&each.installation) == Standing::Owner)
+            self.controllers.get(workload).is_some_and(|each| self.record.standing(each) == Standing::Owner)
         };
         let counts = self.ready_replicas.iter().filter(|(workload, _)| is_owners(*workload));
         let count = is_current.then(|| counts.fold(0, |sum, (_, count)| count.saturating_add(sum)));

@@ -179,8 +179,8 @@ async fn other_owner(api: &Api, profiles: &[Arc<Profile>]) -> Result<Option<Stri
         let foreign = |object| {
             let workload = Some(Workload::new(kind, object)).filter(|each| !each.meta.is_terminating())?;
             records.iter().find_map(|(profile, record)| {
-                let controller = Controller::run_by(profile, &workload)
-                    .filter(|each| record.is_foreign(&each.installation))?;
+                let controller =
+                    Controller::run_by(profile, &workload).filter(|each| record.is_labelled_foreign(each))?;
                 Some(clipped(&format!("It runs its own {}: {controller}.", profile.name)).into_owned())
             })
         };

@@ -43,6 +43,8 @@ struct Keys {
     runs_as: Vec<String>,
     #[serde(default, deserialize_with = "null_as_default")]
     fence: FenceSetting,
+    #[serde(default, deserialize_with = "null_as_default")]
+    protect: bool,
 }
 
 impl From<Record> for Declaration {
@@ -62,7 +64,7 @@ impl TryFrom<Keys> for Declaration {
 
 impl Keys {
     fn into_record(self) -> Result<Record> {
-        let Self { name, writers, contact, namespace, instance, runs_as, .. } = self;
+        let Self { name, writers, contact, namespace, instance, runs_as, protect, .. } = self;
         // As the CRD would give it back, or the two could never agree.
         let [contact, namespace, instance] = [contact, namespace, instance]
             .map(|text| Some(text?.trim().to_owned()).filter(|text| !text.is_empty()));
@@ -88,6 +90,7 @@ impl Keys {
             writers,
             runs_as: parse(runs_as).context("runsAs")?,
             contact,
+            protects: protect,
             ..Record::default()
         };
         for (part, value) in record.parts() {

@@ -74,9 +74,7 @@ impl Handover {
         if terms.force {
             return Ok(wanted);
         }
-        let turns_foreign = |each: &&Controller| {
-            !stored.is_foreign(&each.installation) && wanted.is_foreign(&each.installation)
-        };
+        let turns_foreign = |each: &&Controller| !stored.is_foreign(each) && wanted.is_foreign(each);
         let stranded: Vec<_> = existing.iter().filter(turns_foreign).collect();
         if !stranded.is_empty() {
             return Err(format!(
@@ -114,7 +112,7 @@ fn adopt(wanted: &mut Record, existing: &[Controller]) -> Result<(), String> {
     wanted.namespace = Some(only.installation.namespace.clone());
     wanted.instance =
         wanted.instance.take().or_else(|| only.installation.distinctive_instance().map(str::to_owned));
-    if wanted.is_foreign(&only.installation) {
+    if wanted.is_foreign(only) {
         let present = only.installation.managed_by.as_ref().map_or("LABEL", Owner::as_str);
         let owner = wanted.owner.as_ref().map_or("OWNER", Owner::as_str);
         return Err(format!(

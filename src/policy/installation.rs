@@ -46,10 +46,10 @@ pub struct Controller {
     pub uid: String,
     pub installation: Installation,
     /// Its service account, as a request names it.
-    #[serde(skip)]
+    #[serde(default, rename = "userName")]
     pub user_name: String,
     #[serde(skip)]
-    provenance: Provenance,
+    pub provenance: Provenance,
     #[serde(skip)]
     is_terminating: bool,
 }
@@ -95,7 +95,7 @@ impl Controller {
     /// A declared owner's needs no label.
     pub fn is_protected(&self, profile: &Profile, record: &Record) -> bool {
         self.provenance.is_protected(record)
-            || (profile.owner.is_some() && record.standing(&self.installation) == Standing::Owner)
+            || ((profile.owner.is_some() || record.protects) && record.standing(self) == Standing::Owner)
     }
 
     /// A bare Pod cannot: nothing brings it back, and watching all Pods would cost too much.

@@ -9,7 +9,7 @@ pub const PROTECT: &str = "node-readiness-guard/protect";
 pub struct Provenance {
     pub asks_for_protection: bool,
     owner: Option<Owner>,
-    release: Option<Release>,
+    pub release: Option<Release>,
 }
 
 impl Provenance {

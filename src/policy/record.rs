@@ -18,6 +18,8 @@ pub const INSTANCE: &str = "node-readiness-guard/instance";
 pub const WRITERS: &str = "node-readiness-guard/writers";
 pub const RUNS_AS: &str = "node-readiness-guard/runs-as";
 pub const CONTACT: &str = "node-readiness-guard/contact";
+/// This is `true` where the declaration says `protect`.
+pub const PROTECTS: &str = "node-readiness-guard/protect";
 /// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
 /// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
@@ -27,7 +29,7 @@ pub const REPORT: &str = "node-readiness-guard/report";
 /// The guard copies a declaration to the CRD under this name, which the commands do not use.
 pub const FIELD_MANAGER: &str = "node-readiness-guard-record";
 /// The annotations that refine the owner's name.
-pub const ANNOTATIONS: [&str; 5] = [NAMESPACE, INSTANCE, WRITERS, CONTACT, RUNS_AS];
+pub const ANNOTATIONS: [&str; 6] = [NAMESPACE, INSTANCE, WRITERS, CONTACT, RUNS_AS, PROTECTS];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
@@ -38,6 +40,8 @@ pub struct Record {
     pub contact: Option<String>,
     /// The identity of the owner's controller.
     pub runs_as: BTreeSet<Writer>,
+    /// The controller is known by its identity, and what it needs is protected with no label.
+    pub protects: bool,
     /// It is only the label that Helm put on its own release's CRD.
     pub is_implicit: bool,
     /// Entries that could not be parsed. They have no effect.
@@ -69,6 +73,7 @@ impl Record {
             owner: owner.filter(|owner| !profile.placeholder_owners.contains(owner)),
             instance: text(INSTANCE).map(str::to_owned),
             contact: text(CONTACT).map(str::to_owned),
+            protects: text(PROTECTS) == Some("true"),
             is_implicit: is_bare && helm_holds_the_label(profile, crd),
             ..Self::default()
         };
@@ -90,7 +95,7 @@ impl Record {
     }
 
     /// The value of each of [`ANNOTATIONS`].
-    pub fn annotations(&self) -> [(&'static str, Option<String>); 5] {
+    pub fn annotations(&self) -> [(&'static str, Option<String>); 6] {
         let joined = |list: &BTreeSet<Writer>| {
             (!list.is_empty()).then(|| list.iter().map(Writer::to_string).collect::<Vec<_>>().join(","))
         };
@@ -100,6 +105,7 @@ impl Record {
             (WRITERS, joined(&self.writers)),
             (CONTACT, self.contact.clone()),
             (RUNS_AS, joined(&self.runs_as)),
+            (PROTECTS, self.protects.then(|| "true".to_owned())),
         ]
     }
 
@@ -126,23 +132,33 @@ impl Record {
         [("owner", self.owner.as_ref().map(Owner::to_string))].into_iter().chain(refinements).collect()
     }
 
-    pub fn standing(&self, installation: &Installation) -> Standing {
+    pub fn standing(&self, controller: &Controller) -> Standing {
+        let is_known_by_identity = self.protects && controller.runs_as_recorded(self);
+        self.standing_of(&controller.installation, is_known_by_identity)
+    }
+
+    pub fn is_foreign(&self, controller: &Controller) -> bool {
+        self.standing(controller) == Standing::Foreign
+    }
+
+    /// Upstream's service account has the same name for everyone, so it says nothing of who installed it.
+    pub fn is_labelled_foreign(&self, controller: &Controller) -> bool {
+        self.standing_of(&controller.installation, false) == Standing::Foreign
+    }
+
+    fn standing_of(&self, installation: &Installation, needs_no_label: bool) -> Standing {
         if self.owner.is_none() {
             return Standing::Unclaimed;
         }
         let is_named = match self.instance {
             Some(_) => self.instance == installation.instance,
-            None => self.owner == installation.managed_by,
+            None => needs_no_label || self.owner == installation.managed_by,
         };
         if is_named && self.allows_namespace(&installation.namespace) {
             Standing::Owner
         } else {
             Standing::Foreign
         }
-    }
-
-    pub fn is_foreign(&self, installation: &Installation) -> bool {
-        self.standing(installation) == Standing::Foreign
     }
 
     pub fn allows_namespace(&self, namespace: &str) -> bool {
@@ -165,7 +181,7 @@ impl Record {
 
     /// Whom the owner's controller runs as: `runs_as`, and the service accounts of the owner's controllers.
     pub fn controller_identities(&self, controllers: &[Controller]) -> Vec<Writer> {
-        let own = controllers.iter().filter(|each| self.standing(&each.installation) == Standing::Owner);
+        let own = controllers.iter().filter(|each| self.standing(each) == Standing::Owner);
         let accounts: BTreeSet<_> = own.map(|each| Writer::User(each.user_name.clone())).collect();
         self.runs_as.iter().filter(|_| self.fences_by_identity()).cloned().chain(accounts).collect()
     }

@@ -61,9 +61,8 @@ impl Reservation {
         record: &Record,
         now: Timestamp,
     ) -> Result<Self, Hold> {
-        let is_rival = |other: &&Controller| {
-            other.installation != arriving.installation && !record.is_foreign(&other.installation)
-        };
+        let is_rival =
+            |other: &&Controller| other.installation != arriving.installation && !record.is_foreign(other);
         if let Some(live) = holders.iter().filter_map(|(live, _)| live.as_ref()).find(is_rival) {
             return Err(Hold::Installed(Box::new(live.clone())));
         }

@@ -47,10 +47,7 @@ const PER_ENGINE: &[Gauge] = &[
     }),
     ("foreign_installations", "Installations that are not the owner's.", |engine| {
         per_profile(engine, |known| {
-            installations(&known.existing)
-                .iter()
-                .filter(|each| known.record.is_foreign(&each.installation))
-                .count()
+            installations(&known.existing).iter().filter(|each| known.record.is_foreign(each)).count()
         })
     }),
     ("live_leaders", "Live leader Leases of one name: the most, if there are several names.", |engine| {

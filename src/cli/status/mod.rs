@@ -136,9 +136,7 @@ impl Inquiry<'_, '_> {
         self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
         self.findings.extend(stranded::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
-        for controller in
-            controllers.iter().filter(|each| record.standing(&each.installation) == Standing::Owner)
-        {
+        for controller in controllers.iter().filter(|each| record.standing(each) == Standing::Owner) {
             for described in workloads.iter().filter(|each| each.workload.to_ref() == controller.workload) {
                 self.advise_on_labels(record, described).await?;
             }
@@ -151,8 +149,7 @@ impl Inquiry<'_, '_> {
 
         let caller = self.survey.api.caller().await;
         let caller = self.survey.permitted("who you are", caller)?.unwrap_or_default();
-        let standing =
-            |controller: &Controller| self.record.map(|record| record.standing(&controller.installation));
+        let standing = |controller: &Controller| self.record.map(|record| record.standing(controller));
         Ok(ProfileReport {
             name: profile.name.clone(),
             crd: profile.crd.clone(),
@@ -202,8 +199,7 @@ impl Inquiry<'_, '_> {
     }
 
     fn advise_on_identity(&mut self, record: &Record, controllers: &[Controller]) {
-        let is_visible =
-            controllers.iter().any(|each| record.standing(&each.installation) == Standing::Owner);
+        let is_visible = controllers.iter().any(|each| record.standing(each) == Standing::Owner);
         let message = if !record.runs_as.is_empty() && record.writers.is_empty() {
             "runs-as has no effect, as no writers are listed"
         } else if self.profile.has_controller()

@@ -47,6 +47,7 @@ pub struct RecordView {
     writers: Vec<String>,
     contact: Option<String>,
     runs_as: Vec<String>,
+    protect: bool,
     #[serde(skip)]
     parts: Vec<(&'static str, Option<String>)>,
 }
@@ -82,7 +83,16 @@ impl RecordView {
         let Record { owner, namespace, instance, writers, contact, runs_as, .. } = record.clone();
         let [writers, runs_as] =
             [writers, runs_as].map(|list| list.iter().map(ToString::to_string).collect());
-        Self { owner, namespace, instance, writers, contact, runs_as, parts: record.parts() }
+        Self {
+            owner,
+            namespace,
+            instance,
+            writers,
+            contact,
+            runs_as,
+            protect: record.protects,
+            parts: record.parts(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Facts, Need};
 use crate::{
     object::{HELM_RELEASE, Workload},
     policy::{
-        Change, Controller, Installation, Owner, Profile, Reason, Record, Standing, User, Verdict,
+        Change, Controller, Owner, Profile, Reason, Record, Standing, User, Verdict,
         reservation::{Hold, TIME_TO_APPEAR},
     },
 };
@@ -20,7 +20,7 @@ pub fn concerns(profile: &Profile, change: &Change<Workload>) -> bool {
 /// The controller that this write brings into the cluster, or into the owner's installation.
 fn new_installation(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
     let new = change.after().filter(|new| !new.is_managed_pod() && profile.runs_controller(new))?;
-    let standing = |workload: &Workload| record.standing(&Installation::of(profile, &workload.meta));
+    let standing = |workload: &Workload| record.standing(&Controller::of(profile, workload));
     let already_ran = change.before().is_some_and(|old| {
         profile.runs_controller(old) && (standing(old), standing(new)) != (Standing::Foreign, Standing::Owner)
     });
@@ -53,22 +53,18 @@ fn may_depart_from_the_record(facts: Facts<'_>, user: &User) -> bool {
 }
 
 fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {
-    format!(
-        "{} does not match the declared owner: {}",
-        controller.workload,
-        facts.mismatch(&controller.installation)
-    )
+    format!("{} does not match the declared owner: {}", controller.workload, facts.mismatch(controller))
 }
 
 /// For someone who is, or may well be, the owner.
-fn next_step(facts: Facts<'_>, user: &User, installation: &Installation, by_helm: bool) -> String {
-    let record = facts.record;
+fn next_step(facts: Facts<'_>, user: &User, controller: &Controller, by_helm: bool) -> String {
+    let (record, installation) = (facts.record, &controller.installation);
     let shares_a_name = record.owner == installation.managed_by
         || (record.instance.is_some() && record.instance == installation.instance);
     if record.has_writer(user) {
-        format!("You act for the owner, so fix the mismatch: {}.", facts.mismatch(installation))
+        format!("You act for the owner, so fix the mismatch: {}.", facts.mismatch(controller))
     } else if record.writers.is_empty() && (by_helm || shares_a_name) {
-        format!("If you are the owner: {}.", facts.mismatch(installation))
+        format!("If you are the owner: {}.", facts.mismatch(controller))
     } else {
         String::new()
     }
@@ -76,42 +72,34 @@ fn next_step(facts: Facts<'_>, user: &User, installation: &Installation, by_helm
 
 fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pods_changed: bool) -> Verdict {
     let record = facts.record;
-    if record.is_foreign(&new.installation) && may_depart_from_the_record(facts, user) {
+    if record.is_foreign(new) && may_depart_from_the_record(facts, user) {
         return Verdict::warn([mismatch_warning(facts, new)]);
     }
-    if record.standing(&old.installation) == Standing::Owner {
-        if record.is_foreign(&new.installation) {
+    if record.standing(old) == Standing::Owner {
+        if record.is_foreign(new) {
             let conflict = format!("This would replace the owner's controller with {new}");
-            return facts.deny(
-                Reason::OwnerConflict,
-                &conflict,
-                &next_step(facts, user, &new.installation, false),
-            );
+            return facts.deny(Reason::OwnerConflict, &conflict, &next_step(facts, user, new, false));
         }
         if pods_changed && record.shuts_out(user) {
             return facts.not_a_writer(user, &format!("change the pods of {}", old.workload));
         }
     }
-    Verdict::warn(record.is_foreign(&new.installation).then(|| {
+    Verdict::warn(record.is_foreign(new).then(|| {
         format!("{} {} is a duplicate and should be removed.", record.headline(facts.profile), new.workload)
     }))
 }
 
 fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Result<Verdict, Need> {
     let Facts { profile, record, controllers, .. } = facts;
-    let is_foreign = record.is_foreign(&arriving.installation);
-    if is_foreign && !may_depart_from_the_record(facts, user) {
+    let is_foreign = record.is_foreign(arriving);
+    if record.is_labelled_foreign(arriving) && !may_depart_from_the_record(facts, user) {
         let place = if record.allows_namespace(&arriving.installation.namespace) {
             ""
         } else {
             ", outside the owner's namespace"
         };
         let conflict = format!("{arriving} would be another installation{place}");
-        return Ok(facts.deny(
-            Reason::OwnerConflict,
-            &conflict,
-            &next_step(facts, user, &arriving.installation, by_helm),
-        ));
+        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &next_step(facts, user, arriving, by_helm)));
     }
     if record.shuts_out(user) {
         return Ok(facts.not_a_writer(user, &format!("install {}", arriving.workload)));
@@ -124,7 +112,7 @@ fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -
         warnings.push(format!("{} Record one with `node-readiness-guard claim`.", record.headline(profile)));
     }
     let stranger = controllers.iter().find(|each| {
-        record.is_foreign(&each.installation)
+        record.is_foreign(each)
             && each.workload != arriving.workload
             && each.installation != arriving.installation
     });
@@ -142,9 +130,8 @@ fn second_installation(
     warnings: &mut Vec<String>,
 ) -> Result<Option<Verdict>, Need> {
     let record = facts.record;
-    let is_rival = |other: &Controller| {
-        other.installation != arriving.installation && !record.is_foreign(&other.installation)
-    };
+    let is_rival =
+        |other: &Controller| other.installation != arriving.installation && !record.is_foreign(other);
     if let Some(first) = facts.find_existing(is_rival)? {
         return Ok(Some(already_installed(facts, first, arriving)));
     }

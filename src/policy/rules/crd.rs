@@ -109,7 +109,7 @@ fn unclaimed(
     schema: Option<&SchemaChange>,
 ) -> Result<Verdict, Need> {
     if !confirmed && wanted.owner.is_some() {
-        if let Some(running) = facts.find_existing(|each| wanted.is_foreign(&each.installation))? {
+        if let Some(running) = facts.find_existing(|each| wanted.is_foreign(each))? {
             return Ok(facts.deny(
                 Reason::OwnerChange,
                 &format!("This would record an owner that {running} does not match"),
@@ -204,6 +204,7 @@ fn changed_part(stored: &Record, wanted: &Record) -> Option<&'static str> {
         (stored.instance != wanted.instance, "instance"),
         (stored.writers != wanted.writers, "writers"),
         (stored.runs_as != wanted.runs_as, "runs-as"),
+        (stored.protects != wanted.protects, "protection"),
     ]
     .into_iter()
     .find_map(|(changed, part)| changed.then_some(part))

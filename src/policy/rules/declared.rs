@@ -99,4 +99,24 @@ mod tests {
         let beside = declared().running(&deployment("a", "acme"));
         beside.judge("provider", Create(release)).assert_denied(Reason::SecondInstallation, "a/nrc");
     }
+
+    #[test]
+    fn with_protect_the_service_account_stands_for_the_label() {
+        let scene = |more: &[_]| {
+            let runs_as = [WRITERS, ("runs-as", "user:system:serviceaccount:a:default")];
+            Scene::declaring(&crd("acme", &[&runs_as[..], more].concat()))
+        };
+        let (protect, stock) = (("protect", "true"), || Create(deployment("a", "kustomize")));
+        assert_eq!(scene(&[protect]).judge("provider", stock()), Verdict::ALLOW);
+        scene(&[protect]).judge("tenant", stock()).assert_denied(Reason::OwnerConflict, "kustomize");
+        scene(&[protect])
+            .judge("tenant", Delete(deployment("a", "")))
+            .assert_denied(Reason::NotAWriter, "a/nrc");
+        scene(&[protect])
+            .judge("provider", Create(deployment("b", "")))
+            .assert_warns("serviceaccount:b:default");
+        scene(&[]).judge("provider", stock()).assert_warns("does not match");
+        scene(&[protect, ("instance", "nrc")]).judge("provider", stock()).assert_warns("does not match");
+        scene(&[protect, ("namespace", "b")]).judge("provider", stock()).assert_warns("does not match");
+    }
 }

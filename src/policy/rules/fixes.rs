@@ -2,7 +2,7 @@
 
 use super::Facts;
 use crate::{
-    policy::{Installation, Owner, User},
+    policy::{Controller, Installation, Owner, User},
     text::clipped,
 };
 
@@ -20,7 +20,8 @@ impl Facts<'_> {
     }
 
     /// For an installation that is foreign.
-    pub(super) fn mismatch(self, installation: &Installation) -> String {
+    pub(super) fn mismatch(self, controller: &Controller) -> String {
+        let installation = &controller.installation;
         let (record, Installation { namespace, managed_by, .. }) = (self.record, installation);
         let owner = self.owner_name();
         if let Some(recorded) = record.namespace.as_ref().filter(|recorded| *recorded != namespace) {
@@ -38,6 +39,7 @@ impl Facts<'_> {
             (Some(recorded), None) => {
                 format!("label it app.kubernetes.io/instance={}, as recorded", clipped(recorded))
             }
+            (None, _) if record.protects => self.how_to_record(&controller.user_name),
             (None, Some(own)) => {
                 format!("no instance is recorded; {}", self.fix("instance", "instance", own))
             }

@@ -54,8 +54,7 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
     if request.is_by_a_person() || user.is_kubelet() || may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }
-    let runs_a_duplicate =
-        |each: &Controller| each.user_name == user.name && facts.record.is_foreign(&each.installation);
+    let runs_a_duplicate = |each: &Controller| each.user_name == user.name && facts.record.is_foreign(each);
     if !is_rival(facts, user) && facts.find_existing(runs_a_duplicate)?.is_none() {
         facts.require_shared_state()?;
         return Ok(Verdict::ALLOW);

@@ -53,8 +53,8 @@ fn is_owners_namespace(facts: Facts<'_>, is_wanted: impl Fn(&str) -> bool) -> Re
     if let Some(recorded) = &record.namespace {
         return Ok(record.owner.is_some() && is_wanted(recorded));
     }
-    let is_there = |Controller { installation, .. }: &Controller| {
-        record.standing(installation) == Standing::Owner && is_wanted(&installation.namespace)
+    let is_there = |each: &Controller| {
+        record.standing(each) == Standing::Owner && is_wanted(&each.installation.namespace)
     };
     Ok(facts.find_existing(is_there)?.is_some())
 }
