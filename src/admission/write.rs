@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{edit, raw::RawObject, schema};
 use crate::{
-    object::{Kind, Lease, NodeSpec, Object, User, Workload},
+    object::{Binding, Kind, Lease, NodeSpec, Object, User, Workload},
     policy::{Change, Request, SchemaChange, Subject},
 };
 
@@ -55,6 +55,13 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
             helm_apply: None,
         },
         Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
+        Kind::RoleBinding | Kind::ClusterRoleBinding => {
+            let binding = |raw: RawObject<'_>| {
+                let subjects = raw.fields.parse("subjects").map(Option::unwrap_or_default);
+                subjects.map(|subjects| Binding { metadata: raw.metadata, subjects, ..Binding::default() })
+            };
+            Subject::Binding(change.map(binding).transpose()?)
+        }
         Kind::Node => {
             let taints = |raw| typed::<NodeSpec>(raw).map(|node| node.spec.unwrap_or_default().taints);
             Subject::Node(change.map(taints).transpose()?)

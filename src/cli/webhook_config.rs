@@ -56,6 +56,7 @@ impl WebhookConfig {
             guarded: profiles
                 .iter()
                 .map(|profile| Guarded {
+                    bound_roles: None,
                     profile,
                     record: profile.declared().map(AsRef::as_ref),
                     controllers: &[],

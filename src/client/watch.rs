@@ -19,7 +19,7 @@ use super::{
     Api, ApiError, Cause, Collection,
     api::{CALL_DEADLINE, LARGEST_OBJECT, too_large, within},
 };
-use crate::object::{Object, Secret, WorkloadWithStatus};
+use crate::object::{Binding, Object, Secret, WorkloadWithStatus};
 
 /// A proxy that ends every watch at once must not set off a storm of them.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -90,6 +90,12 @@ impl<Spec: DeserializeOwned> Versioned for Object<Spec> {
 }
 
 impl Versioned for WorkloadWithStatus {
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl Versioned for Binding {
     fn version(&self) -> &str {
         &self.metadata.resource_version
     }

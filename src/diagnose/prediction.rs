@@ -96,7 +96,7 @@ impl<'a> Prediction<'a> {
             },
         };
         let request = request_from_values(kind, self.caller.clone(), &change)?;
-        if !rules::concerns(self.profile, &request) {
+        if !rules::concerns(self.profile, &self.record, &request) {
             return Ok(None);
         }
         // The guard's own answer holds for as long as the record that it went by.

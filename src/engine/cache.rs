@@ -164,6 +164,10 @@ impl ProfileCache {
         lock(&self.index)
     }
 
+    pub fn record(&self) -> Arc<Record> {
+        self.index().record()
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.index().snapshot()
     }

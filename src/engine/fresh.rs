@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use super::shared_reads::SharedReads;
 use crate::{
     client::{Api, ApiError, Collection},
-    object::{Kind, Meta, ObjectRef, Workload},
+    object::{Binding, Kind, Meta, ObjectRef, Workload},
     policy::{Controller, NamespaceState, Profile, Record},
 };
 
@@ -67,6 +67,18 @@ impl FreshReads {
             self.api.list(&Collection::of(kind, namespace), controller).await
         };
         Ok(try_join_all(Kind::APPS.map(list)).await?.concat())
+    }
+
+    /// Gives every binding that refers to the role.
+    pub async fn bindings_of(&self, role: &ObjectRef) -> Result<Vec<Binding>, ApiError> {
+        let _slot = self.slots.acquire().await;
+        let kinds =
+            Kind::BINDINGS.into_iter().filter(|kind| kind.is_namespaced() || !role.kind.is_namespaced());
+        let list = async |kind| {
+            let refers_to_it = |binding: Binding| (binding.role() == *role).then_some(binding);
+            self.api.list(&Collection::of(kind, &role.namespace), refers_to_it).await
+        };
+        Ok(try_join_all(kinds.map(list)).await?.into_iter().flatten().collect())
     }
 
     /// The controller of that name, if it exists.

@@ -10,7 +10,7 @@ use std::{
 use crate::{
     client::watch::Event,
     clock::Clock,
-    object::{Kind, Lease, Meta, ObjectRef, Workload},
+    object::{Binding, Kind, Lease, Meta, ObjectRef, Workload},
     policy::{
         Adopters, Controller, Leaders, NamespaceState, Profile, Record, Standing,
         fence::{Fence, Gate},
@@ -33,6 +33,8 @@ pub struct Index {
     ready_replicas: BTreeMap<ObjectRef, u32>,
     /// The owner last had a workload here at this uptime.
     last_visible: Option<Duration>,
+    /// This holds the role of each of the owner's bindings.
+    bindings: BTreeMap<ObjectRef, ObjectRef>,
     pub fence: Fence,
     pub adopters: Adopters,
 }
@@ -60,6 +62,7 @@ impl Index {
         Self {
             fence,
             last_visible: None,
+            bindings: BTreeMap::new(),
             ready_replicas: BTreeMap::new(),
             adopters: Adopters::NONE,
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
@@ -90,6 +93,7 @@ impl Index {
                 rivals: self.fence.rivals(self.clock.steady()),
                 owner_is_hosted: self.is_owner_hosted(uptime),
                 adopters: self.adopters.clone(),
+                bound_roles: self.bindings.values().cloned().collect(),
             },
         }
     }
@@ -118,6 +122,10 @@ impl Index {
         let was_open = self.fence.evidence().has_failed_open();
         self.fence.observe_ready_replicas(count);
         was_open && !self.fence.evidence().has_failed_open()
+    }
+
+    pub fn record(&self) -> Arc<Record> {
+        Arc::clone(&self.record)
     }
 
     pub fn crd(&self) -> Option<&Meta> {
@@ -150,6 +158,25 @@ impl Index {
         self.record = self.profile.record(self.crd.as_ref());
         self.fence.follow(&self.record);
         true
+    }
+
+    /// Returns whether the owner's bindings have changed.
+    pub fn on_binding(&mut self, kind: Kind, event: &Event<Binding>) -> bool {
+        let before = self.bindings.clone();
+        let shown = match event {
+            Event::Listed(all) => {
+                self.bindings.retain(|known, _| known.kind != kind);
+                &all[..]
+            }
+            Event::Written(binding) | Event::Deleted(binding) => {
+                self.bindings.remove(&binding.metadata.to_ref(kind));
+                if matches!(event, Event::Written(_)) { std::slice::from_ref(binding) } else { &[] }
+            }
+            Event::Alive | Event::Interrupted(_) => &[],
+        };
+        let own = shown.iter().filter(|each| self.record.protects_binding(each));
+        self.bindings.extend(own.map(|each| (each.metadata.to_ref(kind), each.role())));
+        before != self.bindings
     }
 
     /// True if there are now more leaders.

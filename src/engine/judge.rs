@@ -64,6 +64,11 @@ fn part_of(deadline: Instant) -> Instant {
     deadline - deadline.saturating_duration_since(Instant::now()) / 2
 }
 
+/// This is for a last wait, which may be for a long list.
+fn most_of(deadline: Instant) -> Instant {
+    deadline - deadline.saturating_duration_since(Instant::now()) / 8
+}
+
 impl Cluster {
     pub(super) async fn judge(&self, review: &Review, deadline: Instant) -> Result<Judgement<'_>, Undecided> {
         let Some(request) =
@@ -77,7 +82,8 @@ impl Cluster {
             Vec::new()
         };
         let mut evaluations = Vec::new();
-        for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, request)) {
+        for cache in self.caches.iter().filter(|each| rules::concerns(&each.profile, &each.record(), request))
+        {
             let (known, confirmed) = (cache.snapshot(), Confirmed::default());
             let mut evaluation = Evaluation { cluster: self, cache, request, known, confirmed, deadline };
             match evaluation.advance().await? {
@@ -133,6 +139,12 @@ impl Evaluation<'_, '_> {
                 }
                 Err(Need::Scaled) => {
                     self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
+                }
+                Err(Need::Bindings) => {
+                    let listed =
+                        Box::pin(timeout_at(most_of(self.deadline), fresh.bindings_of(&self.request.object)));
+                    self.confirmed.bindings =
+                        Some(listed.await.ok().and_then(Result::ok).unwrap_or_default());
                 }
                 Err(Need::Watches) => {
                     let current = self.cache.workloads_current(part_of(self.deadline)).await;

@@ -1,5 +1,6 @@
 //! One cluster: what the guard knows of it, how it judges its requests, and what it keeps up there.
 
+mod bindings;
 mod cache;
 pub mod events;
 mod fresh;
@@ -153,11 +154,11 @@ impl Cluster {
         is_synced.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 
-    /// The registration depends on what is confirmed, and must not flap at each start.
-    pub fn require_fence_read(&self) -> Result<(), Halt> {
+    /// The registration depends on what is confirmed and on the owner's roles, and must not flap at each start.
+    pub fn require_evidence_read(&self) -> Result<(), Halt> {
         let is_read =
             self.caches.iter().all(|cache| self.conditions.of(Duty::Fence, &cache.profile.name).is_known());
-        is_read.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
+        (is_read && self.has_tried_bindings()).then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 }
 
@@ -177,6 +178,7 @@ impl Engine {
             host,
             settings,
         });
+        bindings::start(&cluster, &mut tasks);
         reconcilers::start(&cluster, &mut tasks);
         Self { cluster, tasks }
     }

@@ -232,6 +232,10 @@ fn running(engine: &Engine, held: Option<String>) -> Result<(State, Option<Strin
         _ if engine.is_reachable() == Some(false) => {
             Ok((State::Starting, Some("waiting for the probe".to_owned())))
         }
-        _ => Ok((if held.is_some() { State::Held } else { State::Guarded }, held)),
+        _ if held.is_some() => Ok((State::Held, held)),
+        _ => {
+            let gap = conditions.remove(&Duty::Protection).flatten();
+            Ok((State::Guarded, gap.map(|failure| format!("the owner's roles are not protected: {failure}"))))
+        }
     }
 }

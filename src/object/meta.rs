@@ -69,7 +69,7 @@ impl Meta {
 }
 
 /// The Helm release that an object belongs to.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
     pub name: String,
     pub namespace: String,

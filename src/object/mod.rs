@@ -1,5 +1,6 @@
 //! Lean views of Kubernetes objects. They hold the fields that the rules need and skip the rest.
 
+mod binding;
 mod kind;
 mod lease;
 mod meta;
@@ -12,6 +13,7 @@ mod workload;
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
+pub use binding::Binding;
 pub use kind::Kind;
 pub use lease::Lease;
 pub use meta::{
@@ -19,7 +21,7 @@ pub use meta::{
 };
 pub use node::{NodeSpec, Taint};
 pub use secret::Secret;
-pub use user::{API_SERVER, KUBELETS, User};
+pub use user::{API_SERVER, KUBELETS, SERVICE_ACCOUNTS, User, service_account};
 pub use workload::{REVISION_LABELS, Workload, WorkloadWithStatus};
 
 /// Any object, with as much of its `spec` as the reader asks for.

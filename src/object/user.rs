@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::null_as_default;
 
 pub const API_SERVER: &str = "system:apiserver";
+pub const SERVICE_ACCOUNTS: &str = "system:serviceaccounts";
 pub const KUBELETS: &str = "system:nodes";
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -21,8 +22,19 @@ impl User {
         self.name.starts_with("system:node:") || self.groups.iter().any(|group| group == KUBELETS)
     }
 
+    /// It has its namespace's group, but not the groups that every service account has.
+    pub fn of_account(namespace: &str, name: &str) -> Self {
+        let groups = vec![format!("{SERVICE_ACCOUNTS}:{namespace}")];
+        Self { name: format!("system:serviceaccount:{namespace}:{name}"), groups }
+    }
+
     /// Its namespace and name.
     pub fn service_account(&self) -> Option<(&str, &str)> {
-        self.name.strip_prefix("system:serviceaccount:")?.split_once(':')
+        service_account(&self.name)
     }
+}
+
+/// Gives the namespace and name of the service account with that user name.
+pub fn service_account(user_name: &str) -> Option<(&str, &str)> {
+    user_name.strip_prefix("system:serviceaccount:")?.split_once(':')
 }

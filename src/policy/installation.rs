@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Owner, Profile, Provenance, Record, Standing, User};
 use crate::{
-    object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, Workload},
+    object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, SERVICE_ACCOUNTS, Workload},
     text::clipped,
 };
 
@@ -86,10 +86,9 @@ impl Controller {
 
     /// Whether `runs_as` names its service account, or one of the groups that every such account has.
     pub fn runs_as_recorded(&self, record: &Record) -> bool {
-        let accounts = "system:serviceaccounts";
-        let groups = vec![accounts.to_owned(), format!("{accounts}:{}", self.workload.namespace)];
-        let account = User { name: self.user_name.clone(), groups };
-        record.runs_as.iter().any(|each| each.is(&account))
+        let groups =
+            vec![SERVICE_ACCOUNTS.to_owned(), format!("{SERVICE_ACCOUNTS}:{}", self.workload.namespace)];
+        record.is_run_as(&User { name: self.user_name.clone(), groups })
     }
 
     /// A declared owner's needs no label.

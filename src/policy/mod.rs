@@ -3,6 +3,7 @@
 mod adopters;
 pub mod config;
 mod declaration;
+pub mod dependencies;
 pub mod edit;
 pub mod fence;
 pub mod handover;

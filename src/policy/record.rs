@@ -169,6 +169,10 @@ impl Record {
         self.writers.iter().any(|writer| writer.is(user))
     }
 
+    pub fn is_run_as(&self, user: &User) -> bool {
+        self.runs_as.iter().any(|identity| identity.is(user))
+    }
+
     /// Writers are listed, and this user is not one.
     pub fn shuts_out(&self, user: &User) -> bool {
         !self.writers.is_empty() && !self.has_writer(user)

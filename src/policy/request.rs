@@ -2,7 +2,7 @@
 
 use super::{Edit, Profile, User, record};
 use crate::{
-    object::{Lease, Meta, ObjectRef, Release, Taint, Workload},
+    object::{Binding, Lease, Meta, ObjectRef, Release, Taint, Workload},
     text::clipped,
 };
 
@@ -40,6 +40,7 @@ pub enum Subject {
         change: Change<Meta>,
         names_a_service: bool,
     },
+    Binding(Change<Binding>),
     Node(Change<Vec<Taint>>),
     /// Through `/scale`, whose review does not show the workload's labels.
     ScaleToZero,
@@ -145,6 +146,7 @@ impl Request {
                 Some(change.as_ref())
             }
             Subject::Workload { change, .. } => Some(change.as_ref().map(|workload| &workload.meta)),
+            Subject::Binding(change) => Some(change.as_ref().map(|binding| &binding.metadata)),
             _ => None,
         }
     }

@@ -17,6 +17,10 @@ pub enum Writer {
 }
 
 impl Writer {
+    pub fn user_name(&self) -> Option<&str> {
+        if let Self::User(name) = self { Some(name) } else { None }
+    }
+
     pub fn is(&self, user: &User) -> bool {
         match self {
             Self::User(name) => user.name == *name,

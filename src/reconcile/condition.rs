@@ -18,6 +18,7 @@ pub enum Duty {
     Record,
     Registration,
     Policy,
+    Protection,
     Fence,
     Election,
     Watch,

@@ -16,7 +16,7 @@ use crate::{admission::probe, object::Kind, policy::Mode};
 /// Ends the name of each webhook, which the API server quotes when it cannot call one.
 pub const WEBHOOK_SUFFIX: &str = ".node-readiness-guard.internal";
 const PROBE: &str = "probe";
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 /// Unless it says otherwise, its requests pass while the guard is down.
 pub struct Entry {

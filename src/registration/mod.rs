@@ -5,6 +5,7 @@
 
 mod cel;
 mod controllers;
+mod dependencies;
 mod entry;
 mod fence;
 mod policy;
@@ -21,7 +22,10 @@ pub use self::{
     entry::{WEBHOOK_SUFFIX, is_probe_entry},
     summary::Summary,
 };
-use crate::policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate};
+use crate::{
+    object::ObjectRef,
+    policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate},
+};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
 pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
@@ -66,6 +70,8 @@ pub struct Guarded<'a> {
     pub profile: &'a Profile,
     pub record: Option<&'a Record>,
     pub controllers: &'a [Controller],
+    /// The owner's bindings refer to these. `None` means that they are not known.
+    pub bound_roles: Option<&'a BTreeSet<ObjectRef>>,
     /// The controller's own writes have nothing more to show at these gates.
     pub settled_gates: &'a BTreeSet<Gate>,
 }

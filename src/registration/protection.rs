@@ -41,6 +41,7 @@ impl Registration<'_> {
 
         let mut entries = vec![labelled.labelled(PROTECT, "In", names), relabelling];
         entries.extend(self.removals(&format!("!({is_labelled}) && {was}")));
+        entries.extend(self.dependencies());
         entries.extend(self.api_groups(&any([is_labelled, holds_a_record])));
         entries
     }
@@ -80,7 +81,9 @@ impl Registration<'_> {
         let entry = Entry::new("removals", all([by_stranger, stops_it]))
             .through("/scale", &["UPDATE"], &[Kind::Deployment, Kind::StatefulSet])
             .on(&["DELETE"], &[Kind::Namespace]);
-        let is_any_declared = guarded.iter().any(|each| each.profile.owner.is_some());
+        let is_any_declared = guarded
+            .iter()
+            .any(|each| each.profile.owner.is_some() || each.record.is_some_and(|record| record.protects));
         Some(if is_any_declared { entry.on(&["DELETE"], &Kind::APPS) } else { entry })
     }
 }

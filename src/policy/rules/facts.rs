@@ -1,9 +1,12 @@
 //! What the rules know, and how they ask for more.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
-    object::{Lease, ObjectRef, Workload},
+    object::{Binding, Lease, ObjectRef, Workload},
     policy::{Adopters, Controller, Profile, Record, Request, fence::Evidence, reservation::Hold},
 };
 
@@ -34,6 +37,8 @@ pub struct Recent {
     /// A confirmed Lease has been renewed while the owner had no workload here.
     pub owner_is_hosted: bool,
     pub adopters: Adopters,
+    /// The owner's bindings refer to these.
+    pub bound_roles: BTreeSet<ObjectRef>,
 }
 
 static NOTHING: Recent = Recent {
@@ -41,6 +46,7 @@ static NOTHING: Recent = Recent {
     rivals: Vec::new(),
     owner_is_hosted: false,
     adopters: Adopters::NONE,
+    bound_roles: BTreeSet::new(),
 };
 
 /// What has been fetched for this request. An `Err` says why it could not be.
@@ -54,6 +60,8 @@ pub struct Confirmed {
     pub scaled: Option<Scaled>,
     /// Each workload that was read, and its controller if one exists.
     pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
+    /// These refer to the role that is being written. It is empty if they could not all be read.
+    pub bindings: Option<Vec<Binding>>,
     pub watches: Option<Result<(), String>>,
     pub reservation: Option<Result<Hold, String>>,
 }
@@ -70,6 +78,7 @@ pub enum Need {
     /// All the controllers in this namespace, even if a watch is broken.
     Neighbours(String),
     Scaled,
+    Bindings,
     Controllers(Vec<ObjectRef>),
     /// That no watch of workloads is known to be missing changes.
     Watches,
@@ -143,6 +152,10 @@ impl<'a> Facts<'a> {
     pub(super) fn scaled(self) -> Result<Option<&'a Workload>, Need> {
         self.confirmed
             .map_or(Ok(None), |confirmed| confirmed.scaled.as_ref().map(Option::as_deref).ok_or(Need::Scaled))
+    }
+
+    pub(super) fn bindings_of_role(self) -> Result<&'a [Binding], Need> {
+        self.confirmed.map_or(Ok(&[]), |confirmed| confirmed.bindings.as_deref().ok_or(Need::Bindings))
     }
 
     /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].

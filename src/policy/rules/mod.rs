@@ -3,6 +3,7 @@
 mod controller;
 mod crd;
 mod declared;
+mod dependencies;
 mod facts;
 mod fixes;
 pub mod identity;
@@ -17,7 +18,7 @@ pub use facts::{Confirmed, Facts, Need, Recent};
 use super::{Change, Profile, Record, Request, Subject, Verdict};
 
 /// Whether the profile has anything to say. If not, no facts need to be gathered.
-pub fn concerns(profile: &Profile, request: &Request) -> bool {
+pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
     match &request.subject {
         Subject::Crd { .. } if request.object.name == profile.crd => true,
         Subject::Lease(_) => profile.leases().contains(&request.object.name),
@@ -25,13 +26,17 @@ pub fn concerns(profile: &Profile, request: &Request) -> bool {
         Subject::Node(change) => identity::is_the_controllers_kind_of_write(profile, request, change),
         Subject::ScaleToZero => true,
         Subject::Workload { change, .. } if controller::concerns(profile, change) => true,
-        _ => protected::change(profile, request).is_some() || protected::deletes_a_namespace(request),
+        _ => {
+            protected::change(profile, record, request).is_some()
+                || protected::deletes_a_namespace(request)
+                || dependencies::candidate(record, request).is_some()
+        }
     }
 }
 
 /// The verdict, or the next fact that it depends on.
 pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
-    if !concerns(facts.profile, request)
+    if !concerns(facts.profile, facts.record, request)
         || changes_nothing_judged(facts.profile, request)
         || shared::leaves_it_as_it_is(facts.profile, request)
     {
@@ -50,7 +55,11 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     let first_look = match request.subject {
         Subject::Lease(_) if !facts.record.fences_by_identity() => Some(facts.on_trust()),
         Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_) | Subject::ScaleToZero => Some(facts),
-        Subject::Other(_) if protected::change(facts.profile, request).is_none() => Some(facts),
+        Subject::Other(_) | Subject::Binding(_)
+            if protected::change(facts.profile, facts.record, request).is_none() =>
+        {
+            Some(facts)
+        }
         _ => None,
     };
     if let Some(allowed @ Verdict::Allow { .. }) =
@@ -117,8 +126,11 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
         Subject::Workload { change, pods_changed } => {
             protected::decide(facts, request, || controller::decide(facts, user, change, *pods_changed))
         }
-        Subject::Crd { .. } | Subject::ApiService { .. } | Subject::Other(_) => {
-            protected::decide(facts, request, || protected::namespace(facts, request))
+        Subject::Crd { .. } | Subject::ApiService { .. } | Subject::Binding(_) | Subject::Other(_) => {
+            protected::decide(facts, request, || match protected::namespace(facts, request)? {
+                Verdict::Allow { .. } => dependencies::decide(facts, request),
+                denied @ Verdict::Deny(_) => Ok(denied),
+            })
         }
         Subject::ScaleToZero => protected::scale_to_zero(facts, request),
         Subject::Lease(change) if !facts.record.fences_by_identity() => lease::decide(facts, user, change),

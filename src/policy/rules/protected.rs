@@ -4,7 +4,8 @@ use super::{Facts, Need};
 use crate::{
     object::{Kind, Meta, Workload},
     policy::{
-        CONTROL_PLANE, Change, Controller, Edit, Profile, Provenance, Reason, Request, Subject, User, Verdict,
+        CONTROL_PLANE, Change, Controller, Edit, Profile, Provenance, Reason, Record, Request, Subject, User,
+        Verdict,
     },
 };
 
@@ -26,14 +27,14 @@ pub const KINDS: [Kind; 13] = [
 ];
 
 /// The write, if it is to an object that the record may turn out to protect.
-pub fn change<'a>(profile: &Profile, request: &'a Request) -> Option<Change<&'a Meta>> {
+pub fn change<'a>(profile: &Profile, record: &Record, request: &'a Request) -> Option<Change<&'a Meta>> {
     let change = request.metadata()?;
     // Once its deletion has been allowed, kubelets and finalizers must be able to finish it.
     let old = change.before().filter(|old| !old.is_terminating())?;
     let is_candidate = match &request.subject {
         Subject::Workload { change, .. } if change.latest().is_managed_pod() => false,
         Subject::Workload { change, .. }
-            if profile.owner.is_some() && profile.runs_controller(change.before()?) =>
+            if (profile.owner.is_some() || record.protects) && profile.runs_controller(change.before()?) =>
         {
             true
         }
@@ -67,12 +68,9 @@ pub fn decide(
         _ if is_of_its_api(profile, request) => record.owner.is_some() && !record.is_implicit,
         _ => change.before().is_some_and(|old| Provenance::of(profile, old).is_protected(record)),
     };
-    let Some(change) = change(profile, request).filter(is_protected) else { return other_rules() };
+    let Some(change) = change(profile, record, request).filter(is_protected) else { return other_rules() };
     let (user, object) = (&request.user, &request.object);
-    // OpenShift and Rancher annotate every Namespace, and cannot use one until they have.
-    if is_control_plane(user)
-        || (object.kind == Kind::Namespace && request.edit.as_ref().is_some_and(Edit::only_adds_keys))
-    {
+    if passes_from_anyone(request) {
         return Ok(Verdict::ALLOW);
     }
     if record.shuts_out(user) {
@@ -98,6 +96,12 @@ pub fn decide(
         _ => String::new(),
     };
     Ok(verdict.also_warning(&format!("{} {object} is part of it{schema}.", record.headline(profile))))
+}
+
+/// OpenShift and Rancher annotate every Namespace, and cannot use one until they have.
+pub fn passes_from_anyone(request: &Request) -> bool {
+    is_control_plane(&request.user)
+        || (request.object.kind == Kind::Namespace && request.edit.as_ref().is_some_and(Edit::only_adds_keys))
 }
 
 pub fn namespace(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {

@@ -45,6 +45,7 @@ impl OwnRegistration {
             profile: &cache.profile,
             record: Some(&known.record),
             controllers: &known.existing,
+            bound_roles: Some(&known.recent.bound_roles),
             settled_gates: &known.settled_gates,
         });
         let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
@@ -139,7 +140,7 @@ impl Reconciler for RegistrationReconciler {
 impl RegistrationReconciler {
     async fn converge(&mut self, context: &mut Context) -> Outcome {
         self.cluster.require_synced()?;
-        self.cluster.require_fence_read()?;
+        self.cluster.require_evidence_read()?;
         if self.own_user.is_none() {
             self.own_user = Some(match self.cluster.api.caller().await {
                 Err(error) if error.is_lasting() => String::new(),
