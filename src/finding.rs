@@ -25,6 +25,7 @@ pub enum Code {
     SecondInstallation,
     MultipleLeaders,
     DeadWebhook,
+    WedgedRelease,
     SelectorOverlap,
     GuardTrouble,
     NotAnswering,
@@ -38,6 +39,7 @@ pub enum Code {
     OutdatedRegistration,
     NoRunsAs,
     IneffectiveLabel,
+    Unprotected,
     AuditMode,
     DeclaredOwner,
     Unclaimed,
@@ -69,6 +71,7 @@ impl Code {
             | Self::SecondInstallation
             | Self::MultipleLeaders
             | Self::DeadWebhook
+            | Self::WedgedRelease
             | Self::SelectorOverlap
             | Self::NotAnswering
             | Self::TenantFailing

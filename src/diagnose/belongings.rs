@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::rbac::v1::{RoleRef, Subject};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,20 +9,12 @@ use super::Survey;
 use crate::client::ApiError;
 use crate::{
     diagnose::{SelectingWorkload, service_selector},
-    object::{Kind, Meta, ObjectRef},
+    object::{Binding, Kind, Meta, ObjectRef},
     policy::edit::BOOTSTRAPPING,
 };
 
 /// Everyone's, even if an installation happens to use them.
 const SHARED: [&str; 6] = ["default", "kube-system", "cluster-admin", "admin", "edit", "view"];
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Binding {
-    metadata: Meta,
-    role_ref: RoleRef,
-    subjects: Option<Vec<Subject>>,
-}
 
 /// The controller, its namespace and service account, that account's roles and bindings, and its Services.
 pub async fn of(
@@ -38,21 +29,13 @@ pub async fn of(
         ObjectRef { kind: Kind::ServiceAccount, namespace: namespace.clone(), name: account.clone() },
     ];
 
-    let is_account = |subject: &Subject| {
-        subject.kind == "ServiceAccount"
-            && subject.name == *account
-            && subject.namespace.as_ref() == Some(namespace)
+    let names_it = |binding: &Binding| {
+        binding.subjects.iter().any(|each| binding.account(each) == Some((namespace, account)))
     };
-    for kind in [Kind::RoleBinding, Kind::ClusterRoleBinding] {
-        let select = |binding: Binding| binding.subjects.iter().flatten().any(is_account).then_some(binding);
-        for Binding { metadata, role_ref, .. } in survey.list(kind, None, select).await? {
-            named.push(match role_ref.kind.as_str() {
-                "Role" => {
-                    ObjectRef { kind: Kind::Role, namespace: metadata.namespace.clone(), name: role_ref.name }
-                }
-                _ => ObjectRef::cluster_scoped(Kind::ClusterRole, &role_ref.name),
-            });
-            found.insert(metadata.to_ref(kind), metadata);
+    for kind in Kind::BINDINGS {
+        for binding in survey.list(kind, None, |binding| Some(binding).filter(names_it)).await? {
+            named.push(binding.role());
+            found.insert(binding.metadata.to_ref(kind), binding.metadata);
         }
     }
     let select = |service: Value| {

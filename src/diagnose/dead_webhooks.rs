@@ -7,16 +7,22 @@ use k8s_openapi::api::{
     core::v1::{Endpoints, Service},
     discovery::v1::EndpointSlice,
 };
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Code, Finding, Survey};
 use crate::{
     client::{Api, ApiError, Collection},
-    object::{Kind, ObjectRef},
-    policy::Profile,
+    object::{Kind, Meta, ObjectRef, service_account},
+    policy::{Controller, Profile, Provenance, Record},
 };
 
-pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Finding>, ApiError> {
+pub async fn find(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+    record: &Record,
+    controllers: &[Controller],
+) -> Result<Vec<Finding>, ApiError> {
     let (plural, group) = profile.resource();
     let covers = |rule: &RuleWithOperations| {
         let has = |list: &Option<Vec<String>>, names: &[&str]| {
@@ -28,12 +34,13 @@ pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Find
     // A mutating configuration has every field that matters here.
     let read = |mut value: Value| {
         value["kind"] = Kind::ValidatingWebhookConfiguration.name().into();
-        serde_json::from_value::<ValidatingWebhookConfiguration>(value).ok()
+        let metadata = Meta::deserialize(&value["metadata"]).ok()?;
+        Some((metadata, serde_json::from_value::<ValidatingWebhookConfiguration>(value).ok()?))
     };
     let mut findings = Vec::new();
     for kind in Kind::WEBHOOKS {
         let listed = survey.api.list(&Collection::of(kind, ""), read).await;
-        for configuration in survey.permitted(kind.plural(), listed)?.unwrap_or_default() {
+        for (metadata, configuration) in survey.permitted(kind.plural(), listed)?.unwrap_or_default() {
             for webhook in configuration.webhooks.into_iter().flatten() {
                 let blocks = webhook.failure_policy.as_deref() != Some("Ignore")
                     && webhook.rules.iter().flatten().any(covers);
@@ -47,10 +54,10 @@ pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Find
                     == Some(false)
                 {
                     let message = format!(
-                        "{}/{} blocks writes to {group}: its Service {namespace}/{name} has no \
-                         endpoints. If a refused install left it behind, delete that one object.",
+                        "{}/{} blocks writes to {group}: its Service {namespace}/{name} has no endpoints. {}",
                         kind.plural(),
-                        configuration.metadata.name.as_deref().unwrap_or_default(),
+                        metadata.name,
+                        advice(&Provenance::of(profile, &metadata), &namespace, record, controllers),
                     );
                     findings.push(Finding::new(Code::DeadWebhook, &message));
                 }
@@ -59,6 +66,31 @@ pub async fn find(survey: &mut Survey<'_>, profile: &Profile) -> Result<Vec<Find
     }
     findings.dedup();
     Ok(findings)
+}
+
+/// `namespace` is that of the webhook's Service.
+fn advice(
+    webhook: &Provenance,
+    namespace: &str,
+    record: &Record,
+    controllers: &[Controller],
+) -> &'static str {
+    let is_of_its_release =
+        webhook.release.as_ref().map(|release| record.releases(controllers).contains(&release));
+    let own = controllers
+        .iter()
+        .filter(|each| !record.is_foreign(each))
+        .map(|each| each.workload.namespace.as_str());
+    let accounts = record.runs_as.iter().filter_map(|each| Some(service_account(each.user_name()?)?.0));
+    let is_at_home = own.chain(accounts).chain(record.namespace.as_deref()).any(|home| home == namespace);
+    if webhook.is_owners(record) || is_of_its_release == Some(true) {
+        "It is the owner's, so bring back that Service and the Pods behind it."
+    } else if is_at_home {
+        "If the owner's controller serves a webhook, bring back that Service and the Pods behind it. \
+         If not, a refused install left it behind."
+    } else {
+        "If a refused install left it behind, delete that one object."
+    }
 }
 
 async fn has_backend(api: &Api, namespace: &str, name: &str) -> Result<bool, ApiError> {
@@ -79,4 +111,26 @@ async fn has_backend(api: &Api, namespace: &str, name: &str) -> Result<bool, Api
     }
     let subsets = api.get::<Endpoints>(&named(Kind::Endpoints)).await?.and_then(|each| each.subsets);
     Ok(subsets.into_iter().flatten().any(|subset| subset.addresses.is_some_and(|list| !list.is_empty())))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::policy::testing::{Scene, crd, deployment, meta};
+
+    #[test]
+    fn a_webhook_that_may_be_the_owners_is_never_to_be_deleted() {
+        let scene = Scene::new(&crd("acme", &[("runs-as", "user:system:serviceaccount:b:nrc")]))
+            .running(&deployment("a", "acme"));
+        for (label, namespace, is_deleted) in
+            [("", "a", false), ("", "b", false), ("acme", "c", false), ("", "c", true)]
+        {
+            let webhook = meta(&json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": label}}}));
+            let advice =
+                advice(&Provenance::of(&scene.profile, &webhook), namespace, &scene.record, &scene.existing);
+            assert_eq!(advice.contains("delete"), is_deleted, "{label} {namespace}");
+        }
+    }
 }

@@ -15,11 +15,14 @@ pub struct SuggestedOwner {
     instance: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     contact: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     runs_as: Vec<String>,
+    protect: bool,
 }
 
-/// `None` unless one installation stands out, and something about it can identify it.
+/// Beside `runsAs` any name will do.
+const ANY_NAME: &str = "platform";
+
+/// `None` unless one installation stands out.
 pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Option<SuggestedOwner> {
     let mut candidates = installations(controllers);
     if candidates.len() > 1 {
@@ -27,25 +30,26 @@ pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Op
     }
     let [Controller { installation, .. }] = candidates.as_slice() else { return None };
     let instance = installation.distinctive_instance().map(str::to_owned);
-    // Beside an instance any name will do. Without one, it has to be the label.
-    let name = match &instance {
-        Some(instance) => record
-            .owner
-            .clone()
-            .or_else(|| installation.managed_by.clone())
-            .or_else(|| Some(Owner::new(instance))),
-        None => installation.managed_by.clone(),
-    };
+    let labelled = || installation.managed_by.clone().or_else(|| instance.as_deref().map(Owner::new));
+    let name = record.owner.clone().or_else(labelled).unwrap_or_else(|| Owner::new(ANY_NAME));
+    let its_parts = controllers.iter().filter(|each| each.installation == *installation);
+    let mut runs_as = record.runs_as.clone();
+    runs_as.extend(
+        its_parts
+            .filter(|each| !each.runs_as_recorded(record))
+            .map(|each| Writer::User(each.user_name.clone())),
+    );
     let mut writers: Vec<_> = record.writers.iter().map(Writer::to_string).collect();
     if writers.is_empty() {
         writers.push(Writer::User(caller.name.clone()).to_string());
     }
     Some(SuggestedOwner {
-        name: name?,
+        name,
         writers,
         namespace: installation.namespace.clone(),
         instance,
         contact: record.contact.clone(),
-        runs_as: record.runs_as.iter().map(Writer::to_string).collect(),
+        runs_as: runs_as.iter().map(Writer::to_string).collect(),
+        protect: true,
     })
 }

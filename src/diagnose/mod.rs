@@ -9,6 +9,7 @@ pub mod fence;
 pub mod labels;
 mod prediction;
 pub mod protection;
+pub mod releases;
 mod selectors;
 pub mod stamping;
 pub mod stranded;

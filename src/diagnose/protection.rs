@@ -1,12 +1,14 @@
 //! What is protected, and which protect labels do nothing.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Code, Finding, Survey};
 use crate::{
     client::{ApiError, Collection},
-    object::{Kind, Object, ObjectRef},
-    policy::{Controller, PROTECT, Profile, Provenance, Record, rules::protected},
+    object::{Binding, Kind, Object, ObjectRef},
+    policy::{Controller, PROTECT, Profile, Provenance, Record, Standing, dependencies, rules::protected},
 };
 
 #[derive(Default)]
@@ -69,13 +71,36 @@ pub async fn find(
     for Controller { workload, .. } in
         controllers.iter().filter(|each| has_writers && each.is_protected(profile, record))
     {
-        found
-            .objects
-            .extend([workload.clone(), ObjectRef::cluster_scoped(Kind::Namespace, &workload.namespace)]);
+        let home = Some(&workload.namespace).filter(|name| !dependencies::is_everyones(name));
+        found.objects.push(workload.clone());
+        found.objects.extend(home.map(|name| ObjectRef::cluster_scoped(Kind::Namespace, name)));
+    }
+    if has_writers && record.protects {
+        let own = controllers.iter().filter(|each| record.standing(each) == Standing::Owner);
+        found.objects.extend(own.flat_map(|each| dependencies::of_account(&each.user_name)));
+        found.objects.extend(rights(survey, record).await?);
     }
     found.objects.extend(by_group.into_iter().filter(|_| has_writers));
     found.objects.sort();
     found.objects.dedup();
+    Ok(found)
+}
+
+/// Gives the bindings and roles that need no label.
+async fn rights(survey: &mut Survey<'_>, record: &Record) -> Result<Vec<ObjectRef>, ApiError> {
+    let (mut found, mut by_role) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for kind in Kind::BINDINGS {
+        for binding in survey.list::<Binding, _>(kind, None, Some).await? {
+            found.extend(record.protects_binding(&binding).then(|| binding.metadata.to_ref(kind)));
+            by_role.entry(binding.role()).or_default().push(binding);
+        }
+    }
+    by_role.retain(|_, bindings| bindings.iter().any(|each| record.protects_binding(each)));
+    for (role, bindings) in by_role {
+        let stored = survey.api.metadata(&role).await;
+        let stored = survey.permitted(role.to_string(), stored)?.flatten();
+        found.extend(stored.is_some_and(|stored| record.protects_role(&stored, &bindings)).then_some(role));
+    }
     Ok(found)
 }
 

@@ -16,10 +16,10 @@ use super::{
 use crate::{
     diagnose::{
         Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
-        enforcement, fence, labels, protection, stranded, strays,
+        enforcement, fence, labels, protection, releases, stranded, strays,
     },
     finding,
-    object::{Kind, Lease, Object, Workload},
+    object::{Kind, Lease, Object, ObjectRef, Workload},
     policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
     registration::DEFAULT_NAME,
 };
@@ -133,18 +133,21 @@ impl Inquiry<'_, '_> {
             );
             self.findings.push(Finding::new(Code::NobodyLeads, &message));
         }
-        self.findings.extend(dead_webhooks::find(self.survey, profile).await?);
+        self.findings.extend(dead_webhooks::find(self.survey, profile, record, &controllers).await?);
         self.findings.extend(stranded::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
+        for release in record.releases(&controllers) {
+            self.findings.extend(releases::find(self.survey, release).await?);
+        }
+        let protection = protection::find(self.survey, self.known, (profile, record), &controllers).await?;
         for controller in controllers.iter().filter(|each| record.standing(each) == Standing::Owner) {
             for described in workloads.iter().filter(|each| each.workload.to_ref() == controller.workload) {
-                self.advise_on_labels(record, described).await?;
+                self.advise_on_belongings(record, described, &protection.objects).await?;
             }
         }
 
         self.advise_on_identity(record, &controllers);
         self.findings.extend(fence::find(self.survey, profile, record).await?);
-        let protection = protection::find(self.survey, self.known, (profile, record), &controllers).await?;
         protection.findings.into_iter().for_each(|finding| self.note(finding));
 
         let caller = self.survey.api.caller().await;
@@ -216,15 +219,22 @@ impl Inquiry<'_, '_> {
         self.findings.push(Finding::new(Code::NoRunsAs, message));
     }
 
-    async fn advise_on_labels(&mut self, record: &Record, controller: &SelectingWorkload) -> Result<()> {
+    async fn advise_on_belongings(
+        &mut self,
+        record: &Record,
+        controller: &SelectingWorkload,
+        protected: &[ObjectRef],
+    ) -> Result<()> {
         let key = &self.profile.owner_label;
         // Under a recorded instance the tool's own name stands in the label, and `stamp` cannot change that.
         let expected = [record.owner.clone(), controller.workload.meta.label(key).map(Owner::new)];
         for (object, metadata) in belongings::of(self.survey, controller).await? {
             let owner = metadata.label(key).map(Owner::new);
-            let finding = labels::missing_owner_label(self.profile, &object.to_string());
-            if owner.is_none() || !expected.contains(&owner) {
-                self.note(finding);
+            if record.protects && !protected.contains(&object) {
+                let message = format!("the owner's controller uses {object}, which is not protected");
+                self.note(Finding::new(Code::Unprotected, &message));
+            } else if !record.protects && (owner.is_none() || !expected.contains(&owner)) {
+                self.note(labels::missing_owner_label(self.profile, &object.to_string()));
             }
         }
         Ok(())
