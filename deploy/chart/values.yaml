@@ -3,15 +3,17 @@ owner: {}
   # name: acme-cloud
   # # Who acts for it, as user:NAME or group:NAME: its people and its GitOps tool. At least one.
   # writers: [group:acme:operators]
-  # # Shown to whoever is refused.
-  # contact: help@acme.example
-  # # Where its controller, or the controller's Lease, is.
-  # namespace: kube-system
-  # # The controller's Helm release, if it is installed with Helm.
-  # instance: nrc
   # # Its controller's own identity. No one else may then lead, or do the controller's work.
-  # runsAs: [user:acme-nrc]
-  # # auto lets a lone copy through until the controller has been seen to run as that. strict never does.
+  # runsAs: [user:system:serviceaccount:nrr-system:nrr-controller-manager]
+  # # Only writers may then change or delete the controller, or what it needs in order to run.
+  # protect: true
+  # # The rest is optional. This is shown to whoever is refused.
+  # contact: help@acme.example
+  # # The controller, or its Lease, may be only here. Writers can then install it while the guard is down.
+  # namespace: nrr-system
+  # # Only this Helm release is the owner's.
+  # instance: nrc
+  # # auto lets a lone copy through until the controller has been seen to run as runsAs. strict never does.
   # fence: auto
 
 # In a fleet, another owner or mode for some tenants. The first entry that matches applies.

@@ -14,6 +14,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # Only for owner.protect, to find the controller's roles.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings, clusterrolebindings]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]

@@ -60,16 +60,17 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
 {{- toYaml $config -}}
 {{- end -}}
 
-{{/* The names that RBAC needs, as JSON: of the profiles, their CRDs and Leases, and the CRDs with a declared owner. */}}
+{{/* What RBAC needs, as JSON: the profiles, their CRDs and Leases, the CRDs with a declared owner, and whether one protects. */}}
 {{- define "guard.names" -}}
 {{- $builtIn := dict "name" "node-readiness-controller" "crd" "nodereadinessrules.readiness.node.x-k8s.io" "lease" "ba65f13e.readiness.node.x-k8s.io" -}}
-{{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list -}}
+{{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list }}{{ $protects := false -}}
 {{- range .Values.profiles | default (list $builtIn) -}}
   {{- $profiles = append $profiles .name }}{{ $crds = append $crds .crd -}}
   {{- with .lease }}{{ $leases = concat $leases (kindIs "slice" . | ternary . (list .)) }}{{ end -}}
   {{- if or .owner $.Values.owner }}{{ $declared = append $declared .crd }}{{ end -}}
+  {{- if (.owner | default $.Values.owner).protect }}{{ $protects = true }}{{ end -}}
 {{- end -}}
-{{- toJson (dict "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared) -}}
+{{- toJson (dict "protects" $protects "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared) -}}
 {{- end -}}
 
 {{/* The kubelet would expand $(NAME) in an argument. */}}

@@ -17,6 +17,11 @@
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get]
+{{- if $names.protects }}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings, clusterrolebindings]
+  verbs: [list, watch]
+{{- end }}
 {{- with $names.leases }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
