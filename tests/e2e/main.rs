@@ -37,4 +37,5 @@ mod stand_in;
 mod status;
 mod tenants;
 mod troubles;
+mod unlabelled;
 mod visibility;

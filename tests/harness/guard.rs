@@ -152,6 +152,11 @@ impl Cluster {
         self.await_registration();
     }
 
+    pub fn close_every_entry_without(&self, guard: Guard) {
+        drop(guard);
+        self.close_every_entry();
+    }
+
     /// The API server loads registrations from a watch. One that is written later is loaded no sooner.
     pub fn await_registration(&self) {
         let marker = objects::namespace("marker");

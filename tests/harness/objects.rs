@@ -100,6 +100,39 @@ pub fn pod(workload: &Value) -> Value {
         .with(&["metadata", "labels"], template["metadata"]["labels"].clone())
 }
 
+/// An empty namespace makes it a ClusterRole.
+pub fn role(namespace: &str, name: &str) -> Value {
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}).named(name);
+    if namespace.is_empty() {
+        role
+    } else {
+        role.with(&["kind"], "Role").with(&["metadata", "namespace"], namespace)
+    }
+}
+
+/// It binds the role to a service account, and has the role's name.
+pub fn binding(namespace: &str, to: &Value, home: &str, account: &str) -> Value {
+    let name = to["metadata"]["name"].as_str().unwrap();
+    role(namespace, name)
+        .with(&["kind"], if namespace.is_empty() { "ClusterRoleBinding" } else { "RoleBinding" })
+        .with(
+            &["roleRef"],
+            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": to["kind"], "name": name}),
+        )
+        .with(&["subjects"], json!([{"kind": "ServiceAccount", "namespace": home, "name": account}]))
+}
+
+/// These are the controller and what it needs, its Namespace first, with no label that names an owner.
+pub fn installation(home: &str, name: &str) -> Vec<Value> {
+    let account =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": home}});
+    let workload =
+        controller(home, "").named(name).with(&["spec", "template", "spec", "serviceAccountName"], name);
+    let rights = ["", home].map(|scope| [role(scope, name), binding(scope, &role(scope, name), home, name)]);
+    let all = [namespace(home), account].into_iter().chain(rights.concat()).chain([workload]);
+    all.map(|object| object.labelled("version", "newer")).collect()
+}
+
 pub fn protected(object: Value) -> Value {
     object.labelled(MANAGED_BY, "acme").labelled("node-readiness-guard/protect", "node-readiness-controller")
 }
