@@ -19,9 +19,13 @@ mod through_api;
 
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, Guard, Process, objects::unrelated};
+use harness::{
+    Cluster, Guard, Process, TENANT,
+    objects::{binding, installation, path, role, unrelated},
+};
 use load::{Target, percentile};
 use recording::Reviews;
+use serde_json::json;
 
 const CONNECTIONS: usize = 64;
 const ROUNDS: usize = 3;
@@ -53,6 +57,9 @@ fn main() {
     drop((guard, opa));
     if runs("scale") {
         scale(&reviews);
+    }
+    if runs("bindings") {
+        bindings();
     }
     if runs("fleet") {
         fleet::sizes();
@@ -131,5 +138,24 @@ fn scale(reviews: &Reviews) {
             ready.as_secs_f64(),
             mib(&guard.process, "VmHWM")
         );
+    }
+}
+
+fn bindings() {
+    let cluster = Cluster::start();
+    installation("a", "nrc").iter().skip(1).for_each(|object| cluster.given(object));
+    let owner = json!({"name": "acme", "writers": ["user:provider"], "protect": true, "runsAs": ["user:system:serviceaccount:a:nrc"]});
+    let deletion = || cluster.call(TENANT, "DELETE", &path(&role("", "nrc")), None);
+    println!(
+        "\n| Unrelated bindings | Peak memory | Refusing the deletion of a ClusterRole |\n|---|---|---|"
+    );
+    for count in [0, 20_000] {
+        for name in (0..count).map(|number| format!("shop-{number}")) {
+            cluster.given(&binding("b", &role("b", &name), "b", &name));
+        }
+        let guard = Guard::keeping(&cluster, &json!({"owner": owner}), "");
+        let began = Instant::now();
+        deletion().denied("NotAWriter");
+        println!("| {count} | {:.1} MiB | {:.2?} |", mib(&guard.process, "VmHWM"), began.elapsed());
     }
 }

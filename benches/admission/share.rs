@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     harness::{
         ADMIN, Cluster, Guard, Outcome, TENANT,
-        objects::{Edit, lease, pod, unrelated},
+        objects::{Edit, binding, installation, lease, pod, role, unrelated},
     },
     recording::typical,
 };
@@ -37,19 +37,35 @@ pub fn measure(cluster: &Cluster) {
     let kinds =
         "validatingwebhookconfigurations,validatingadmissionpolicybindings,validatingadmissionpolicies";
     cluster.kubectl(ADMIN, &format!("delete --all {kinds}"), "").passes();
-    let owner = json!({"name": "acme", "writers": ["group:operators"], "namespace": "a"});
+    let owner = json!({"name": "acme", "writers": ["group:operators"], "namespace": "a", "protect": true, "runsAs": ["user:system:serviceaccount:a:nrc"]});
+    let releases = installation("a", "nrc")
+        .into_iter()
+        .skip(1)
+        .map(|object| object.with(&["metadata", "annotations", "meta.helm.sh/release-name"], "nrc"));
+    releases.for_each(|object| cluster.given(&object));
     let _guard = Guard::keeping(cluster, &json!({"owner": owner}), "");
 
     let web = |number| typical(unrelated("b", &format!("shop-{number}")), "nginx");
     let replica = |number| pod(&web(number)).labelled("pod-template-hash", "5d8f7");
     let heartbeat = || lease("kube-node-lease", 0).named("kubelet");
     cluster.given(&heartbeat());
-    let works: [(&str, &str, Work<'_>); 4] = [
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shop", "namespace": "b"}});
+    let rights = binding("b", &role("b", "shop"), "b", "shop");
+    cluster.given(&secret);
+    cluster.given(&rights);
+    let works: [(&str, &str, Work<'_>); 6] = [
         ("A ReplicaSet's Pod", "pods", &|number| cluster.create(TENANT, &replica(number))),
         ("A node Lease", "leases", &|_| cluster.patch(TENANT, &heartbeat(), &heartbeat())),
         ("Unrelated Deployment create", "deployments", &|number| cluster.create(TENANT, &web(number))),
         ("Unrelated Deployment update", "deployments", &|number| {
             cluster.patch(TENANT, &web(number), &typical(json!({}), "nginx:2"))
+        }),
+        ("Unrelated Secret update", "secrets", &|number| {
+            cluster.patch(TENANT, &secret, &json!({"stringData": {"key": number.to_string()}}))
+        }),
+        ("Unrelated RoleBinding update", "rolebindings", &|number| {
+            cluster.patch(TENANT, &rights, &binding("b", &role("b", "shop"), "b", &format!("shop-{number}")))
         }),
     ];
     println!("\n| Request | Share spent on the registration |\n|---|---|");
