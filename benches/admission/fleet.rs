@@ -178,21 +178,21 @@ pub fn isolation(review: &str) {
             rival.run_with_pauses(1, TURN / 80, Duration::from_millis(5), &mut Results::default());
         }
     };
-    let troubles: [(&str, &(dyn Fn() + Sync)); 4] = [
+    let faults: [(&str, &(dyn Fn() + Sync)); 4] = [
         ("Nothing", &|| ()),
         ("100 tenants hang, and one floods", &hang_and_flood),
         ("One has 14 Leases with a holder of 1 MB, and floods", &huge_leases),
         ("One has 80 rivals", &rivals),
     ];
-    let mut results = troubles.map(|_| (Results::default(), 0));
+    let mut results = faults.map(|_| (Results::default(), 0));
     for _ in 0..3 {
-        for ((_, trouble), (latencies, requests)) in troubles.iter().zip(&mut results) {
-            // Whatever the last trouble set off has to be over.
+        for ((_, fault), (latencies, requests)) in faults.iter().zip(&mut results) {
+            // Whatever the last fault set off has to be over.
             await_guarded(guard, USUAL);
             thread::sleep(TURN);
             let before = stage.management_requests();
             thread::scope(|scope| {
-                scope.spawn(trouble);
+                scope.spawn(fault);
                 healthy.run_with_pauses(1, TURN, Duration::from_millis(10), latencies);
             });
             *requests += stage.management_requests() - before;
@@ -200,7 +200,7 @@ pub fn isolation(review: &str) {
     }
     let results = results.map(|(mut each, requests)| (percentile(&mut each.latencies, 99), requests));
     println!("\n| Meanwhile | A healthy tenant's p99 | Ratio | Management requests |\n|---|---|---|---|");
-    for ((name, _), (p99, requests)) in troubles.iter().zip(results) {
+    for ((name, _), (p99, requests)) in faults.iter().zip(results) {
         let (ratio, rate) = (p99.div_duration_f64(results[0].0), number(requests) / (3 * TURN).as_secs_f64());
         println!("| {name} | {p99:.2?} | {ratio:.2}x | {rate:.1}/s |");
     }

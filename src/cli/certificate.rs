@@ -26,7 +26,7 @@ pub struct Certificate {
     /// Its private key: PKCS#8, PKCS#1 or SEC1
     #[arg(long, value_name = "FILE", env = "NRG_TLS_KEY", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Its CA, for a registration that the guard keeps. Without it, the CA bundle is left to whoever injects it
+    /// Its CA, for a registration that the guard manages. Without it, the CA bundle is left to whoever injects it
     #[arg(long, value_name = "FILE", env = "NRG_CA_FILE")]
     ca_file: Option<PathBuf>,
     /// Accept only clients with a certificate from this CA

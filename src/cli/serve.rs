@@ -15,7 +15,7 @@ pub struct Serve {
     /// Keep the webhooks of an existing registration pointed at this Service, on port 443
     #[arg(long, value_name = "NS/NAME", env = "NRG_REGISTER_SERVICE", value_parser = options::service)]
     register_service: Option<Endpoint>,
-    /// Create and keep a registration that points at this address
+    /// Create and manage a registration that points at this address
     #[arg(long, value_name = "BASE", env = "NRG_REGISTER_URL", value_parser = options::url, conflicts_with = "register_service")]
     register_url: Option<Endpoint>,
     #[command(flatten)]

@@ -17,7 +17,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{ApiError, Cause, Collection, Pace, watch::Limits};
+use super::{ApiError, Cause, Collection, RateLimiter, watch::Limits};
 use crate::{
     object::{Kind, Meta, Object, ObjectRef, User},
     text::clipped,
@@ -29,7 +29,7 @@ pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(15);
 /// etcd takes 1.5 MiB, which JSON's escapes can make six times as long.
 pub(super) const LARGEST_OBJECT: usize = 10 * 1024 * 1024;
-/// With its burst, a paced client stays below five calls a second over any ten seconds.
+/// With its burst, a rate-limited client stays below five calls a second over any ten seconds.
 const SPACING: Duration = Duration::from_millis(300);
 const BURST: u32 = 12;
 pub const FIELD_MANAGER: &str = "node-readiness-guard";
@@ -43,7 +43,7 @@ pub struct Api {
     dry_run: bool,
     field_manager: &'static str,
     pub(super) limits: Limits,
-    pace: Option<Arc<Pace>>,
+    rate_limiter: Option<Arc<RateLimiter>>,
 }
 
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl Api {
             dry_run: false,
             field_manager: FIELD_MANAGER,
             limits: Limits::USUAL,
-            pace: None,
+            rate_limiter: None,
         }
     }
 
@@ -79,8 +79,8 @@ impl Api {
     }
 
     /// The result and its clones share one budget of calls.
-    pub fn paced(&self) -> Self {
-        Self { pace: Some(Arc::new(Pace::with_burst(SPACING * BURST))), ..self.clone() }
+    pub fn rate_limited(&self) -> Self {
+        Self { rate_limiter: Some(Arc::new(RateLimiter::with_burst(SPACING * BURST))), ..self.clone() }
     }
 
     pub fn switch_to(&self, other: &Self) {
@@ -311,8 +311,8 @@ impl Api {
     }
 
     async fn exchange(&self, call: Call) -> Result<Response<Body>, Cause> {
-        if let Some(pace) = &self.pace {
-            Box::pin(pace.turn(SPACING)).await;
+        if let Some(rate_limiter) = &self.rate_limiter {
+            Box::pin(rate_limiter.turn(SPACING)).await;
         }
         self.client().send(call?.map(Body::from)).await.map_err(|error| match error.into() {
             Cause::Transport(why) => Cause::Transport(format!("{}: {why}", self.server())),

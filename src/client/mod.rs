@@ -8,7 +8,7 @@ mod kubeconfig;
 mod list;
 #[cfg(test)]
 pub mod memory;
-mod pace;
+mod rate_limiter;
 pub mod record_patch;
 pub mod tenant;
 pub mod watch;
@@ -16,5 +16,5 @@ pub mod watch;
 pub use api::{Api, CALL_DEADLINE, FIELD_MANAGER};
 pub use collection::Collection;
 pub use error::{ApiError, Cause};
-pub use pace::Pace;
+pub use rate_limiter::RateLimiter;
 pub use watch::BACKOFF;

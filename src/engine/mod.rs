@@ -91,7 +91,7 @@ impl Host {
     }
 
     pub fn for_tenant(&self, state_prefix: String) -> Self {
-        Self { api: self.api.paced(), state_prefix, is_apart: true, ..self.clone() }
+        Self { api: self.api.rate_limited(), state_prefix, is_apart: true, ..self.clone() }
     }
 
     /// Gives as much of a failure as the guarded cluster's users may read.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Host, fresh::FreshReads};
 use crate::{
-    client::{Api, ApiError, Pace},
+    client::{Api, ApiError, RateLimiter},
     object::{Kind, Meta, ObjectRef},
     policy::Profile,
     reconcile::CompareAndSwap,
@@ -19,7 +19,7 @@ const SPACING: Duration = Duration::from_secs(2);
 const BURST: u32 = 8;
 
 pub struct SharedState {
-    reviews: Option<Pace>,
+    reviews: Option<RateLimiter>,
     api: Api,
     namespace: String,
     prefix: String,
@@ -36,12 +36,12 @@ pub struct StateUpdate<'a> {
 impl SharedState {
     pub fn new(host: &Host) -> Self {
         let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
-        let reviews = host.is_apart.then(|| Pace::with_burst(SPACING * BURST));
+        let reviews = host.is_apart.then(|| RateLimiter::with_burst(SPACING * BURST));
         Self { reviews, leases: FreshReads::new(api.clone()), api, namespace, prefix }
     }
 
     pub fn may_serve_a_review(&self) -> bool {
-        self.reviews.as_ref().is_none_or(|pace| pace.book(SPACING, Duration::ZERO).is_zero())
+        self.reviews.as_ref().is_none_or(|rate_limiter| rate_limiter.book(SPACING, Duration::ZERO).is_zero())
     }
 
     pub fn lease(&self, profile: &Profile) -> ObjectRef {

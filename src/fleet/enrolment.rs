@@ -44,7 +44,7 @@ pub enum SwitchedOff {
 
 /// This is what is known of a cluster as it is about to be guarded.
 #[derive(Clone, Copy)]
-pub struct Arrival<'a> {
+pub struct Candidate<'a> {
     pub tenant: &'a str,
     pub cluster: &'a str,
     pub named: Option<Mode>,
@@ -63,8 +63,8 @@ impl Enrolment {
     }
 
     /// Gives the enrolment to store, and whether to look in the cluster for another owner first.
-    fn after(stored: Option<&Self>, arrival: Arrival<'_>) -> (Self, bool) {
-        let Arrival { tenant, cluster, named, registered_as, is_denying } = arrival;
+    fn after(stored: Option<&Self>, candidate: Candidate<'_>) -> (Self, bool) {
+        let Candidate { tenant, cluster, named, registered_as, is_denying } = candidate;
         let first_cluster = match stored {
             Some(stored) => stored.first_cluster.as_ref().unwrap_or(&stored.cluster),
             // The state was lost, and some earlier cluster may still be calling the plain path.
@@ -141,20 +141,20 @@ pub async fn enrol(
     host: &Host,
     api: &Api,
     registered: &Registrant,
-    arrival: Arrival<'_>,
+    candidate: Candidate<'_>,
     profiles: &[Arc<Profile>],
 ) -> Result<Enrolment> {
-    let lease = lease(host, arrival.tenant);
+    let lease = lease(host, candidate.tenant);
     loop {
         let read = host.api.metadata(&lease).await?;
         let stored: Option<Enrolment> = read.as_ref().and_then(|read| state::part(read, ANNOTATION));
         let is_known =
-            stored.as_ref().is_some_and(|it| it.cluster == arrival.cluster && it.switched_off.is_none());
+            stored.as_ref().is_some_and(|it| it.cluster == candidate.cluster && it.switched_off.is_none());
         ensure!(
             is_known || !matches!(registered.endpoint, Some(Endpoint::Service { .. })),
             "it has a guard of its own; uninstall that first"
         );
-        let (mut enrolment, must_look) = Enrolment::after(stored.as_ref(), arrival);
+        let (mut enrolment, must_look) = Enrolment::after(stored.as_ref(), candidate);
         if must_look && read.is_some() {
             enrolment.held = other_owner(api, profiles).await?;
         }
@@ -250,11 +250,11 @@ impl Stored {
 mod tests {
     use super::*;
 
-    const ARRIVAL: Arrival<'_> =
-        Arrival { tenant: "a/b", cluster: "one", named: None, registered_as: None, is_denying: false };
+    const CANDIDATE: Candidate<'_> =
+        Candidate { tenant: "a/b", cluster: "one", named: None, registered_as: None, is_denying: false };
 
-    fn named(mode: Mode) -> Arrival<'static> {
-        Arrival { named: Some(mode), ..ARRIVAL }
+    fn named(mode: Mode) -> Candidate<'static> {
+        Candidate { named: Some(mode), ..CANDIDATE }
     }
 
     fn off(enrolment: Enrolment) -> Enrolment {
@@ -266,29 +266,29 @@ mod tests {
         let (fresh, must_look) = Enrolment::after(None, named(Mode::Warn));
         assert!(must_look);
         let held = Enrolment { held: Some("theirs".to_owned()), ..fresh.clone() };
-        for arrival in
-            [ARRIVAL, named(Mode::Warn), named(Mode::Audit), Arrival { is_denying: true, ..ARRIVAL }]
+        for candidate in
+            [CANDIDATE, named(Mode::Warn), named(Mode::Audit), Candidate { is_denying: true, ..CANDIDATE }]
         {
-            assert_eq!(Enrolment::after(Some(&off(held.clone())), arrival), (held.clone(), false));
+            assert_eq!(Enrolment::after(Some(&off(held.clone())), candidate), (held.clone(), false));
         }
         let (taken_over, _) = Enrolment::after(Some(&held), named(Mode::Deny));
         assert_eq!(taken_over.held, None);
-        assert_eq!(Enrolment::after(Some(&off(taken_over.clone())), ARRIVAL), (taken_over.clone(), false));
-        assert!(Enrolment::after(Some(&taken_over), Arrival { cluster: "two", ..ARRIVAL }).1);
-        assert!(Enrolment::after(Some(&off(fresh)), ARRIVAL).1);
+        assert_eq!(Enrolment::after(Some(&off(taken_over.clone())), CANDIDATE), (taken_over.clone(), false));
+        assert!(Enrolment::after(Some(&taken_over), Candidate { cluster: "two", ..CANDIDATE }).1);
+        assert!(Enrolment::after(Some(&off(fresh)), CANDIDATE).1);
     }
 
     #[test]
     fn lost_state_neither_holds_a_guarded_tenant_nor_gives_it_another_clusters_path() {
-        assert!(!Enrolment::after(None, Arrival { is_denying: true, ..ARRIVAL }).1);
-        let (first, _) = Enrolment::after(None, ARRIVAL);
-        let (second, _) = Enrolment::after(Some(&first), Arrival { cluster: "two", ..ARRIVAL });
-        let (back, _) = Enrolment::after(Some(&second), ARRIVAL);
+        assert!(!Enrolment::after(None, Candidate { is_denying: true, ..CANDIDATE }).1);
+        let (first, _) = Enrolment::after(None, CANDIDATE);
+        let (second, _) = Enrolment::after(Some(&first), Candidate { cluster: "two", ..CANDIDATE });
+        let (back, _) = Enrolment::after(Some(&second), CANDIDATE);
         let subject = second.subject();
         assert_eq!([&first.subject(), &back.subject(), paths::tenant_of(&subject)], ["a/b"; 3]);
         assert_ne!(subject, "a/b");
         let (found, _) =
-            Enrolment::after(None, Arrival { cluster: "two", registered_as: Some(&subject), ..ARRIVAL });
+            Enrolment::after(None, Candidate { cluster: "two", registered_as: Some(&subject), ..CANDIDATE });
         assert_eq!(found.subject(), subject);
     }
 
@@ -296,11 +296,11 @@ mod tests {
     fn an_enrolment_of_0_2_0_keeps_its_path_and_its_hold() {
         let read = |text| serde_json::from_str::<Enrolment>(text).unwrap();
         let held = read(r#"{"cluster":"one","held":"It runs its own.","tenant":"a/b"}"#);
-        let (kept, must_look) = Enrolment::after(Some(&held), ARRIVAL);
+        let (kept, must_look) = Enrolment::after(Some(&held), CANDIDATE);
         assert_eq!((kept.subject().as_str(), kept.held, must_look), ("a/b", held.held, false));
         let guarded = read(r#"{"cluster":"one","held":null,"tenant":"a/b"}"#);
         assert_eq!(
-            [ARRIVAL, named(Mode::Warn)].map(|each| Enrolment::after(Some(&guarded), each).1),
+            [CANDIDATE, named(Mode::Warn)].map(|each| Enrolment::after(Some(&guarded), each).1),
             [false, true]
         );
     }

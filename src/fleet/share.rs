@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::client::Pace;
+use crate::client::RateLimiter;
 
 /// A tenant may keep a thread busy for one part in this many.
 const PARTS: u32 = 10;
@@ -27,13 +27,16 @@ pub enum Lane {
 }
 
 pub struct Share {
-    lanes: [Pace; 2],
+    lanes: [RateLimiter; 2],
     bodies: Semaphore,
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self { lanes: [BURST; 2].map(Pace::with_burst), bodies: Semaphore::new(BODIES_AT_ONCE as usize) }
+        Self {
+            lanes: [BURST; 2].map(RateLimiter::with_burst),
+            bodies: Semaphore::new(BODIES_AT_ONCE as usize),
+        }
     }
 }
 

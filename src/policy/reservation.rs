@@ -53,7 +53,7 @@ impl Reservation {
         all.filter(|each| could_exist(&each.controller)).take(MOST_HOLDERS).collect()
     }
 
-    /// The reservation that admits the arrival, or what stands in its way. Beside each holder is the
+    /// The reservation that admits the new installation, or what stands in its way. Beside each holder is the
     /// controller that a later read than the reservation's found under its name.
     pub fn succeed(
         holders: Vec<(Option<Controller>, Admitted)>,

@@ -11,7 +11,7 @@ use crate::{
     engine::{Engine, Settings},
     fleet::{
         Shared, Tenant,
-        enrolment::{self, Arrival, SwitchedOff},
+        enrolment::{self, Candidate, SwitchedOff},
         registrant::{self, Registrant},
         secrets::TenantSecret,
         tenant::{Progress, Running},
@@ -137,7 +137,7 @@ impl TenantReconciler {
         let registered =
             Registrant::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
         self.claim(&api, &cluster, &registered).await?;
-        let arrival = Arrival {
+        let candidate = Candidate {
             tenant: &tenant.name,
             cluster: &cluster,
             named,
@@ -145,7 +145,7 @@ impl TenantReconciler {
             is_denying: registered.is_denying_for(&fleet.registration.endpoint, &tenant.name),
         };
         let profiles = fleet.profiles_of(secret.entry);
-        let enrolment = enrolment::enrol(&fleet.host, &api, &registered, arrival, profiles).await?;
+        let enrolment = enrolment::enrol(&fleet.host, &api, &registered, candidate, profiles).await?;
         let (subject, is_held) = (enrolment.subject(), enrolment.held.is_some());
         let mode = match named.unwrap_or(fleet.settings.mode) {
             Mode::Deny if is_held => Mode::Warn,

@@ -21,10 +21,10 @@ fn duplicates_and_denials_show_in_metrics_log_and_events() {
     guard.await_log(r#"finding="ForeignInstallation""#);
     until("the audit's Event", || described().mentions("Deployment b/stray"));
 
-    cluster.dry_run(TENANT, &controller("c", "").named("rehearsal")).denied("OwnerConflict");
+    cluster.dry_run(TENANT, &controller("c", "").named("dry-run")).denied("OwnerConflict");
     cluster.create(TENANT, &controller("c", "").named("earnest")).denied("OwnerConflict");
     until("the denial's Event", || described().mentions("Refused CREATE of Deployment c/earnest by tenant"));
-    described().never_says("rehearsal");
+    described().never_says("dry-run");
     let denials = r#"verdicts_total{profile="node-readiness-controller",kind="Deployment",verdict="deny",reason="OwnerConflict",mode="deny"}"#;
     guard.await_metric(denials, 2);
     guard.await_metric("review_duration_seconds_count", 2);

@@ -122,7 +122,7 @@ fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -
     Ok(Verdict::warn(warnings))
 }
 
-/// The guard's own troubles do not keep the owner out. They become warnings.
+/// The guard's own failures do not keep the owner out. They become warnings.
 fn second_installation(
     facts: Facts<'_>,
     user: &User,

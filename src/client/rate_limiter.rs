@@ -6,14 +6,14 @@ use tokio::time::{Instant, sleep};
 
 use crate::sync::lock;
 
-pub struct Pace {
+pub struct RateLimiter {
     burst: Duration,
     /// The work so far would have had its turn by this time, had there been no burst.
     booked_until: Mutex<Instant>,
     queue: tokio::sync::Mutex<()>,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn with_burst(burst: Duration) -> Self {
         Self { burst, booked_until: Mutex::new(Instant::now()), queue: tokio::sync::Mutex::default() }
     }
@@ -49,9 +49,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_at_once_the_rest_is_spaced_and_giving_up_costs_nothing() {
         let (second, began) = (Duration::from_secs(1), Instant::now());
-        let pace = Pace::with_burst(2 * second);
+        let rate_limiter = RateLimiter::with_burst(2 * second);
         let turn = async |_| {
-            timeout(second * 9 / 2, pace.turn(second)).await.ok().map(|()| began.elapsed().as_secs())
+            timeout(second * 9 / 2, rate_limiter.turn(second)).await.ok().map(|()| began.elapsed().as_secs())
         };
         let served: Vec<_> = join_all((0..100).map(turn)).await.into_iter().flatten().collect();
         assert_eq!(served, [0, 0, 0, 1, 2, 3, 4]);

@@ -1,4 +1,4 @@
-//! The guard's own troubles block neither the owner nor anything unrelated.
+//! The guard's own failures block neither the owner nor anything unrelated.
 
 use serde_json::json;
 
