@@ -10,8 +10,8 @@ data:
       name: acme-cloud
       writers: [group:acme:operators]
       contact: help@acme.example
-      namespace: kube-system
       runsAs: [user:acme-nrc]
+      protect: true
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -32,9 +32,8 @@ spec:
       # The guard talks to the tenant's API server only.
       automountServiceAccountToken: false
       securityContext:
+        # The image has a user of its own, and OpenShift refuses a Pod that names one.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: guard

@@ -86,6 +86,11 @@ impl Endpoint {
         url.clone().map(Self::Url).or(service)
     }
 
+    /// Behind a Service the registration is the chart's, and deleting it switches the guard off.
+    pub fn puts_registration_back(&self) -> bool {
+        matches!(self, Self::Url(_))
+    }
+
     /// This is for people to read, and has no path.
     pub fn address(&self) -> String {
         match self {
@@ -114,9 +119,13 @@ impl Endpoint {
 }
 
 /// The labels and annotations without which some platform would weaken or remove the registration.
-pub fn platform_marks() -> [BTreeMap<String, String>; 2] {
-    let labels =
-        ["hypershift.openshift.io/allow-guest-webhooks", "remediation.webhook.shoot.gardener.cloud/exclude"];
+pub fn platform_marks(is_put_back: bool) -> [BTreeMap<String, String>; 2] {
+    let mut labels = vec![
+        "hypershift.openshift.io/allow-guest-webhooks",
+        "remediation.webhook.shoot.gardener.cloud/exclude",
+    ];
+    // Gardener deletes a cluster's other webhooks with the cluster, and waits until they stay away.
+    labels.extend(is_put_back.then_some("shoot.gardener.cloud/no-cleanup"));
     // AKS would otherwise exclude kube-system, where duplicates often go.
     let annotations = ["admissions.enforcer/disabled"];
     [&labels[..], &annotations]

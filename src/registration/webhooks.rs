@@ -32,7 +32,8 @@ impl Guarded<'_> {
 
 impl Registration<'_> {
     pub fn configuration(&self) -> ValidatingWebhookConfiguration {
-        let [mut labels, mut annotations] = platform_marks();
+        let [mut labels, mut annotations] =
+            platform_marks(self.is_kept && self.endpoint.puts_registration_back());
         annotations.insert(summary::ANNOTATION.to_owned(), json!(self.summary()).to_string());
         labels.insert("app.kubernetes.io/name".to_owned(), DEFAULT_NAME.to_owned());
         let (name, labels, annotations) = (Some(self.name.to_owned()), Some(labels), Some(annotations));

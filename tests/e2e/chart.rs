@@ -179,6 +179,8 @@ fn the_charts_rbac_is_enough_and_no_more() {
     cluster.get(REGISTRATION).has_code(404);
     let hosted = include_str!("../../examples/hosted/guard.yaml");
     cluster.kubectl(ADMIN, "apply -n c -f -", hosted).passes().never_says("PodSecurity");
+    let overlay = format!("apply -n c -k {} -o yaml", project("examples/gardener").display());
+    cluster.kubectl(ADMIN, &overlay, "").passes().says("NRG_FAILURE_POLICY").never_says("runAsUser");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::entrance::Entrance;
 use crate::harness::{
-    ADMIN, Cluster, Guard, PROVIDER, Process, TENANT,
+    ADMIN, Cluster, Guard, PROVIDER, Process, REGISTRATION, TENANT,
     objects::{Edit, controller, lease, namespace, unrelated},
     until,
 };
@@ -124,4 +124,26 @@ fn a_tool_that_keeps_rewriting_the_registration_is_named() {
     });
     cluster.cli(PROVIDER, "status", "").has_code(1).says("the field manager \"platform\" keeps rewriting");
     guard.ops("/readyz").passes();
+}
+
+#[test]
+fn a_hosted_cluster_can_be_deleted_as_gardener_does_it() {
+    const GARDENER: &str = "system:serviceaccount:kube-system:gardener-internal";
+    let cluster = Cluster::start();
+    cluster.given_record("", &[]);
+    let config = json!({"owner": {"name": "acme", "writers": ["group:operators"]}});
+    let flags = format!("--failure-policy Ignore --exempt-user {GARDENER}");
+    let guard = Guard::keeping(&cluster, &config, &flags);
+    guard.await_metric("reachable", 1);
+    cluster.get(REGISTRATION).says("\"Ignore\"").never_says("\"Fail\"");
+
+    let clean_up = "delete validatingwebhookconfigurations,crds -l shoot.gardener.cloud/no-cleanup!=true";
+    cluster.kubectl(TENANT, clean_up, "").denied("NotAWriter");
+    let as_gardener = format!("{clean_up} --as {GARDENER} --as-group system:masters");
+    cluster
+        .kubectl(ADMIN, &as_gardener, "")
+        .passes()
+        .says("nodereadinessrules")
+        .never_says("node-readiness-guard");
+    cluster.get(REGISTRATION).passes();
 }

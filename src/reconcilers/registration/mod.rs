@@ -163,7 +163,7 @@ impl RegistrationReconciler {
         };
         let wanted = describe(self.failure_policy(webhooks));
         let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
-        if stored.is_none() && matches!(self.own.endpoint, Endpoint::Service { .. }) {
+        if stored.is_none() && !self.own.endpoint.puts_registration_back() {
             let cause = format!(
                 "{} does not exist, so nothing is guarded; `helm upgrade` or `kubectl apply` brings it back",
                 self.object
@@ -240,7 +240,9 @@ fn stored_policy(webhooks: &[ValidatingWebhook]) -> FailurePolicy {
 
 /// The object's other labels are the chart's business.
 fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
-    let [labels, _] = platform_marks();
+    let [platforms, _] = platform_marks(true);
+    let mut labels = wanted.metadata.labels.clone().unwrap_or_default();
+    labels.retain(|key, _| platforms.contains_key(key));
     [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
 }
 
