@@ -2,4 +2,6 @@
 owner:
   name: acme-cloud
   writers: [group:acme:operators]
+  runsAs: [user:system:serviceaccount:nrr-system:nrr-controller-manager]
+  protect: true
   contact: help@acme.example
