@@ -267,6 +267,16 @@ mod tests {
     }
 
     #[test]
+    fn the_keys_of_the_second_release_read_whole() {
+        let stored =
+            [("owner", "acme"), ("instance", "nrc"), ("writers", "user:a"), ("runs-as", "user:b,group:c")];
+        assert_eq!(
+            record(&crd("Helm", &stored)).to_string(),
+            "owner=acme instance=nrc writers=user:a runs-as=user:b,group:c"
+        );
+    }
+
+    #[test]
     fn the_name_moves_to_an_annotation_only_where_helm_holds_the_label() {
         let (ours, mut released) = (record(&crd("acme", &[])), crd("Helm", &[]));
         assert!(ours.entries(&profile(), &meta(&released)).iter().any(|(map, ..)| *map == "labels"));

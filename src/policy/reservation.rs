@@ -155,4 +155,14 @@ mod tests {
             STORED.parse::<serde_json::Value>().unwrap()
         );
     }
+
+    #[test]
+    fn the_earlier_holders_of_the_second_release_are_read() {
+        let earlier = STORED.replace("nrc", "older");
+        let stored = STORED.replace(r#""seen":false"#, &format!(r#""seen":true,"earlier":[{earlier}]"#));
+        let holders = serde_json::from_str::<Reservation>(&stored).unwrap().into_holders();
+        let read: Vec<_> =
+            holders.iter().map(|each| (each.controller.workload.name.as_str(), each.seen)).collect();
+        assert_eq!(read, [("nrc", true), ("older", false)]);
+    }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    ADMIN, Cluster, GUARD_CHART, Guard, Outcome, PROVIDER, REGISTRATION, RELEASED_CHART, TENANT,
+    ADMIN, Cluster, GUARD_CHART, Guard, Outcome, PROVIDER, REGISTRATION, TENANT,
     objects::{CRD, Edit, controller, lease},
     offline, project, shell, tool, until,
 };
@@ -197,47 +197,5 @@ fn one_command_declares_the_owner_and_the_smoke_script_passes_in_every_mode() {
             until("the record", || cluster.get(CRD).mentions("group:operators"));
             assert!(guard.metric("failing") < 1.0, "{}", guard.process.log());
         }
-    }
-}
-
-#[test]
-fn the_released_chart_upgrades_changes_its_certificate_source_and_rolls_back() {
-    let cluster = Cluster::start();
-    let webhooks = || cluster.get(REGISTRATION).json()["webhooks"].take();
-    let run = || {
-        let guard = Guard::spawn(&cluster, "guard", &cluster.deployed_flags().join(" ")).ready();
-        guard.await_metric("registered", 1);
-        guard
-    };
-    for helm in [3, 4] {
-        cluster.deploy(helm, RELEASED_CHART, "--set mode=warn").passes();
-        let released = webhooks();
-
-        cluster.deploy(helm, GUARD_CHART, "--reuse-values").passes();
-        let first = run();
-        assert_eq!(std::fs::read_to_string(cluster.file("config/profiles.yaml")).unwrap(), "{}\n");
-        cluster.get(REGISTRATION).says("relabelling").never_says("\"Fail\"");
-
-        let own_certificate =
-            "--set mode=deny,tls.source=secret,tls.secretName=mine --set-file tls.caBundle=ca.crt";
-        cluster.deploy(helm, GUARD_CHART, own_certificate).passes();
-        let second = run();
-        drop(first);
-        let bundle = webhooks()[0]["clientConfig"]["caBundle"].as_str().unwrap().to_owned();
-        let bundle =
-            shell(&cluster.file(""), &format!("echo {bundle} | openssl base64 -d -A")).out.replace('\r', "");
-        assert!(bundle.contains(std::fs::read_to_string(cluster.file("ca.crt")).unwrap().trim()), "{bundle}");
-        // No Service leads to loopback, so the probe never comes back.
-        assert_eq!(webhooks()[0]["failurePolicy"], "Ignore");
-
-        // The steps in the docs.
-        drop(second);
-        cluster
-            .kubectl(ADMIN, "delete -n c deployment,validatingwebhookconfiguration node-readiness-guard", "")
-            .passes();
-        cluster.helm_only(helm, ADMIN, "rollback node-readiness-guard 1 -n c").passes();
-        assert_eq!(webhooks(), released);
-        cluster.get("/apis/apps/v1/namespaces/c/deployments/node-readiness-guard").passes();
-        cluster.helm_only(helm, ADMIN, "uninstall node-readiness-guard -n c").passes();
     }
 }

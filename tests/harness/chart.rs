@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::{ADMIN, Cluster, Guard, Outcome};
 
 pub const GUARD_CHART: &str = "deploy/chart";
-pub const RELEASED_CHART: &str = "tests/fixtures/v1/node-readiness-guard-0.1.0.tgz";
 
 impl Cluster {
     /// Installs or upgrades the guard's release in namespace `c`.

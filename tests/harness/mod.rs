@@ -9,7 +9,7 @@ mod outcome;
 mod process;
 pub mod tls;
 
-pub use chart::{GUARD_CHART, RELEASED_CHART};
+pub use chart::GUARD_CHART;
 pub use cluster::{ADMIN, Cluster, PROVIDER, TENANT};
 pub use fleet::tenant_secret;
 pub use guard::{Guard, REGISTRATION, binary, offline};
