@@ -38,4 +38,5 @@ mod stand_in;
 mod status;
 mod tenants;
 mod unlabelled;
+mod upgrades;
 mod visibility;
