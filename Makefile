@@ -1,7 +1,9 @@
-.PHONY: demo demo-fleet test test-long test-controller lint bench fuzz manifests image kind
+.PHONY: demo demo-fleet test test-long test-controller lint audit bench fuzz manifests image kind dist publish
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
-IMAGE ?= localhost/node-readiness-guard:0.2.0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+REPOSITORY ?= localhost/node-readiness-guard
+IMAGE ?= $(REPOSITORY):$(VERSION)
 FUZZ_SECONDS ?= 180
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -17,7 +19,7 @@ demo-fleet:
 
 # Each end-to-end test runs an API server of its own, of about 300 MiB.
 test:
-	@scripts/tools.sh $(CONTROL_PLANE) etcdctl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
+	@scripts/tools.sh $(CONTROL_PLANE) etcdctl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus umoci syft
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
 
 # The checks that are too slow for every change.
@@ -44,8 +46,12 @@ fuzz:
 	    -- -max_total_time=$(FUZZ_SECONDS); \
 	done
 
+# This also carries the version from Cargo.toml to the other files that have to name it.
 manifests:
 	@scripts/tools.sh helm4
+	sed -i -E 's/^(version|appVersion): .*/\1: $(VERSION)/' deploy/chart/Chart.yaml
+	sed -i -E 's|(kubernetes.io/version: ).*|\1"$(VERSION)"|; s|(image: localhost/node-readiness-guard:).*|\1$(VERSION)|' \
+	  deploy/kustomize/namespace.yaml examples/hosted/guard.yaml
 	scripts/render-manifests.sh > deploy/kustomize/guard.yaml
 
 image:
@@ -55,7 +61,28 @@ kind:
 	@scripts/tools.sh kubectl helm4
 	scripts/kind.sh
 
+# The release's files for this machine's architecture, in dist/. Its chart and manifests name the image in REPOSITORY.
+dist:
+	@scripts/tools.sh helm4 umoci syft
+	cargo rustc --locked --release --bin node-readiness-guard -- -C target-feature=+crt-static
+	rm -rf dist
+	scripts/dist.sh $(TARGET)/release/node-readiness-guard $(REPOSITORY) dist
+
+# Pushes and signs what is in dist/, and makes the GitHub release of TAG.
+publish:
+	@test "$(TAG)" = v$(VERSION) || { echo "error: TAG must be v$(VERSION), as in Cargo.toml" >&2; exit 2; }
+	@scripts/tools.sh helm4 crane cosign
+	scripts/publish.sh $(VERSION) $(REPOSITORY) dist
+
+# Known vulnerabilities change with no commit, so this runs on a schedule and not in `lint`.
+audit:
+	@scripts/tools.sh cargo-deny
+	.tools/bin/cargo-deny --locked check advisories
+
 lint:
+	@scripts/tools.sh cargo-deny actionlint
+	.tools/bin/cargo-deny --locked check licenses sources bans
+	.tools/bin/actionlint .github/workflows/*.yaml
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/.crate/Cargo.toml
 	cargo clippy --locked --all-targets -- -D warnings

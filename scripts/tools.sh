@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Usage: scripts/tools.sh TOOL...
 # Links each tool into .tools/bin at its pinned version, fetching it first if need be. Sources, in
-# order: $KUBEBUILDER_ASSETS, conda-forge (Debian for Prometheus), the makers' release downloads.
+# order: $KUBEBUILDER_ASSETS, conda-forge or Debian, and for what the tests run the makers' release downloads.
 set -euo pipefail
 
 KUBERNETES=${KUBERNETES:-1.34.3}
 HELM3=3.19.0 HELM4=4.2.0 OPA=1.17.0 PROMETHEUS=2.42.0
+declare -A CONDA_ONLY=([actionlint]=1.7.12 [cargo-deny]=0.19.0 [cosign]=3.0.4 [crane]=0.21.6 [syft]=1.44.0)
 # conda-forge has no later etcd.
 ETCD_CONDA=3.4.16 ETCD_RELEASE=3.5.21
 
@@ -46,13 +47,14 @@ from_release() {
   rm "$download" "$download.sum"
 }
 
-# Unpacked, not installed: the package would start a Prometheus server.
-prometheus_from_debian() {
-  found=$tools/debian/usr/bin/$1
+# from_debian PACKAGE PROGRAM
+# The package is unpacked and not installed, which would need root and might start a server.
+from_debian() {
+  found=$tools/debian/usr/bin/$2
   [ ! -x "$found" ] || return 0
   command -v apt-get > /dev/null || return 1
   mkdir -p "$tools/debian"
-  (cd "$tools/debian" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb . && rm prometheus_*.deb) >&2
+  (cd "$tools/debian" && apt-get download -qq "$1" && dpkg -x "$1"_*.deb . && rm "$1"_*.deb) >&2
   [ -x "$found" ]
 }
 
@@ -81,7 +83,11 @@ locate() {
       from_conda "opa-$OPA" opa "opa=$OPA" || from_release "opa-$OPA" "$base" "$base.sha256" ;;
     promtool | prometheus)
       base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS version=prometheus-$PROMETHEUS.$os-$arch
-      prometheus_from_debian "$1" || from_release "$1-$PROMETHEUS" "$base/$version.tar.gz" "$base/sha256sums.txt" "$version/$1" ;;
+      from_debian prometheus "$1" || from_release "$1-$PROMETHEUS" "$base/$version.tar.gz" "$base/sha256sums.txt" "$version/$1" ;;
+    actionlint | cargo-deny | cosign | crane | syft)
+      version=${CONDA_ONLY[$1]}
+      from_conda "$1-$version" "$1" "$1=$version" || fail "$1 comes from conda-forge; install micromamba" ;;
+    umoci) from_debian umoci umoci || fail "umoci comes from Debian's package; run apt-get update" ;;
     *) fail "no such tool: $1" ;;
   esac
 }

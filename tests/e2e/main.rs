@@ -30,6 +30,7 @@ mod proxy;
 mod real_controller;
 mod refused_install;
 mod registration;
+mod release;
 mod reports;
 mod server;
 mod shutdown;
