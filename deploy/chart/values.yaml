@@ -24,7 +24,7 @@ tenants: []
   #   mode: warn
 
 image:
-  # No image is published. Build deploy/Dockerfile, push it, and name it here.
+  # Where you pushed the image. See docs/deployment.md.
   repository: localhost/node-readiness-guard
   # Defaults to the chart's appVersion.
   tag: ""

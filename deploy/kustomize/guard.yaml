@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -41,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -58,7 +58,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: node-readiness-guard
 rules:
   - apiGroups: [apiextensions.k8s.io]
@@ -93,7 +93,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: node-readiness-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -113,7 +113,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: node-readiness-guard
   namespace: node-readiness-guard
 rules:
@@ -137,7 +137,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: node-readiness-guard-events
   namespace: default
 rules:
@@ -152,7 +152,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: node-readiness-guard
   namespace: node-readiness-guard
 roleRef:
@@ -173,7 +173,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: node-readiness-guard-events
   namespace: default
 roleRef:
@@ -193,7 +193,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -215,7 +215,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -235,7 +235,7 @@ spec:
         app.kubernetes.io/managed-by: kustomize
         app.kubernetes.io/name: node-readiness-guard
         app.kubernetes.io/part-of: node-readiness-guard
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         checksum/profiles: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
@@ -272,7 +272,7 @@ spec:
               app.kubernetes.io/instance: "node-readiness-guard"
       containers:
         - name: guard
-          image: "localhost/node-readiness-guard:0.2.0"
+          image: "localhost/node-readiness-guard:0.3.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:
@@ -320,7 +320,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize

@@ -3,7 +3,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - guard.yaml
-# No image is published. Build deploy/Dockerfile, push it, and name it here or in an overlay.
+# Name where you pushed the image, here or in an overlay.
 images:
   - name: localhost/node-readiness-guard
     newName: localhost/node-readiness-guard
