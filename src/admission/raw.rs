@@ -1,24 +1,29 @@
 //! An object whose fields are still JSON text. Comparing two of those needs no parsing.
 //!
-//! Skipping JSON is most of what a review costs, so the bulk of `metadata` is passed over only once.
+//! Skipping JSON is most of what a review costs. So the bulk is passed over only once, and by jiter, which
+//! does that twice as fast as serde. It refuses what is nested more than 200 levels deep.
 
 use std::{
     borrow::{Borrow, Cow},
     collections::{BTreeMap, BTreeSet},
-    fmt,
 };
 
+use jiter::{Jiter, JiterError, Peek};
 use serde::{
-    Deserialize, Deserializer,
-    de::{DeserializeOwned, Error, MapAccess, Visitor, value::MapDeserializer},
+    Deserialize,
+    de::{DeserializeOwned, Error, value::MapDeserializer},
 };
-use serde_json::value::RawValue;
+use serde_json::{Result, value::RawValue};
 
 use crate::object::{Labels, Meta};
 
-#[derive(Default, Deserialize)]
-#[serde(transparent)]
-pub struct Fields<'a>(#[serde(borrow)] BTreeMap<Key<'a>, &'a RawValue>);
+pub struct Reader<'a> {
+    text: &'a str,
+    json: Jiter<'a>,
+}
+
+#[derive(Default)]
+pub struct Fields<'a>(BTreeMap<Key<'a>, &'a str>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -50,15 +55,15 @@ impl<'a> Fields<'a> {
     }
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        self.0.get(key).map(|value| value.get()).filter(|text| *text != "null")
+        self.0.get(key).copied().filter(|text| *text != "null")
     }
 
     /// The result is empty if the field is absent or no object.
     pub fn nested(&self, key: &str) -> Self {
-        self.text(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        self.text(key).and_then(|text| Reader::whole(text, Reader::plain).ok()).unwrap_or_default()
     }
 
-    pub fn parse<T: DeserializeOwned>(&self, key: &str) -> serde_json::Result<Option<T>> {
+    pub fn parse<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.text(key).map(serde_json::from_str).transpose()
     }
 
@@ -68,70 +73,124 @@ impl<'a> Fields<'a> {
         keys.into_iter().filter(|key| self.text(key) != new.text(key))
     }
 
-    fn strings(&self, is_wanted: fn(&str) -> bool) -> serde_json::Result<Labels> {
+    fn strings(&self, is_wanted: fn(&str) -> bool) -> Result<Labels> {
         let wanted = self.0.keys().map(Borrow::borrow).filter(|key| is_wanted(key));
         wanted.map(|key| Ok((key.to_owned(), self.parse(key)?.unwrap_or_default()))).collect()
     }
 }
 
 impl RawMeta<'_> {
-    fn parse(&self) -> serde_json::Result<Meta> {
-        let others = self.others.0.iter().map(|(key, value)| (&*key.0, *value));
+    fn parse(&self) -> Result<Meta> {
+        let others = self.others.0.iter().filter(|(key, _)| key.0 != "managedFields");
+        let others = others.map(|(key, value)| Ok((&*key.0, serde_json::from_str::<&RawValue>(value)?)));
         let others =
-            Meta::deserialize(MapDeserializer::new(others.filter(|(key, _)| *key != "managedFields")))?;
+            Meta::deserialize(MapDeserializer::new(others.collect::<Result<Vec<_>>>()?.into_iter()))?;
         let (labels, annotations) =
             (self.labels.strings(|_| true)?, self.annotations.strings(Meta::keeps_annotation)?);
         Ok(Meta { labels, annotations, ..others })
     }
 }
 
-impl<'de> Visitor<'de> for RawObject<'de> {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a Kubernetes object")
+impl<'a> Reader<'a> {
+    /// Nothing may follow what `read` reads.
+    pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut reader = Self { text, json: Jiter::new(text.as_bytes()) };
+        let value = read(&mut reader)?;
+        reader.json.finish().map_err(malformed)?;
+        Ok(value)
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<Key<'_>>()? {
-            if key.0 == "metadata" {
-                self.raw_metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
-                self.metadata = self.raw_metadata.parse().map_err(A::Error::custom)?;
-            } else {
-                self.fields.0.insert(key, map.next_value()?);
-            }
+    /// Reads a JSON object, of which null is an empty one. `takes` may read a field's value itself, and then says so.
+    pub fn fields(&mut self, mut takes: impl FnMut(&mut Self, &str) -> Result<bool>) -> Result<Fields<'a>> {
+        let mut fields = Fields::default();
+        if self.skips_null()? {
+            return Ok(fields);
         }
-        Ok(self)
-    }
-}
-
-impl<'de> Visitor<'de> for RawMeta<'de> {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object's metadata")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<Key<'_>>()? {
-            match &*key.0 {
-                "labels" => self.labels = map.next_value::<Option<_>>()?.unwrap_or_default(),
-                "annotations" => self.annotations = map.next_value::<Option<_>>()?.unwrap_or_default(),
-                _ => drop(self.others.0.insert(key, map.next_value()?)),
+        let mut start = self.json.current_index();
+        let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
+        while has_more {
+            let key: Key<'a> = serde_json::from_str(self.since(start).trim_matches(|each| each != '"'))?;
+            if !takes(self, &key.0)? {
+                let kind = self.json.peek().map_err(malformed)?;
+                start = self.json.current_index();
+                self.json.known_skip(kind).map_err(malformed)?;
+                fields.0.insert(key, self.since(start));
             }
+            start = self.json.current_index();
+            has_more = self.json.next_key_bytes().map_err(malformed)?.is_some();
         }
-        Ok(self)
+        Ok(fields)
+    }
+
+    pub fn object(&mut self) -> Result<Option<RawObject<'a>>> {
+        if self.skips_null()? {
+            return Ok(None);
+        }
+        let mut raw_metadata = RawMeta::default();
+        let fields = self.fields(|reader, key| {
+            if key == "metadata" {
+                raw_metadata = reader.metadata()?;
+            }
+            Ok(key == "metadata")
+        })?;
+        Ok(Some(RawObject { metadata: raw_metadata.parse()?, raw_metadata, fields }))
+    }
+
+    fn metadata(&mut self) -> Result<RawMeta<'a>> {
+        let (mut labels, mut annotations) = Default::default();
+        let others = self.fields(|reader, key| {
+            match key {
+                "labels" => labels = reader.plain()?,
+                "annotations" => annotations = reader.plain()?,
+                _ => return Ok(false),
+            }
+            Ok(true)
+        })?;
+        Ok(RawMeta { labels, annotations, others })
+    }
+
+    fn plain(&mut self) -> Result<Fields<'a>> {
+        self.fields(|_, _| Ok(false))
+    }
+
+    fn skips_null(&mut self) -> Result<bool> {
+        let is_null = self.json.peek().map_err(malformed)? == Peek::Null;
+        if is_null {
+            self.json.known_null().map_err(malformed)?;
+        }
+        Ok(is_null)
+    }
+
+    fn since(&self, start: usize) -> &'a str {
+        self.text.get(start..self.json.current_index()).unwrap_or_default()
     }
 }
 
-impl<'de> Deserialize<'de> for RawObject<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
+fn malformed(error: JiterError) -> serde_json::Error {
+    Error::custom(error)
 }
 
-impl<'de> Deserialize<'de> for RawMeta<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spaces_escapes_and_nulls_read_as_in_plain_json() {
+        let text = r#" { "metadata" : { "name":"\u0061", "annotations" : null, "labels": { "a\/\"b" : "é" } } ,
+            "spec" : { "" : [ 1 , {"}": "\\"} ] } , "status" : null } "#;
+        let object = Reader::whole(text, Reader::object).unwrap().unwrap();
+        assert_eq!((object.metadata.name.as_str(), object.metadata.label("a/\"b")), ("a", Some("é")));
+        assert_eq!(object.fields.nested("spec").text(""), Some(r#"[ 1 , {"}": "\\"} ]"#));
+        assert_eq!(object.fields.text("status"), None);
+    }
+
+    #[test]
+    fn nesting_past_the_limit_is_an_error() {
+        let read = |depth| {
+            let text = format!(r#"{{"spec":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+            Reader::whole(&text, Reader::object).map(drop)
+        };
+        read(200).unwrap();
+        assert!(read(100_000).unwrap_err().to_string().contains("recursion limit"));
     }
 }

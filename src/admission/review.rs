@@ -2,9 +2,13 @@
 
 use std::str;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
-use super::{probe, raw::RawObject, write};
+use super::{
+    probe,
+    raw::{Fields, RawObject, Reader},
+    write,
+};
 use crate::{
     object::{Kind, null_as_default},
     policy::{Change, HelmApply, Request, Subject, User},
@@ -36,27 +40,16 @@ pub enum BadReview {
     Missing(&'static str),
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an AdmissionReview object")]
-struct Envelope<Object> {
-    api_version: String,
-    kind: String,
-    request: Wire<Object>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Wire<Object> {
+struct Wire<'a> {
     uid: String,
     kind: GroupKind,
     resource: Option<GroupResource>,
     operation: String,
     sub_resource: Option<String>,
     namespace: Option<String>,
-    #[serde(default, deserialize_with = "null_as_default")]
     user_info: User,
-    object: Option<Object>,
-    old_object: Option<Object>,
+    object: Option<RawObject<'a>>,
+    old_object: Option<RawObject<'a>>,
     options: Option<Options>,
     dry_run: Option<bool>,
 }
@@ -84,24 +77,56 @@ struct Options {
 pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
     // Checked once here, and not again for each string and raw value.
     let body = str::from_utf8(body)?;
-    let error = match open::<RawObject<'_>>(body) {
+    let error = match open(body, true) {
         Ok(wire) => return interpret(wire),
         Err(error) => error,
     };
     // The objects of other kinds may have any shape.
-    let wire = open::<IgnoredAny>(body)?;
+    let wire = open(body, false)?;
     if wire.judged_kind().is_some() { Err(error) } else { Ok(wire.review()) }
 }
 
-fn open<'a, Object: Deserialize<'a>>(body: &'a str) -> Result<Wire<Object>, BadReview> {
-    let Envelope { api_version, kind, request } = serde_json::from_str::<Envelope<Object>>(body)?;
+fn open(body: &str, reads_objects: bool) -> Result<Wire<'_>, BadReview> {
+    let (mut request, mut object, mut old_object) = (Fields::default(), None, None);
+    let envelope = Reader::whole(body, |reader| {
+        reader.fields(|reader, key| {
+            if key == "request" {
+                request = reader.fields(|reader, key| {
+                    match key {
+                        "object" if reads_objects => object = reader.object()?,
+                        "oldObject" if reads_objects => old_object = reader.object()?,
+                        _ => return Ok(false),
+                    }
+                    Ok(true)
+                })?;
+            }
+            Ok(key == "request")
+        })
+    })?;
+    let api_version: String = envelope.parse("apiVersion")?.unwrap_or_default();
+    let kind: String = envelope.parse("kind")?.unwrap_or_default();
     if api_version != API_VERSION || kind != "AdmissionReview" {
         return Err(BadReview::Type(clipped(&kind).into_owned(), clipped(&api_version).into_owned()));
     }
-    if request.uid.is_empty() { Err(BadReview::Missing("uid")) } else { Ok(request) }
+    Ok(Wire {
+        uid: request
+            .parse::<String>("uid")?
+            .filter(|uid| !uid.is_empty())
+            .ok_or(BadReview::Missing("uid"))?,
+        kind: request.parse("kind")?.ok_or(BadReview::Missing("kind"))?,
+        resource: request.parse("resource")?,
+        operation: request.parse("operation")?.ok_or(BadReview::Missing("operation"))?,
+        sub_resource: request.parse("subResource")?,
+        namespace: request.parse("namespace")?,
+        user_info: request.parse("userInfo")?.unwrap_or_default(),
+        object,
+        old_object,
+        options: request.parse("options")?,
+        dry_run: request.parse("dryRun")?,
+    })
 }
 
-impl<Object> Wire<Object> {
+impl Wire<'_> {
     fn judged_kind(&self) -> Option<Kind> {
         let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
         let by_resource = || match (self.sub_resource.as_deref()?, self.resource.as_ref()?) {
@@ -128,7 +153,7 @@ impl<Object> Wire<Object> {
     }
 }
 
-fn interpret(wire: Wire<RawObject<'_>>) -> Result<Review, BadReview> {
+fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
     let review = wire.review();
     let Some(kind) = wire.judged_kind() else {
         let is_marked = wire.object.is_some_and(|object| object.metadata.label(probe::LABEL).is_some());
@@ -209,7 +234,7 @@ mod tests {
             ("/request/uid", json!(""), "request.uid"),
             ("/request/object", json!(null), "request.object"),
             ("/request/operation", json!("UPDATE"), "request.oldObject"),
-            ("/request/object/metadata/labels", json!(5), "expected a map"),
+            ("/request/object/metadata/labels", json!(5), "expected object"),
         ] {
             let mut broken = review("apps", "Deployment", &deployment("a", ""));
             *broken.pointer_mut(pointer).unwrap() = value;

@@ -3,7 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{edit, raw::RawObject, schema};
+use super::{
+    edit,
+    raw::{RawObject, Reader},
+    schema,
+};
 use crate::{
     object::{Binding, Kind, Lease, NodeSpec, Object, User, Workload},
     policy::{Change, Request, SchemaChange, Subject},
@@ -80,7 +84,8 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
 
 pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Request> {
     let text = change.as_ref().map(Value::to_string);
-    request(kind, user, text.as_ref().map(|text| serde_json::from_str(text)).transpose()?)
+    let objects = text.as_ref().map(|text| Reader::whole(text, Reader::object)).transpose()?;
+    request(kind, user, objects.map(Option::unwrap_or_default))
 }
 
 /// Of an APIService, or of a CRD's conversion webhook.
