@@ -7,6 +7,7 @@ COPY src src
 RUN target="$(uname -m)-unknown-linux-gnu" \
  && RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target "$target" \
  && cp "target/$target/release/node-readiness-guard" /node-readiness-guard \
+ && mkdir -p /etc/ssl/certs \
  && rm -rf target
 
 FROM scratch
