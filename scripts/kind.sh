@@ -27,5 +27,5 @@ helm4 upgrade --install $name deploy/chart --kube-context kind-$name --namespace
   --reset-then-reuse-values --set "image.repository=localhost/$name,image.tag=$tag" --wait
 scripts/smoke.sh kind-$name
 
-echo "To look around: export KUBECONFIG=$KUBECONFIG"
+echo "To look around: export KUBECONFIG=$KUBECONFIG CHART=$PWD/deploy/chart"
 echo "To remove it:   kind delete cluster --name $name"
