@@ -1,0 +1,16 @@
+apiVersion: argoproj.io/v1alpha1
+kind: Application
+metadata:
+  name: nrc
+  namespace: argocd
+  finalizers: [resources-finalizer.argocd.argoproj.io]
+spec:
+  project: platform
+  destination: {server: https://kubernetes.default.svc, namespace: nrr-system}
+  syncPolicy:
+    automated: {prune: true, selfHeal: true}
+    syncOptions: [CreateNamespace=true]
+  source:
+    repoURL: https://github.com/kubernetes-sigs/node-readiness-controller
+    targetRevision: v0.5.0
+    path: charts/node-readiness-controller
