@@ -121,6 +121,19 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
 }
 
 #[test]
+fn a_fleets_notes_go_by_the_secrets_that_it_selects() {
+    let notes = |values: &str| {
+        let mut helm = tool("helm4");
+        helm.args(["install", "guard", "--dry-run=client", "-f", "-"]).arg(project(GUARD_CHART));
+        Outcome::of_command(&mut helm, values.to_owned()).passes()
+    };
+    notes("fleet: {enabled: true}").says("kubectl label secret");
+    notes(&std::fs::read_to_string(project("examples/kamaji/values.yaml")).unwrap())
+        .says("fleet status '--kubeconfig-key=admin.svc' '--selector=kamaji.clastix.io/")
+        .never_says("kubectl label secret");
+}
+
+#[test]
 fn the_plain_manifests_have_not_drifted_from_the_chart() {
     shell(
         &project(""),
