@@ -13,6 +13,8 @@ const ANNOTATION_PREFIX: &str = "node-readiness-guard/";
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+pub const ARGO_CD_TRACKING: &str = "argocd.argoproj.io/tracking-id";
+pub const FLUX_KUSTOMIZATION: &str = "kustomize.toolkit.fluxcd.io/name";
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 
 pub type Labels = BTreeMap<String, String>;
@@ -41,7 +43,7 @@ pub struct Meta {
 impl Meta {
     pub fn keeps_annotation(key: &str) -> bool {
         key.starts_with(ANNOTATION_PREFIX)
-            || [HELM_RELEASE, HELM_RELEASE_NAMESPACE, MIRROR_POD].contains(&key)
+            || [HELM_RELEASE, HELM_RELEASE_NAMESPACE, ARGO_CD_TRACKING, MIRROR_POD].contains(&key)
     }
 
     /// The label's value, unless it is absent or empty.
@@ -57,6 +59,12 @@ impl Meta {
     pub fn release(&self) -> Option<Release> {
         let namespace = self.annotation(HELM_RELEASE_NAMESPACE).unwrap_or(&self.namespace).to_owned();
         Some(Release { name: self.annotation(HELM_RELEASE)?.to_owned(), namespace })
+    }
+
+    /// The Argo CD Application or Flux Kustomization that would prune this object.
+    pub fn application(&self) -> Option<&str> {
+        let by_argo_cd = self.annotation(ARGO_CD_TRACKING).and_then(|id| id.split(':').next());
+        by_argo_cd.or_else(|| self.label(FLUX_KUSTOMIZATION))
     }
 
     pub fn is_terminating(&self) -> bool {

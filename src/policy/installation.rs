@@ -51,6 +51,8 @@ pub struct Controller {
     #[serde(skip)]
     pub provenance: Provenance,
     #[serde(skip)]
+    pub application: Option<String>,
+    #[serde(skip)]
     is_terminating: bool,
 }
 
@@ -112,6 +114,7 @@ impl Controller {
                 workload.meta.namespace, workload.service_account
             ),
             provenance: Provenance::of(profile, &workload.meta),
+            application: workload.meta.application().map(str::to_owned),
             is_terminating: workload.meta.is_terminating(),
         }
     }

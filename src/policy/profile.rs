@@ -110,15 +110,17 @@ impl Profile {
         self.declared().cloned().unwrap_or_else(|| Arc::new(Record::read(self, crd)))
     }
 
+    pub fn is_labelled_by(&self, labels: &Labels) -> bool {
+        self.pod_labels.iter().any(|set| set.iter().all(|(key, value)| labels.get(key) == Some(value)))
+    }
+
     /// Whether the workload's pods are the controller, whoever answers for them.
     pub fn runs_controller(&self, workload: &Workload) -> bool {
-        let has_labels =
-            |set: &Labels| set.iter().all(|(key, value)| workload.pod_labels.get(key) == Some(value));
         let is_its_image = |each: &String| {
             image::is_one_of(each, &self.images) && !image::is_one_of(each, &self.ignore_images)
         };
         workload.images.iter().chain(&workload.init_images).any(is_its_image)
-            || (self.pod_labels.iter().any(has_labels)
+            || (self.is_labelled_by(&workload.pod_labels)
                 && !workload.images.iter().all(|each| image::is_one_of(each, &self.ignore_images)))
     }
 }

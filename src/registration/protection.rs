@@ -7,7 +7,7 @@ use super::{
     entry::{Entry, filled},
 };
 use crate::{
-    object::Kind,
+    object::{ARGO_CD_TRACKING, FLUX_KUSTOMIZATION, Kind},
     policy::{PROTECT, rules::protected},
 };
 
@@ -68,6 +68,13 @@ impl Registration<'_> {
             |each: &&Guarded<'_>| each.record.is_none_or(|record| !record.writers.is_empty());
         let guarded = filled(self.guarded.iter().filter(may_list_writers).collect())?;
         let by_stranger = any(guarded.iter().map(|each| not(&each.by_writer())));
+        let may_be_pruned =
+            guarded.iter().any(|each| each.record.is_some_and(|record| record.protects)).then(|| {
+                let marks = [("annotations", ARGO_CD_TRACKING), ("labels", FLUX_KUSTOMIZATION)];
+                let is_tracked =
+                    any(marks.map(|(map, key)| format!("{} != \"\"", entry("oldObject", map, key))));
+                all([r#"request.resource.resource == "namespaces""#.to_owned(), is_tracked])
+            });
         let homes: Option<Vec<_>> = guarded.iter().map(|each| each.record?.namespace.as_ref()).collect();
         let is_home = homes.map_or_else(
             || "true".to_owned(),
@@ -78,7 +85,8 @@ impl Registration<'_> {
         let stops_it = format!(
             "({IS_SUBRESOURCE} ? {to_zero} : request.resource.group == \"apps\" ? {is_unlabelled_controller} : {is_home})"
         );
-        let entry = Entry::new("removals", all([by_stranger, stops_it]))
+        let is_of_concern = may_be_pruned.map_or(by_stranger.clone(), |pruned| any([by_stranger, pruned]));
+        let entry = Entry::new("removals", all([is_of_concern, stops_it]))
             .through("/scale", &["UPDATE"], &[Kind::Deployment, Kind::StatefulSet])
             .on(&["DELETE"], &[Kind::Namespace]);
         let is_any_declared = guarded

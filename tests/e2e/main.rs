@@ -14,6 +14,7 @@ mod declared;
 mod entrance;
 mod fence;
 mod fleet;
+mod gitops;
 mod handover;
 mod harmless;
 mod helm;

@@ -3,7 +3,8 @@
 use super::{Facts, Need, protected};
 use crate::{
     object::{Kind, Meta},
-    policy::{Change, Controller, Record, Request, Standing, Subject, Verdict, Writer, dependencies},
+    policy::{Change, Controller, Reason, Record, Request, Standing, Subject, Verdict, Writer, dependencies},
+    text::clipped,
 };
 
 /// Gives the stored object, if it may turn out to be a dependency.
@@ -15,6 +16,9 @@ pub fn candidate<'a>(record: &Record, request: &'a Request) -> Option<&'a Meta> 
 pub fn decide(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let (record, Request { user, object, .. }) = (facts.record, request);
     let Some(stored) = candidate(record, request) else { return Ok(Verdict::ALLOW) };
+    if record.has_writer(user) && protected::deletes_a_namespace(request) {
+        return pruned_namespace(facts, stored);
+    }
     if !record.shuts_out(user) || record.is_run_as(user) || protected::passes_from_anyone(request) {
         return Ok(Verdict::ALLOW);
     }
@@ -41,6 +45,32 @@ pub fn decide(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
         );
     }
     Ok(Verdict::ALLOW)
+}
+
+/// A duplicate that shares the owner's GitOps account takes the Namespace over before its workload is refused, and
+/// prunes it when it is removed. The controller's labels tell such a Namespace from one that the owner keeps apart.
+fn pruned_namespace(facts: Facts<'_>, namespace: &Meta) -> Result<Verdict, Need> {
+    let Some(application) =
+        namespace.application().filter(|_| facts.profile.is_labelled_by(&namespace.labels))
+    else {
+        return Ok(Verdict::ALLOW);
+    };
+    let would_go_with_it = |each: &Controller| {
+        each.workload.namespace == namespace.name
+            && facts.record.standing(each) == Standing::Owner
+            && each.application.as_deref() != Some(application)
+    };
+    Ok(facts.find_existing(would_go_with_it)?.map_or(Verdict::ALLOW, |controller| {
+        let (name, application) = (&namespace.name, clipped(application));
+        let conflict = format!(
+            "Namespace {name} came with the files of {application:?}, but holds the owner's {}, which did not",
+            controller.workload
+        );
+        let step = format!(
+            "Remove {application:?} without pruning. To delete the Namespace, uninstall the controller first."
+        );
+        facts.deny(Reason::OwnerConflict, &conflict, &step)
+    }))
 }
 
 #[cfg(test)]
