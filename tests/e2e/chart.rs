@@ -125,7 +125,7 @@ fn a_fleets_notes_go_by_the_secrets_that_it_selects() {
     let notes = |values: &str| {
         let mut helm = tool("helm4");
         helm.args(["install", "guard", "--dry-run=client", "-f", "-"]).arg(project(GUARD_CHART));
-        Outcome::of_command(&mut helm, values.to_owned()).passes()
+        Outcome::of_command(&mut helm, values).passes()
     };
     notes("fleet: {enabled: true}").says("kubectl label secret");
     notes(&std::fs::read_to_string(project("examples/kamaji/values.yaml")).unwrap())
