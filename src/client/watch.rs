@@ -170,8 +170,9 @@ impl Watch {
         let position = if let Some(position) = position {
             position
         } else {
-            let listed =
-                self.api.gather(&self.collection, |object| Some(convert(object)).filter(keep)).await?;
+            // The box keeps a watch small between its lists, which counts in a fleet.
+            let list = self.api.gather(&self.collection, |object| Some(convert(object)).filter(keep));
+            let listed = Box::pin(list).await?;
             report(Event::Listed(listed.kept));
             let (now, lifetime) = (Instant::now(), Duration::from_secs(fastrand::u64(USUAL_RELIST)));
             position.insert(Position {
@@ -212,7 +213,7 @@ impl Watch {
             ..WatchParams::default().timeout(seconds)
         };
         let call = self.collection.requests().watch(&params, version);
-        let mut body = within(CALL_DEADLINE, self.api.open(call)).await?;
+        let mut body = Box::pin(within(CALL_DEADLINE, self.api.open(call))).await?;
         report(Event::Alive);
         let mut line = Vec::new();
         while let Some(frame) = body.frame().await {
