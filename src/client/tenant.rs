@@ -9,6 +9,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Client, Config, client::ConfigExt, config::Kubeconfig};
+use rustls::client::Resumption;
 use tower::{BoxError, ServiceBuilder};
 
 use super::{Api, api::CALL_DEADLINE, credentials, error::known_limit, kubeconfig, watch::Limits};
@@ -62,8 +63,10 @@ fn multiplexed(config: &Config) -> Result<Client, BoxError> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CALL_DEADLINE));
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut settings = config.rustls_client_config()?;
+    // The one connection lasts, so a cache of sessions would only take up memory.
+    settings.resumption = Resumption::disabled();
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(settings).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
