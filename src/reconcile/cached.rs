@@ -1,7 +1,9 @@
 //! One object, as its watch shows it.
 
+use std::marker::PhantomData;
+
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use tokio::sync::watch;
 
 use super::{Action, Halt};
@@ -38,8 +40,18 @@ impl<T> Observation<T> {
 #[serde(default)]
 pub struct Stored<Body> {
     pub metadata: StoredMeta,
+    /// It stays text, which takes half the memory.
     #[serde(alias = "webhooks")]
-    pub spec: Body,
+    spec: Option<Box<RawValue>>,
+    #[serde(skip)]
+    body: PhantomData<Body>,
+}
+
+impl<Body: DeserializeOwned + Default> Stored<Body> {
+    /// What cannot be read counts as empty, and so is written again.
+    pub fn spec(&self) -> Body {
+        self.spec.as_ref().and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]

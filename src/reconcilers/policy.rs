@@ -57,7 +57,8 @@ impl Reconciler for PolicyReconciler {
             stored => stored?.cloned(),
         };
         let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
-        if wanted == stored.as_ref().map(|stored| (&stored.metadata.owner_references, &stored.spec)) {
+        let spec = stored.as_ref().map(Stored::spec);
+        if wanted == stored.as_ref().map(|stored| &stored.metadata.owner_references).zip(spec.as_ref()) {
             context.contest.is_as_wanted(version);
             return Ok(Action::AwaitChange);
         }

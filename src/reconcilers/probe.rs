@@ -97,7 +97,7 @@ impl ProbeReconciler {
     fn is_registered(&self) -> Result<bool, Halt> {
         let registration = self.registration.borrow();
         let stored = registration.fresh().map_err(|_| Halt::Unknown(Action::AwaitChange))?;
-        let mut entries = stored.iter().flat_map(|stored| &stored.spec).filter(|each| is_probe_entry(each));
+        let mut entries = stored.into_iter().flat_map(StoredRegistration::spec).filter(is_probe_entry);
         Ok(entries.any(|each| Endpoint::of(&each.client_config).as_ref() == Some(&self.endpoint)))
     }
 }

@@ -124,7 +124,7 @@ impl Reconciler for RegistrationReconciler {
         if has_settled && !self.cluster.registration.borrow().has_settled {
             drop(context.require_leader().await);
         }
-        let is_anothers = matches!(self.stored.borrow().fresh(), Ok(Some(stored)) if stored.spec.iter().any(|each| self.other_guard(each).is_some()));
+        let is_anothers = matches!(self.stored.borrow().fresh(), Ok(Some(stored)) if stored.spec().iter().any(|each| self.other_guard(each).is_some()));
         self.cluster.registration.send_if_modified(|status| {
             let now = RegistrationStatus {
                 is_as_wanted: self.is_as_wanted,
@@ -148,7 +148,7 @@ impl RegistrationReconciler {
             });
         }
         let (stored, uptime) = (self.stored.borrow().fresh()?.cloned(), self.cluster.host.clock.uptime());
-        let webhooks = stored.as_ref().map_or(&[][..], |stored| &stored.spec);
+        let webhooks = &stored.as_ref().map(Stored::spec).unwrap_or_default();
         let present = webhooks.iter().find_map(|webhook| webhook.client_config.ca_bundle.clone());
         let ca_bundle = self.authorities.bundle(&self.own.trust.borrow(), present, uptime)?;
         let is_wiped = webhooks.is_empty()
@@ -170,7 +170,10 @@ impl RegistrationReconciler {
             );
             return Err(FailureReason::NotFound.because(cause).into());
         }
-        let is_stored = |wanted: &_| stored.as_ref().is_some_and(|stored| matches(stored, wanted));
+        let is_stored = |wanted: &ValidatingWebhookConfiguration| {
+            wanted.webhooks.as_ref() == Some(webhooks)
+                && stored.as_ref().is_some_and(|stored| has_marks(stored, wanted))
+        };
         // Neither readiness nor the gauge waits for the probe.
         self.is_as_wanted = is_stored(&wanted) || is_stored(&describe(stored_policy(webhooks)));
         if is_stored(&wanted) {
@@ -246,11 +249,9 @@ fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
     [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
 }
 
-fn matches(Stored { metadata, spec }: &StoredRegistration, wanted: &ValidatingWebhookConfiguration) -> bool {
+fn has_marks(Stored { metadata, .. }: &StoredRegistration, wanted: &ValidatingWebhookConfiguration) -> bool {
     let has =
         |present: &Labels, marks: &Labels| marks.iter().all(|(key, value)| present.get(key) == Some(value));
     let [labels, annotations] = marks(wanted);
-    Some(spec) == wanted.webhooks.as_ref()
-        && has(&metadata.labels, &labels)
-        && has(&metadata.annotations, &annotations)
+    has(&metadata.labels, &labels) && has(&metadata.annotations, &annotations)
 }
