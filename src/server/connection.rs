@@ -18,7 +18,7 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, BufReader},
     net::TcpStream,
     sync::{Notify, watch},
     time::{Instant, sleep_until, timeout},
@@ -37,6 +37,8 @@ const IDLE_DEADLINE: Duration = Duration::from_mins(2);
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
 /// What one connection may hold outside the body budget.
 const BUFFER_BYTES: u32 = 64 * 1024;
+/// rustls by itself would ask the kernel for a quarter of a TLS record at a time.
+const RECORD_BYTES: usize = 17 * 1024;
 /// Past this many at once, an HTTP/2 client opens another connection.
 const STREAMS: u32 = 32;
 
@@ -125,7 +127,7 @@ pub async fn serve(
     let Some(tls) = tls else {
         return speak_http(stream, routes, activity, phase).await;
     };
-    match timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await {
+    match timeout(HANDSHAKE_DEADLINE, tls.accept(BufReader::with_capacity(RECORD_BYTES, stream))).await {
         Ok(Ok(stream)) => speak_http(stream, routes, activity, phase).await,
         Ok(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
         Err(_) => tracing::debug!("TLS handshake timed out"),
