@@ -43,6 +43,17 @@ pub struct RawMeta<'a> {
     pub others: Fields<'a>,
 }
 
+impl<'a> Key<'a> {
+    fn quoted_in(text: &'a str) -> Result<Self> {
+        let quoted = text.trim_matches(|each| each != '"');
+        if quoted.contains('\\') {
+            serde_json::from_str(quoted)
+        } else {
+            Ok(Self(quoted.trim_matches('"').into()))
+        }
+    }
+}
+
 impl Borrow<str> for Key<'_> {
     fn borrow(&self) -> &str {
         &self.0
@@ -109,7 +120,7 @@ impl<'a> Reader<'a> {
         let mut start = self.json.current_index();
         let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
         while has_more {
-            let key: Key<'a> = serde_json::from_str(self.since(start).trim_matches(|each| each != '"'))?;
+            let key = Key::quoted_in(self.since(start))?;
             if !takes(self, &key.0)? {
                 let kind = self.json.peek().map_err(malformed)?;
                 start = self.json.current_index();
