@@ -146,11 +146,14 @@ pub fn restart() {
 }
 
 pub fn isolation(review: &str) {
-    const TURN: Duration = Duration::from_secs(6);
+    const TURN: Duration = Duration::from_secs(20);
+    /// Whatever the last fault set off has to be over.
+    const SETTLING: Duration = Duration::from_secs(6);
+    const TROUBLED: usize = 4;
     let stage = Stage::new();
     let guard = &stage.start();
-    stage.enrol(0..USUAL);
-    await_guarded(guard, USUAL);
+    stage.enrol(0..TROUBLED);
+    await_guarded(guard, TROUBLED);
     let [healthy, flooder] = [0, 1].map(|number| stage.target(guard, number, review, "OwnerConflict"));
     let hang = |latency| {
         for tenant in &stage.tenants[USUAL - 100..USUAL] {
@@ -184,24 +187,36 @@ pub fn isolation(review: &str) {
         ("One has 14 Leases with a holder of 1 MB, and floods", &huge_leases),
         ("One has 80 rivals", &rivals),
     ];
-    let mut results = faults.map(|_| (Results::default(), 0));
-    for _ in 0..3 {
-        for ((_, fault), (latencies, requests)) in faults.iter().zip(&mut results) {
-            // Whatever the last fault set off has to be over.
-            await_guarded(guard, USUAL);
+    // This comes before the others are enrolled, as their requests could not be told apart.
+    let rates = faults.map(|(_, fault)| {
+        thread::sleep(SETTLING);
+        let before = stage.management_requests();
+        thread::scope(|scope| {
+            scope.spawn(fault);
             thread::sleep(TURN);
-            let before = stage.management_requests();
+        });
+        number(stage.management_requests() - before) / TURN.as_secs_f64()
+    });
+    stage.enrol(TROUBLED..USUAL);
+    let mut results = faults.map(|_| Results::default());
+    for _ in 0..3 {
+        for ((_, fault), latencies) in faults.iter().zip(&mut results) {
+            await_guarded(guard, USUAL);
+            thread::sleep(SETTLING);
             thread::scope(|scope| {
                 scope.spawn(fault);
                 healthy.run_with_pauses(1, TURN, Duration::from_millis(10), latencies);
             });
-            *requests += stage.management_requests() - before;
         }
     }
-    let results = results.map(|(mut each, requests)| (percentile(&mut each.latencies, 99), requests));
-    println!("\n| Meanwhile | A healthy tenant's p99 | Ratio | Management requests |\n|---|---|---|---|");
-    for ((name, _), (p99, requests)) in faults.iter().zip(results) {
-        let (ratio, rate) = (p99.div_duration_f64(results[0].0), number(requests) / (3 * TURN).as_secs_f64());
-        println!("| {name} | {p99:.2?} | {ratio:.2}x | {rate:.1}/s |");
+    let results = results.map(|mut each| [50, 99].map(|percent| percentile(&mut each.latencies, percent)));
+    println!(
+        "\n| Meanwhile | A healthy tenant's median | p99 | Ratio | Management requests |\n|---|---|---|---|---|"
+    );
+    for (((name, _), [median, p99]), rate) in faults.iter().zip(results).zip(rates) {
+        println!(
+            "| {name} | {median:.2?} | {p99:.2?} | {:.2}x | {rate:.1}/s |",
+            p99.div_duration_f64(results[0][1])
+        );
     }
 }
