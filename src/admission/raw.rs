@@ -20,6 +20,8 @@ use crate::object::{Labels, Meta};
 pub struct Reader<'a> {
     text: &'a str,
     json: Jiter<'a>,
+    /// An update's two objects often have the same `spec`, and comparing is much cheaper than skipping.
+    longest_skipped: Option<&'a str>,
 }
 
 #[derive(Default)]
@@ -105,7 +107,7 @@ impl RawMeta<'_> {
 impl<'a> Reader<'a> {
     /// Nothing may follow what `read` reads.
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut reader = Self { text, json: Jiter::new(text.as_bytes()) };
+        let mut reader = Self { text, json: Jiter::new(text.as_bytes()), longest_skipped: None };
         let value = read(&mut reader)?;
         reader.json.finish().map_err(malformed)?;
         Ok(value)
@@ -122,10 +124,7 @@ impl<'a> Reader<'a> {
         while has_more {
             let key = Key::quoted_in(self.since(start))?;
             if !takes(self, &key.0)? {
-                let kind = self.json.peek().map_err(malformed)?;
-                start = self.json.current_index();
-                self.json.known_skip(kind).map_err(malformed)?;
-                fields.0.insert(key, self.since(start));
+                fields.0.insert(key, self.skip()?);
             }
             start = self.json.current_index();
             has_more = self.json.next_key_bytes().map_err(malformed)?.is_some();
@@ -164,6 +163,24 @@ impl<'a> Reader<'a> {
         self.fields(|_, _| Ok(false))
     }
 
+    fn skip(&mut self) -> Result<&'a str> {
+        let kind = self.json.peek().map_err(malformed)?;
+        let start = self.json.current_index();
+        if let Some(known) = self.longest_skipped
+            && let Some(rest) = self.text.get(start..).and_then(|text| text.strip_prefix(known))
+        {
+            (self.text, self.json) = (rest, Jiter::new(rest.as_bytes()));
+            return Ok(known);
+        }
+        self.json.known_skip(kind).map_err(malformed)?;
+        let value = self.since(start);
+        // Unlike a number, an object is never the beginning of another value.
+        if kind == Peek::Object && self.longest_skipped.is_none_or(|known| known.len() < value.len()) {
+            self.longest_skipped = Some(value);
+        }
+        Ok(value)
+    }
+
     fn skips_null(&mut self) -> Result<bool> {
         let is_null = self.json.peek().map_err(malformed)? == Peek::Null;
         if is_null {
@@ -177,8 +194,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn malformed(error: JiterError) -> serde_json::Error {
-    Error::custom(error)
+/// It leaves the position out, which counts from wherever the reader last jumped to.
+fn malformed(JiterError { error_type, .. }: JiterError) -> serde_json::Error {
+    Error::custom(error_type)
 }
 
 #[cfg(test)]
@@ -193,6 +211,17 @@ mod tests {
         assert_eq!((object.metadata.name.as_str(), object.metadata.label("a/\"b")), ("a", Some("é")));
         assert_eq!(object.fields.nested("spec").text(""), Some(r#"[ 1 , {"}": "\\"} ]"#));
         assert_eq!(object.fields.text("status"), None);
+    }
+
+    #[test]
+    fn a_value_that_repeats_or_begins_like_an_earlier_one_is_read_whole() {
+        let values = ["12", "123", r#"{"a":1}"#, r#"{"a":1}"#, r#"{"a":12}"#, r#"{"a":12}"#, r#"{"a":1}"#];
+        let fields: Vec<_> =
+            values.iter().enumerate().map(|(key, value)| format!(r#""{key}": {value}"#)).collect();
+        let text = format!("{{{}}}", fields.join(","));
+        let read = Reader::whole(&text, Reader::plain).unwrap();
+        assert_eq!(read.0.into_values().collect::<Vec<_>>(), values);
+        assert!(Reader::whole(r#"{"a":{},"b":{}}}"#, Reader::plain).is_err());
     }
 
     #[test]
