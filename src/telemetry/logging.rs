@@ -1,7 +1,7 @@
 //! Log lines, written to standard error by a thread of their own, which nothing waits for.
 
 use std::{
-    io::{self, BufWriter},
+    io::{self, BufWriter, Stderr, Write},
     panic,
     sync::mpsc,
     thread,
@@ -14,6 +14,8 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 /// When the writer is this far behind, lines are dropped and counted.
 const BUFFERED_LINES: usize = 2048;
+const BATCH_BYTES: usize = 64 * 1024;
+const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
 const FLUSH_DEADLINE: Duration = Duration::from_millis(900);
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -27,11 +29,24 @@ pub struct Log {
     writer: WorkerGuard,
 }
 
+/// It rests after each batch, so that in a flood no review has to wake the writer's thread.
+struct Batching(BufWriter<Stderr>);
+
+impl Write for Batching {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().inspect(|()| thread::sleep(BETWEEN_BATCHES))
+    }
+}
+
 impl Log {
     pub fn start(format: Format, level: LevelFilter) -> Self {
         let (sink, writer) = NonBlockingBuilder::default()
             .buffered_lines_limit(BUFFERED_LINES)
-            .finish(BufWriter::new(io::stderr()));
+            .finish(Batching(BufWriter::with_capacity(BATCH_BYTES, io::stderr())));
         let dropped = sink.error_counter();
         let lines = fmt::layer().with_writer(sink).with_target(false);
         let lines = match format {
