@@ -12,6 +12,8 @@ use crate::{
     policy::{Answer, Mode, Request, Verdict},
 };
 
+const USUAL_BYTES: usize = 1000;
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Envelope<'a> {
@@ -78,5 +80,10 @@ pub fn encode(
         warnings,
         audit_annotations: AuditAnnotations { verdict: verdict.name(), mode: mode.name(), profile, reason },
     };
-    serde_json::to_vec(&Envelope { api_version: API_VERSION, kind: "AdmissionReview", response })
+    let mut body = Vec::with_capacity(USUAL_BYTES);
+    serde_json::to_writer(
+        &mut body,
+        &Envelope { api_version: API_VERSION, kind: "AdmissionReview", response },
+    )?;
+    Ok(body)
 }
