@@ -35,6 +35,8 @@ pub fn compare(cluster: &Cluster, guard: &Guard, opa: &Opa) {
     let heartbeat = || lease("kube-node-lease", 0).named("node");
     let duplicate = typical(controller("b", "kustomize"), IMAGE);
     cluster.given(&heartbeat());
+    // The guard's counter has no series until its first verdict.
+    guard.review(&duplicate).says("OwnerConflict");
 
     let mut latencies: [[Vec<Duration>; 4]; 4] = Default::default();
     // In turns, so that the API server's warming up and its growing heap hit all alike.
