@@ -190,12 +190,12 @@ pub fn isolation(review: &str) {
     // This comes before the others are enrolled, as their requests could not be told apart.
     let rates = faults.map(|(_, fault)| {
         thread::sleep(SETTLING);
-        let before = stage.management_requests();
+        let (began, before) = (Instant::now(), stage.management_requests());
         thread::scope(|scope| {
             scope.spawn(fault);
             thread::sleep(TURN);
         });
-        number(stage.management_requests() - before) / TURN.as_secs_f64()
+        number(stage.management_requests() - before) / began.elapsed().as_secs_f64()
     });
     stage.enrol(TROUBLED..USUAL);
     let mut results = faults.map(|_| Results::default());
