@@ -3,6 +3,8 @@
 //! The API server converts the object anew for each entry whose rules and selectors match, whatever
 //! its condition says. So what is common is left out by rules and selectors, and not by CEL.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     api::admissionregistration::v1::ValidatingWebhookConfiguration,
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -24,6 +26,10 @@ use crate::{
 const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
 
 impl Guarded<'_> {
+    fn is_its_crd(self) -> String {
+        format!("{NAME} == {}", literal(&self.profile.crd))
+    }
+
     /// `false` if the writers are not known.
     pub(super) fn by_writer(self) -> String {
         cel::is_among_first(self.record.iter().flat_map(|record| &record.writers))
@@ -56,45 +62,55 @@ impl Registration<'_> {
     }
 
     fn crd(&self) -> [Entry; 2] {
-        let (mut closed, mut open) = (Vec::new(), Vec::new());
         // In a rollout, an old replica would judge a new one's write of the record by the old settings.
         let by_the_guard = any(self.own_user.map(|name| {
             let user = cel::is_any_of([&Writer::User(name.to_owned())]);
             format!("{user} && {} == {}", cel::FIELD_MANAGER, literal(record::FIELD_MANAGER))
         }));
-        for guarded @ Guarded { profile, .. } in &self.guarded {
-            let annotations =
-                record::ANNOTATIONS.into_iter().chain([record::OWNER, HELM_RELEASE, HELM_RELEASE_NAMESPACE]);
-            let changes = annotations.map(|key| changed("annotations", key));
-            let changes_record = any(changes.chain([changed("labels", &profile.owner_label)]));
-            // `status` asks with the probe whether the guard answers, so that must not pass in silence.
-            let is_probe = format!(
-                "object != null && {} == {}",
-                entry("object", "annotations", record::WRITERS),
-                literal(record::PROBE)
-            );
-            // Charts that bundle shared CRDs must not depend on the guard.
-            let creates = if profile.has_controller() { "true" } else { &is_probe };
-            let decisive = format!("(oldObject == null ? {creates} : object == null || {changes_record})");
-            let spared = match profile.owner {
-                Some(_) => all([guarded.by_writer(), not(&is_probe)]),
-                None => "false".to_owned(),
-            };
-            let is_it = all([format!("{NAME} == {}", literal(&profile.crd)), not(&by_the_guard)]);
-            closed.push(all([is_it.clone(), decisive.clone(), not(&spared)]));
-            open.push(all([is_it, any([not(&decisive), spared])]));
-        }
+        let annotations =
+            record::ANNOTATIONS.into_iter().chain([record::OWNER, HELM_RELEASE, HELM_RELEASE_NAMESPACE]);
+        let changes_owner = self.per_crd(|each| changed("labels", &each.profile.owner_label));
+        let changes_record = any(annotations.map(|key| changed("annotations", key)).chain([changes_owner]));
+        // `status` asks with the probe whether the guard answers, so that must not pass in silence.
+        let is_probe = format!(
+            "object != null && {} == {}",
+            entry("object", "annotations", record::WRITERS),
+            literal(record::PROBE)
+        );
+        // Charts that bundle shared CRDs must not depend on the guard.
+        let creates =
+            self.per_crd(|each| if each.profile.has_controller() { "true" } else { &is_probe }.to_owned());
+        let decisive = format!("(oldObject == null ? {creates} : object == null || {changes_record})");
+        let spared = self.per_crd(|each| match each.profile.owner {
+            Some(_) => all([each.by_writer(), not(&is_probe)]),
+            None => "false".to_owned(),
+        });
+        let is_guarded = all([any(self.guarded.iter().map(|each| each.is_its_crd())), not(&by_the_guard)]);
+        let closed = all([is_guarded.clone(), decisive.clone(), not(&spared)]);
+        let open = all([is_guarded, any([not(&decisive), spared])]);
         let writes = ["CREATE", "UPDATE", "DELETE"];
         let spares_more =
             self.guarded.iter().any(|each| each.profile.owner.is_some() || !each.profile.has_controller());
         [
-            Entry::new("ownership", any(closed)).failing_closed().on(&writes, CRD).through(
+            Entry::new("ownership", closed).failing_closed().on(&writes, CRD).through(
                 "/status",
                 &["UPDATE"],
                 CRD,
             ),
-            Entry::new("crd-updates", any(open)).on(if spares_more { &writes } else { &["UPDATE"] }, CRD),
+            Entry::new("crd-updates", open).on(if spares_more { &writes } else { &["UPDATE"] }, CRD),
         ]
+    }
+
+    /// Applies to each guarded CRD its own condition. Each is written once, or many profiles would not fit.
+    fn per_crd(&self, condition: impl Fn(Guarded<'_>) -> String) -> String {
+        let mut sharing = BTreeMap::<_, Vec<_>>::new();
+        for each in &self.guarded {
+            sharing.entry(condition(*each)).or_default().push(each.is_its_crd());
+        }
+        let is_common = sharing.len() == 1;
+        any(sharing
+            .into_iter()
+            .map(|(condition, crds)| if is_common { condition } else { all([any(crds), condition]) }))
     }
 
     /// The second is for a writer's install in the recorded namespace, which must not depend on the guard.
