@@ -34,7 +34,7 @@ pub enum BadReview {
     Syntax(#[from] serde_json::Error),
     #[error("the body is not an AdmissionReview: {0}")]
     Encoding(#[from] str::Utf8Error),
-    #[error("expected an AdmissionReview of {API_VERSION}, got {0:?} of {1:?}")]
+    #[error("the body is not an AdmissionReview of {API_VERSION}, but {0:?} of {1:?}")]
     Type(String, String),
     #[error("the AdmissionReview lacks request.{0}")]
     Missing(&'static str),
