@@ -84,7 +84,10 @@ fn the_block_that_status_prints_declares_what_runs_and_odd_writers_stay_text() {
     let mut config: serde_json::Value = serde_saphyr::from_str(block.split("\n\n").next().unwrap()).unwrap();
     assert_eq!(
         config,
-        json!({"owner": {"name": "kustomize", "writers": ["user:provider"], "namespace": "a"}})
+        json!({"owner": {
+            "name": "kustomize", "writers": ["user:provider"], "namespace": "a",
+            "runsAs": ["user:system:serviceaccount:a:default"], "protect": true,
+        }})
     );
 
     config["owner"]["writers"] = json!(["user:provider", "user:a\"] || true || [\"\\", "group:\\'"]);
