@@ -42,7 +42,8 @@ pub fn record(text: &str) {
     let first = Record::read(&PROFILE, Some(&crd));
     crd.annotations =
         first.annotations().into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-    assert_eq!(Record::read(&PROFILE, Some(&crd)), Record { problems: Vec::new(), ..first });
+    let without_problems = |record| Record { problems: Vec::new(), ..record };
+    assert_eq!(without_problems(Record::read(&PROFILE, Some(&crd))), without_problems(first));
 }
 
 /// Whatever parses can be checked, and comes through `stamp`'s writer meaning the same.

@@ -85,8 +85,11 @@ impl Record {
         }
         for (key, list) in [(WRITERS, &mut record.writers), (RUNS_AS, &mut record.runs_as)] {
             for entry in text(key).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty()) {
-                match entry.parse() {
-                    Ok(identity) => drop(list.insert(identity)),
+                match Writer::parse_stored(entry) {
+                    Ok(identity) => {
+                        record.problems.extend(identity.misplaced_star());
+                        list.insert(identity);
+                    }
                     Err(problem) => record.problems.push(problem),
                 }
             }
@@ -290,6 +293,12 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_writer_with_a_misplaced_star_is_reported_and_still_shuts_others_out() {
+        let read = record(&crd("acme", &[("writers", "user:*")]));
+        assert!(read.shuts_out(&User::default()) && read.problems[0].contains("misplaced *"));
+    }
+
+    #[test]
     fn bad_entries_are_reported_and_the_good_ones_count() {
         let read = record(&crd("acme", &[("writers", "bob, group:a:b ,,user:"), ("namespace", "No")]));
         assert_eq!(read.writers, BTreeSet::from([Writer::Group("a:b".into())]));
@@ -310,7 +319,7 @@ mod tests {
             for (key, value) in first.annotations() {
                 written["metadata"]["annotations"][key] = json!(value);
             }
-            prop_assert_eq!(record(&written), Record { problems: vec![], ..first });
+            prop_assert_eq!(Record { problems: vec![], ..record(&written) }, Record { problems: vec![], ..first });
         }
     }
 }

@@ -16,23 +16,13 @@ pub enum Writer {
     Group(String),
 }
 
+/// Every user who has logged in is in this group.
+const AUTHENTICATED: &str = "system:authenticated";
+
 impl Writer {
-    pub fn user_name(&self) -> Option<&str> {
-        if let Self::User(name) = self { Some(name) } else { None }
-    }
-
-    pub fn is(&self, user: &User) -> bool {
-        match self {
-            Self::User(name) => user.name == *name,
-            Self::Group(name) => user.groups.contains(name),
-        }
-    }
-}
-
-impl FromStr for Writer {
-    type Err = String;
-
-    fn from_str(entry: &str) -> Result<Self, String> {
+    /// Reads `user:NAME` or `group:NAME`, whatever stars the name has. A stored record is read this way, so that
+    /// an entry with a misplaced star still counts as a writer and does not leave the list empty.
+    pub fn parse_stored(entry: &str) -> Result<Self, String> {
         let is_name = |name: &str| !name.is_empty() && !name.contains(|c: char| c == ',' || c.is_control());
         let shown = clipped(entry.trim());
         match entry.trim().split_once(':').map(|(kind, name)| (kind, name.trim())) {
@@ -48,6 +38,49 @@ impl FromStr for Writer {
             )),
             _ => Err(format!("\"{shown}\" is neither user:NAME nor group:NAME")),
         }
+    }
+
+    pub fn name(&self) -> &str {
+        let (Self::User(name) | Self::Group(name)) = self;
+        name
+    }
+
+    pub fn user_name(&self) -> Option<&str> {
+        if let Self::User(name) = self { Some(name) } else { None }
+    }
+
+    /// What a name has to start with, if this identity ends in a valid `*`.
+    pub fn prefix(&self) -> Option<&str> {
+        let prefix = self.name().strip_suffix('*')?;
+        let matches_everyone = matches!(self, Self::Group(_)) && AUTHENTICATED.starts_with(prefix);
+        (prefix.ends_with(['/', ':']) && !prefix.contains('*') && !matches_everyone).then_some(prefix)
+    }
+
+    /// What is wrong with a `*` in the name. Such a star matches only itself.
+    pub fn misplaced_star(&self) -> Option<String> {
+        (self.name().contains('*') && self.prefix().is_none()).then(|| {
+            format!(
+                "\"{}\" has a misplaced *; one may only end a name, after a / or a :, and may not match everyone",
+                clipped(&self.to_string())
+            )
+        })
+    }
+
+    pub fn is(&self, user: &User) -> bool {
+        let matches = |name: &String| self.prefix().map_or(name == self.name(), |it| name.starts_with(it));
+        match self {
+            Self::User(_) => matches(&user.name),
+            Self::Group(_) => user.groups.iter().any(matches),
+        }
+    }
+}
+
+impl FromStr for Writer {
+    type Err = String;
+
+    fn from_str(entry: &str) -> Result<Self, String> {
+        let identity = Self::parse_stored(entry)?;
+        identity.misplaced_star().map_or(Ok(identity), Err)
     }
 }
 
@@ -93,5 +126,35 @@ pub struct Exemptions {
 impl Exemptions {
     pub fn cover(&self, user: &User) -> bool {
         self.users.contains(&user.name) || self.groups.iter().any(|group| user.groups.contains(group))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_final_star_matches_whatever_follows_the_separator() {
+        let user = User { name: "role/platform/login-7".to_owned(), groups: vec!["acme:ops".to_owned()] };
+        for (entry, expected) in [
+            ("user:role/platform/*", true),
+            ("user:role/*", true),
+            ("group:acme:*", true),
+            ("user:role/plat/*", false),
+            ("user:acme:*", false),
+        ] {
+            assert_eq!(entry.parse::<Writer>().unwrap().is(&user), expected, "{entry}");
+        }
+    }
+
+    #[test]
+    fn any_other_star_is_an_error_and_matches_nobody_else() {
+        let user = User { name: "role/x".to_owned(), groups: vec![AUTHENTICATED.to_owned()] };
+        for entry in
+            ["user:*", "group:*", "group:system:*", "user:role*", "user:*/x", "user:*/*", "user:role/**"]
+        {
+            assert!(entry.parse::<Writer>().unwrap_err().contains("misplaced *"), "{entry}");
+            assert!(!Writer::parse_stored(entry).unwrap().is(&user), "{entry}");
+        }
     }
 }

@@ -48,27 +48,44 @@ pub fn changed(map: &str, key: &str) -> String {
 pub const LABELS_CHANGED: &str =
     "object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})";
 
-fn is_user(users: &[&String], groups: &[&String]) -> String {
-    let by_name = format!("request.userInfo.?username.orValue(\"\") in {}", literal(users));
-    let by_group = format!("{}.exists(g, g in request.userInfo.?groups.orValue([]))", literal(groups));
-    any([(!users.is_empty()).then_some(by_name), (!groups.is_empty()).then_some(by_group)]
-        .into_iter()
-        .flatten())
+pub const USER_NAME: &str = r#"request.userInfo.?username.orValue("")"#;
+pub const GROUPS: &str = "request.userInfo.?groups.orValue([])";
+
+/// Whether `text` is one of `names`, or starts with one of `prefixes`.
+fn is_among(text: &str, names: &[&str], prefixes: &[&str]) -> String {
+    let by_name = (!names.is_empty()).then(|| format!("{text} in {}", literal(names)));
+    let by_prefix =
+        (!prefixes.is_empty()).then(|| format!("{}.exists(p, ({text}).startsWith(p))", literal(prefixes)));
+    any(by_name.into_iter().chain(by_prefix))
+}
+
+/// Whether `text` is a name that one of these identities matches.
+pub fn is_matched<'a>(text: &str, identities: impl IntoIterator<Item = &'a Writer>) -> String {
+    let (mut names, mut prefixes) = (Vec::new(), Vec::new());
+    for identity in identities {
+        match identity.prefix() {
+            Some(prefix) => prefixes.push(prefix),
+            None => names.push(identity.name()),
+        }
+    }
+    is_among(text, &names, &prefixes)
+}
+
+/// `group_matches` is a test of the variable `g`.
+fn is_user_or_in_group(user_matches: String, group_matches: &str) -> String {
+    let by_group = (group_matches != "false").then(|| format!("{GROUPS}.exists(g, {group_matches})"));
+    any([user_matches].into_iter().chain(by_group))
 }
 
 pub fn is_exempt(Exemptions { users, groups }: &Exemptions) -> String {
-    is_user(&Vec::from_iter(users), &Vec::from_iter(groups))
+    let [users, groups] = [users, groups].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
+    is_user_or_in_group(is_among(USER_NAME, &users, &[]), &is_among("g", &groups, &[]))
 }
 
+/// Whether the request comes from one of these identities.
 pub fn is_any_of<'a>(listed: impl IntoIterator<Item = &'a Writer>) -> String {
-    let (mut users, mut groups) = (Vec::new(), Vec::new());
-    for each in listed {
-        match each {
-            Writer::User(name) => users.push(name),
-            Writer::Group(name) => groups.push(name),
-        }
-    }
-    is_user(&users, &groups)
+    let (users, groups): (Vec<_>, Vec<_>) = listed.into_iter().partition(|each| each.user_name().is_some());
+    is_user_or_in_group(is_matched(USER_NAME, users), &is_matched("g", groups))
 }
 
 /// For sparing someone a review. So it may stop short of a list that would make the expression too long.

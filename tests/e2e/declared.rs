@@ -75,6 +75,30 @@ fn a_writer_is_told_which_key_to_mend_and_installs_while_the_guard_is_down() {
 }
 
 #[test]
+fn a_writer_that_ends_in_a_star_counts_in_the_rules_and_in_the_cel() {
+    let cluster = Cluster::start();
+    cluster.deploy(3, GUARD_CHART, "--set owner.name=acme,owner.writers={user:role*}").says("misplaced *");
+    let owner =
+        json!({"name": "acme", "writers": ["user:role/platform/*", "group:acme:*"], "namespace": "a"});
+    let guard = Guard::keeping(&cluster, &json!({"owner": owner}), "");
+    let install = |who: &str| {
+        let words = format!("create --dry-run=server -f - --as-group system:masters --as {who}");
+        cluster.kubectl(ADMIN, &words, controller("a", "acme"))
+    };
+    let writers = ["role/platform/login-1", "someone --as-group acme:operators"];
+
+    install("role/platform-interns/login-1").denied("NotAWriter");
+    for writer in writers {
+        install(writer).passes();
+    }
+    drop(guard);
+    install("role/platform-interns/login-1").waits();
+    for writer in writers {
+        install(writer).passes();
+    }
+}
+
+#[test]
 fn the_block_that_status_prints_declares_what_runs_and_odd_writers_stay_text() {
     let cluster = Cluster::start();
     cluster.given(&crd());

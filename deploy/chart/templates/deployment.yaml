@@ -21,6 +21,10 @@
 {{- if contains "," . }}
 {{- fail (printf "owner.%s: %q has a comma, which separates the entries of the record; list one of its groups" $key .) }}
 {{- end }}
+{{- $identity := regexReplaceAll "^ *(user|group): *" . "${1}:" | trim }}
+{{- if and (contains "*" .) (or (not (regexMatch "^(user|group):[^*]*[/:][*]$" $identity)) (eq $identity "group:system:*")) }}
+{{- fail (printf "owner.%s: %q has a misplaced *; one may only end a name, after a / or a :, and may not match everyone" $key .) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
