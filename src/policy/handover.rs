@@ -54,6 +54,7 @@ impl Handover {
         if matches!(self, Self::Claim(_)) && stored.owner.is_some() {
             wanted.namespace = wanted.namespace.or_else(|| stored.namespace.clone());
             wanted.contact = wanted.contact.or_else(|| stored.contact.clone());
+            wanted.protects = stored.protects;
             if !terms.adopt {
                 wanted.instance = wanted.instance.or_else(|| stored.instance.clone());
             }
@@ -125,4 +126,28 @@ fn adopt(wanted: &mut Record, existing: &[Controller]) -> Result<(), String> {
 
 fn list(controllers: &[&Controller]) -> String {
     controllers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::{crd, record, user};
+
+    #[test]
+    fn a_claim_changes_only_the_parts_that_it_is_given() {
+        let parts = [
+            ("namespace", "a"),
+            ("instance", "nrc"),
+            ("writers", "user:provider"),
+            ("runs-as", "user:nrc"),
+            ("protect", "true"),
+        ];
+        let stored = record(&crd("acme", &parts));
+        let given = record(&crd("acme", &[("contact", "desk")]));
+        let terms =
+            Terms { given, added_writers: vec![], removed_writers: vec![], adopt: false, force: false };
+
+        let planned = Handover::Claim(terms).plan(&stored, &[], &user("provider")).unwrap();
+        assert_eq!(planned, Record { contact: Some("desk".to_owned()), ..stored });
+    }
 }
