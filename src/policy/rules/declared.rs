@@ -31,11 +31,9 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
             && labels.iter().all(|each| each.key == profile.owner_label)
             && annotations.iter().all(|each| is_part(&each.key))
     };
-    // In a rollout, a replica with another declaration may be doing the writing.
-    let is_a_declaration = is_in_line || request.field_manager == record::FIELD_MANAGER;
     match change {
         Change::Create(_) if is_in_line => super::crd::restored(&request.user),
-        _ if is_a_declaration && request.edit.as_ref().is_some_and(is_only_the_record) => Verdict::ALLOW,
+        _ if is_in_line && request.edit.as_ref().is_some_and(is_only_the_record) => Verdict::ALLOW,
         _ => facts.not_a_writer(&request.user, "change its CRD"),
     }
 }
@@ -46,8 +44,8 @@ mod tests {
 
     use crate::policy::{
         Change::{Create, Delete, Update},
-        Reason, Verdict,
-        testing::{Scene, crd, deployment},
+        Reason, Verdict, record,
+        testing::{Scene, crd, deployment, request},
     };
 
     const WRITERS: (&str, &str) = ("writers", "user:provider");
@@ -80,6 +78,9 @@ mod tests {
             more.pointer_mut(pointer).unwrap()["other"] = json!("x");
             update(more).assert_denied(Reason::NotAWriter, "acme");
         }
+        let mut as_the_guard = request("tenant", Update { old: ours.clone(), new: hijacked.clone() });
+        as_the_guard.field_manager = record::FIELD_MANAGER.to_owned();
+        declared().decide(&as_the_guard).assert_denied(Reason::NotAWriter, "acme");
         declared().judge("tenant", Delete(hijacked)).assert_denied(Reason::NotAWriter, "acme");
         declared().judge("velero", Create(ours)).assert_warns("restore");
     }
