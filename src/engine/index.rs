@@ -89,6 +89,7 @@ impl Index {
             leaders: self.leaders.values().flat_map(|each| each.live(uptime)).collect(),
             settled_gates: self.fence.settled(),
             recent: Recent {
+                now: self.clock.now(),
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(self.clock.steady()),
                 owner_is_hosted: self.is_owner_hosted(uptime),

@@ -65,6 +65,12 @@ impl Lease {
                 .is_some_and(|at| now.duration_since(at).as_secs().unsigned_abs() < duration)
     }
 
+    /// True if its holder's own timestamp shows that it has run out.
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        let duration = i64::from(self.term.lease_duration_seconds);
+        self.term.renew_time.is_some_and(|renewed| now.duration_since(renewed).as_secs() > duration)
+    }
+
     /// Whether writing this over `earlier` takes or renews the Lease, and is no mere edit.
     pub fn renews(&self, earlier: Option<&Self>) -> bool {
         self.is_held() && earlier.is_none_or(|earlier| earlier.term != self.term)

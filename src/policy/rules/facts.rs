@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use crate::{
     object::{Binding, Lease, ObjectRef, Workload},
     policy::{Adopters, Controller, Profile, Record, Request, fence::Evidence, reservation::Hold},
@@ -32,6 +34,8 @@ pub struct Facts<'a> {
 /// What the guard has learnt from earlier requests.
 #[derive(Debug, Default)]
 pub struct Recent {
+    /// When this was looked up.
+    pub now: Timestamp,
     pub fence: Evidence,
     pub rivals: Vec<String>,
     /// A confirmed Lease has been renewed while the owner had no workload here.
@@ -42,6 +46,7 @@ pub struct Recent {
 }
 
 static NOTHING: Recent = Recent {
+    now: Timestamp::UNIX_EPOCH,
     fence: Evidence::about(String::new()),
     rivals: Vec::new(),
     owner_is_hosted: false,

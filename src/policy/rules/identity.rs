@@ -12,19 +12,25 @@ use crate::{
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// The gate that a write has to pass if it is one that only a controller makes, and the Lease that it takes.
-fn gate<'a>(profile: &Profile, request: &'a Request) -> Option<(Gate, Option<&'a Lease>)> {
+fn gate<'a>(facts: Facts<'_>, request: &'a Request) -> Option<(Gate, Option<&'a Lease>)> {
     match &request.subject {
+        // A backup tool restores Leases too. Nobody leads under one that has run out.
+        Subject::Lease(Change::Create(restored))
+            if facts.record.has_writer(&request.user) && restored.has_expired(facts.recent.now) =>
+        {
+            None
+        }
         Subject::Lease(change) => {
             let new = change.after().filter(|new| new.renews(change.before()))?;
             Some((Gate::of_lease(&new.name), Some(new)))
         }
-        Subject::Status { .. } => Some((Gate::of_work(profile), None)),
+        Subject::Status { .. } => Some((Gate::of_work(facts.profile), None)),
         _ => None,
     }
 }
 
 pub(super) fn lease_or_status(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
-    let Some((gate, lease)) = gate(facts.profile, request) else { return Ok(Verdict::ALLOW) };
+    let Some((gate, lease)) = gate(facts, request) else { return Ok(Verdict::ALLOW) };
     let (reason, action) = match lease {
         Some(lease) => (Reason::LeaderElsewhere, format!("lead in namespace {}", lease.namespace)),
         None => (Reason::NotTheController, format!("write the status of {}", clipped(&request.object.name))),
@@ -71,7 +77,7 @@ pub enum Observation<'a> {
 
 pub fn observe<'a>(facts: Facts<'_>, request: &'a Request, verdict: &Verdict) -> Option<Observation<'a>> {
     let is_telling = facts.record.fences_by_identity() && !request.is_by_a_person();
-    let (gate, lease) = gate(facts.profile, request).filter(|_| is_telling)?;
+    let (gate, lease) = gate(facts, request).filter(|_| is_telling)?;
     match verdict {
         Verdict::Deny(_) => Some(Observation::Rival(gate, lease)),
         Verdict::Allow { .. } => is_controller(facts.record, facts.controllers, &request.user)
@@ -193,5 +199,27 @@ mod tests {
         lead("provider", "").assert_denied(Reason::LeaderElsewhere, "--runs-as user:provider");
         lead("tenant", "kubectl-create").assert_denied(Reason::LeaderElsewhere, "tenant");
         assert_eq!([lead("provider", "kubectl-create"), lead(API_SERVER, "")], [Verdict::ALLOW; 2]);
+    }
+
+    #[test]
+    fn a_writer_may_restore_a_lease_that_has_run_out_and_that_shows_nothing() {
+        let mut scene = scene();
+        scene.recent.now = "2026-01-01T12:00:00Z".parse().unwrap();
+        let create = |by, renewed: &str| {
+            let spec = json!({"holderIdentity": "pod", "leaseDurationSeconds": 15, "renewTime": renewed});
+            let metadata = json!({"name": LEASE, "namespace": "a"});
+            request(by, Change::Create(json!({"kind": "Lease", "metadata": metadata, "spec": spec})))
+        };
+        let restore = create("provider", "2026-01-01T11:59:00Z");
+        assert_eq!(scene.decide(&restore), Verdict::ALLOW);
+        assert!(observe(scene.facts(), &restore, &Verdict::ALLOW).is_none());
+
+        for (by, renewed) in [
+            ("provider", "2026-01-01T11:59:50Z"),
+            ("provider", "2026-01-02T00:00:00Z"),
+            ("tenant", "2026-01-01T11:59:00Z"),
+        ] {
+            scene.decide(&create(by, renewed)).assert_denied(Reason::LeaderElsewhere, by);
+        }
     }
 }
