@@ -1,4 +1,4 @@
-//! The difference between an object and its update.
+//! Works out the [`Edit`] between an object and its update, by comparing their fields as JSON text.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -6,102 +6,97 @@ use serde_json::Value;
 use super::raw::{Fields, RawObject};
 use crate::{
     object::Kind,
-    policy::edit::{Content, Edit, Field, KeyChange},
+    policy::edit::{Edit, Field, KeyChange, open_fields},
 };
 
-const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-/// The API server raises this whenever a DaemonSet's Pods change.
-const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
-const ACCOUNTS_SECRETS: [&str; 2] = ["secrets", "imagePullSecrets"];
+type Path<'a> = &'a [&'a str];
 
-pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, is_injection: bool) -> Edit {
+/// `field_manager` is the name that the request gives itself, which a server-side apply always does.
+pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, field_manager: &str) -> Edit {
     let (old_meta, new_meta) = (&old.raw_metadata, &new.raw_metadata);
-    let of_field = |key| match key {
-        "spec" if is_injection => Content::Same,
-        "spec" if Kind::APPS.contains(&kind) && is_restart(old, new) => Content::Incidental,
-        _ if kind == Kind::ServiceAccount && ACCOUNTS_SECRETS.contains(&key) => Content::Incidental,
-        _ => Content::Substantial,
-    };
-    let of_metadata = |key| match key {
-        "managedFields" | "generation" | "resourceVersion" => Content::Same,
-        "finalizers" => Content::Incidental,
-        _ => Content::Substantial,
-    };
-    let changes = old.fields.changed(&new.fields).map(of_field);
-    let content =
-        changes.chain(old_meta.others.changed(&new_meta.others).map(of_metadata)).max().unwrap_or_default();
-    let mut annotations = keys(&old_meta.annotations, &new_meta.annotations);
-    annotations.retain(|each| content != Content::Incidental || each.key != TEMPLATE_GENERATION);
-    let managers = [old_meta, new_meta].map(|each| each.others.text("managedFields").unwrap_or_default());
-    let managed_fields = managers[0] != managers[1];
-    let may_be_an_apply =
-        managed_fields && content < Content::Substantial && managers[1].contains("\"Apply\"");
-    Edit {
-        labels: keys(&old_meta.labels, &new_meta.labels),
-        annotations,
-        managed_fields,
-        ca_bundle: is_injection,
-        content,
-        applied: if may_be_an_apply { newly_applied(managers) } else { Vec::new() },
+    let open = open_fields(kind);
+    let is_scaled_to_zero =
+        || matches!(kind, Kind::Deployment | Kind::StatefulSet) && old.has_replicas() && !new.has_replicas();
+    let changes_content = differ_outside(&old.fields, &new.fields, &open)
+        || differ_outside(&old_meta.others, &new_meta.others, &below(&open, "metadata"))
+        || is_scaled_to_zero();
+
+    let labels = changed_keys(&old_meta.labels, &new_meta.labels);
+    let annotations = changed_keys(&old_meta.annotations, &new_meta.annotations);
+    let managed_fields =
+        [old_meta, new_meta].map(|each| each.others.text("managedFields").unwrap_or_default());
+    let changes_managers = managed_fields[0] != managed_fields[1];
+    let is_no_op = !changes_content
+        && !changes_managers
+        && labels.is_empty()
+        && annotations.is_empty()
+        && old_meta.others.text("finalizers") == new_meta.others.text("finalizers")
+        && old.fields.changed(&new.fields).next().is_none();
+
+    let mut newly_applied = Vec::new();
+    if changes_managers && !changes_content {
+        let [before, after] = managed_fields.map(|entries| applied_by(field_manager, entries));
+        find_new_fields(&before, &after, &[], &open, &mut newly_applied);
     }
+    Edit { is_no_op, labels, annotations, changes_content, newly_applied }
 }
 
-fn keys<'a>(old: &Fields<'a>, new: &Fields<'a>) -> Vec<KeyChange> {
+fn changed_keys<'a>(old: &Fields<'a>, new: &Fields<'a>) -> Vec<KeyChange> {
     old.changed(new).map(|key| KeyChange { key: key.to_owned(), is_new: !old.has(key) }).collect()
 }
 
-fn is_restart(old: &RawObject<'_>, new: &RawObject<'_>) -> bool {
-    let without_the_mark = |workload: &RawObject<'_>| {
-        let mut spec: Value = workload.fields.parse("spec").ok()??;
-        let metadata = spec.pointer_mut("/template/metadata").and_then(Value::as_object_mut);
-        let mut annotations =
-            metadata.and_then(|metadata| metadata.remove("annotations")).unwrap_or_default();
-        let mut annotations = annotations.as_object_mut().map(std::mem::take).unwrap_or_default();
-        let is_marked = annotations.remove(RESTARTED_AT).is_some();
-        Some(((spec, annotations), is_marked))
-    };
-    new.fields.text("spec").is_some_and(|spec| spec.contains(RESTARTED_AT))
-        && matches!([old, new].map(without_the_mark), [Some((old, _)), Some((new, true))] if old == new)
+/// The rest of each path that starts with `key`.
+fn below<'a>(paths: &[Path<'a>], key: &str) -> Vec<Path<'a>> {
+    paths.iter().filter(|path| path.first() == Some(&key)).map(|path| &path[1..]).collect()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Entry {
-    manager: String,
-    operation: String,
-    subresource: String,
-    fields_v1: Value,
+/// True if two JSON objects differ anywhere but at these paths.
+fn differ_outside<'a>(old: &Fields<'a>, new: &Fields<'a>, open: &[Path<'_>]) -> bool {
+    old.changed(new).any(|key| {
+        let open = below(open, key);
+        let is_open = open.iter().any(|rest| rest.is_empty());
+        !is_open && (open.is_empty() || differ_outside(&old.nested(key), &new.nested(key), &open))
+    })
 }
 
-/// Only an apply can come to own a field without changing it.
-fn newly_applied(managers: [&str; 2]) -> Vec<Field> {
-    let [old, new] = managers.map(|text| {
-        let mut all: Vec<Entry> = serde_json::from_str(text).unwrap_or_default();
-        all.retain(|each| each.operation == "Apply");
-        all
-    });
-    let mut gained = Vec::new();
-    for Entry { manager, subresource, fields_v1, .. } in &new {
-        let before = old.iter().find(|each| each.manager == *manager && each.subresource == *subresource);
-        gains(before.map(|each| &each.fields_v1), fields_v1, &[], &mut gained);
+/// The tree of fields that this manager has applied, or null.
+///
+/// Other managers' entries do not count. A request changes those only by writing `managedFields` itself, as a
+/// backup tool does after a restore.
+fn applied_by(manager: &str, managed_fields: &str) -> Value {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Entry {
+        manager: String,
+        operation: String,
+        subresource: String,
+        fields_v1: Value,
     }
-    gained
+
+    let entries: Vec<Entry> = serde_json::from_str(managed_fields).unwrap_or_default();
+    let is_its_apply = |entry: &Entry| {
+        entry.manager == manager && entry.operation == "Apply" && entry.subresource.is_empty()
+    };
+    entries.into_iter().find(is_its_apply).map(|entry| entry.fields_v1).unwrap_or_default()
 }
 
-fn gains(old: Option<&Value>, new: &Value, path: &[&str], gained: &mut Vec<Field>) {
-    for (step, below) in new.as_object().into_iter().flatten().filter(|(step, _)| *step != ".") {
-        let (before, path) =
-            (old.and_then(|old| old.get(step)), [path, &[step.trim_start_matches("f:")]].concat());
-        if below.as_object().is_some_and(|below| !below.is_empty()) {
-            gains(before, below, &path, gained);
-        } else if before.is_none() {
-            gained.push(match path[..] {
-                ["metadata", "labels" | "annotations", key] => Field::Key(key.to_owned()),
-                ["metadata", "labels" | "annotations" | "finalizers", ..]
-                | ["spec", "template", "metadata", "annotations", RESTARTED_AT] => Field::Incidental,
-                [field, ..] if ACCOUNTS_SECRETS.contains(&field) => Field::Incidental,
-                _ => Field::Other,
-            });
+/// Adds to `found` each leaf that the tree `new` has and `old` lacks, unless it is an open field.
+fn find_new_fields(old: &Value, new: &Value, path: Path<'_>, open: &[Path<'_>], found: &mut Vec<Field>) {
+    for (step, subtree) in new.as_object().into_iter().flatten().filter(|(step, _)| *step != ".") {
+        let path = [path, &[step.strip_prefix("f:").unwrap_or(step)]].concat();
+        if subtree.as_object().is_some_and(|children| !children.is_empty()) {
+            find_new_fields(&old[step], subtree, &path, open, found);
+            continue;
+        }
+        // A leaf above an open field is an empty mapping, such as the `spec` that Helm 4 gives a Namespace.
+        let is_open = open.iter().any(|field| path.starts_with(field) || field.starts_with(&path));
+        match path[..] {
+            _ if is_open || old.get(step).is_some() => {}
+            ["metadata", "labels" | "annotations"] => {}
+            ["metadata", "labels" | "annotations", key] => {
+                found.push(Field::LabelOrAnnotation(key.to_owned()));
+            }
+            _ => found.push(Field::Content),
         }
     }
 }

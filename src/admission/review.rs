@@ -187,8 +187,7 @@ fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
     {
         return Ok(review);
     }
-    let mut request = write::request(kind, wire.user_info, change)?;
-    request.field_manager = manager;
+    let mut request = write::request(kind, wire.user_info, manager, change)?;
     request.through_subresource = wire.sub_resource.is_some_and(|name| !name.is_empty());
     match (&mut request.subject, wire.resource) {
         (Subject::Crd { helm_apply, .. }, _) => {

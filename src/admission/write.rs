@@ -30,21 +30,18 @@ impl RawObject<'_> {
     }
 }
 
-pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_json::Result<Request> {
+pub fn request(
+    kind: Kind,
+    user: User,
+    field_manager: String,
+    change: Change<RawObject<'_>>,
+) -> serde_json::Result<Request> {
     let object = change.latest().metadata.to_ref(kind);
-    // `generation` cannot tell: on Kubernetes 1.30 an identical apply raises it.
-    let has_api = matches!(kind, Kind::CustomResourceDefinition | Kind::ApiService);
-    let specs = match &change {
-        Change::Update { old, new } if has_api && change.differs(|each| each.fields.text("spec")) => {
-            Some([old, new].map(|each| each.fields.parse::<Value>("spec").ok().flatten().unwrap_or_default()))
-        }
-        _ => None,
-    };
-    let is_injection = specs.as_ref().is_some_and(differ_only_in_ca_bundle);
     let edit = match &change {
-        Change::Update { old, new } => Some(edit::between(kind, old, new, is_injection)),
+        Change::Update { old, new } => Some(edit::between(kind, old, new, &field_manager)),
         _ => None,
     };
+    let changes_content = edit.as_ref().is_some_and(|edit| edit.changes_content);
     let subject = match kind {
         Kind::ApiService => {
             let has_service = |each: &RawObject<'_>| each.fields.nested("spec").text("service").is_some();
@@ -52,9 +49,7 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
             Subject::ApiService { change: change.map(|each| each.metadata), names_a_service }
         }
         Kind::CustomResourceDefinition => Subject::Crd {
-            schema: specs
-                .filter(|_| !is_injection)
-                .map(|[old, new]| SchemaChange { removed: schema::removals(&old, &new) }),
+            schema: schema_change(&change).filter(|_| changes_content),
             change: change.map(|crd| crd.metadata),
             helm_apply: None,
         },
@@ -79,26 +74,23 @@ pub fn request(kind: Kind, user: User, change: Change<RawObject<'_>>) -> serde_j
         }
         _ => Subject::Other(change.map(|other| other.metadata)),
     };
-    Ok(Request { object, user, subject, edit, through_subresource: false, field_manager: String::new() })
+    Ok(Request { object, user, subject, edit, through_subresource: false, field_manager })
 }
 
 pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Request> {
     let text = change.as_ref().map(Value::to_string);
     let objects = text.as_ref().map(|text| Reader::whole(text, Reader::object)).transpose()?;
-    request(kind, user, objects.map(Option::unwrap_or_default))
+    request(kind, user, String::new(), objects.map(Option::unwrap_or_default))
 }
 
-/// Of an APIService, or of a CRD's conversion webhook.
-fn differ_only_in_ca_bundle(specs: &[Value; 2]) -> bool {
-    let [old, new] = specs.clone().map(|mut spec| {
-        for pointer in ["", "/conversion/webhook/clientConfig"] {
-            spec.pointer_mut(pointer)
-                .and_then(Value::as_object_mut)
-                .and_then(|fields| fields.remove("caBundle"));
-        }
-        spec
-    });
-    old == new && specs[0] != specs[1]
+/// Compares the text, since on Kubernetes 1.30 even an identical apply raises `generation`.
+fn schema_change(change: &Change<RawObject<'_>>) -> Option<SchemaChange> {
+    let Change::Update { old, new } = change else { return None };
+    change.differs(|crd| crd.fields.text("spec")).then(|| {
+        let [old, new] =
+            [old, new].map(|crd| crd.fields.parse::<Value>("spec").ok().flatten().unwrap_or_default());
+        SchemaChange { removed: schema::removals(&old, &new) }
+    })
 }
 
 fn typed<Spec: DeserializeOwned>(raw: RawObject<'_>) -> serde_json::Result<Object<Spec>> {

@@ -15,6 +15,15 @@ pub const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const ARGO_CD_TRACKING: &str = "argocd.argoproj.io/tracking-id";
 pub const FLUX_KUSTOMIZATION: &str = "kustomize.toolkit.fluxcd.io/name";
+/// The namespace of the HelmRelease that made an object. Flux keeps the release's Secrets there.
+pub const FLUX_HELM_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
+/// The labels by which Flux finds what a Kustomization or a HelmRelease has made.
+pub const FLUX_TRACKING: [&str; 4] = [
+    FLUX_KUSTOMIZATION,
+    "kustomize.toolkit.fluxcd.io/namespace",
+    "helm.toolkit.fluxcd.io/name",
+    FLUX_HELM_NAMESPACE,
+];
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 
 pub type Labels = BTreeMap<String, String>;

@@ -10,6 +10,7 @@ use crate::{
     text::{clipped, printable},
 };
 
+pub const DOMAIN: &str = "node-readiness-guard";
 pub const PREFIX: &str = "node-readiness-guard/";
 /// Holds the owner's name where the label says `Helm`, because the CRD belongs to a release.
 pub const OWNER: &str = "node-readiness-guard/owner";

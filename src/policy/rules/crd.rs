@@ -324,13 +324,13 @@ mod tests {
     }
 
     #[test]
-    fn a_write_that_changes_nothing_passes_but_a_new_field_manager_is_a_change() {
+    fn anyone_may_write_it_back_or_restore_its_field_managers() {
         let stored = crd("acme", &[WRITERS]);
         let mut written_back = stored.clone();
         written_back["metadata"]["generation"] = json!(2);
         assert_eq!(update("migrator", &stored, written_back.clone()), Verdict::ALLOW);
         written_back["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
-        update("tenant", &stored, written_back).assert_denied(Reason::NotAWriter, "tenant");
+        assert_eq!(update("velero", &stored, written_back), Verdict::ALLOW);
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
     let is_only_the_record = |edit @ Edit { labels, annotations, .. }: &Edit| {
         let is_part =
             |key: &str| record::ANNOTATIONS.contains(&key) || [record::OWNER, record::CONFIRM].contains(&key);
-        !edit.changes_content()
+        !edit.changes_content
             && labels.len() + annotations.len() > 0
             && labels.iter().all(|each| each.key == profile.owner_label)
             && annotations.iter().all(|each| is_part(&each.key))

@@ -19,7 +19,7 @@ pub fn decide(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     if record.has_writer(user) && protected::deletes_a_namespace(request) {
         return pruned_namespace(facts, stored);
     }
-    if !record.shuts_out(user) || record.is_run_as(user) || protected::passes_from_anyone(request) {
+    if !record.shuts_out(user) || record.is_run_as(user) || protected::is_control_plane(user) {
         return Ok(Verdict::ALLOW);
     }
     let is_needed = match (&request.subject, object.kind) {

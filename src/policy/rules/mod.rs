@@ -36,16 +36,16 @@ pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
 
 /// The verdict, or the next fact that it depends on.
 pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
-    if !concerns(facts.profile, facts.record, request)
-        || changes_nothing_judged(facts.profile, request)
-        || shared::leaves_it_as_it_is(facts.profile, request)
-    {
+    let is_no_op = request.edit.as_ref().is_some_and(|edit| edit.is_no_op)
+        && !is_helm_installing(facts.profile, request);
+    if is_no_op || !concerns(facts.profile, facts.record, request) {
         return Ok(Verdict::ALLOW);
     }
     let facts = facts.evaluating(request);
     if is_harmless(facts.profile, request) {
-        // It may still deserve a warning, which is not worth a read.
-        let verdict = by_subject(facts.on_trust(), request)?;
+        // Whoever touches a duplicate is still told that it is one, but that is not worth a read.
+        let Subject::Workload { change, .. } = &request.subject else { return Ok(Verdict::ALLOW) };
+        let verdict = controller::decide(facts.on_trust(), &request.user, change, false)?;
         return Ok(if verdict.denial().is_some() { Verdict::ALLOW } else { verdict });
     }
     if let Some(crd) = request.stored_crd(facts.profile) {
@@ -82,32 +82,20 @@ pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
     decide(facts.on_trust(), request).unwrap_or(Verdict::ALLOW)
 }
 
-/// Helm's apply of a CRD is the start of an installation, whatever it changes.
-fn is_harmless(profile: &Profile, request: &Request) -> bool {
-    request.metadata().is_some()
-        && !matches!(request.subject, Subject::Crd { helm_apply: Some(_), .. })
-        && request.edit.as_ref().is_some_and(|edit| edit.is_harmless(profile, request.object.kind))
+/// Helm 4 begins an installation by applying the CRD. Even if that changes nothing, it is the place to stop the chart.
+fn is_helm_installing(profile: &Profile, request: &Request) -> bool {
+    matches!(request.subject, Subject::Crd { helm_apply: Some(_), .. })
+        && request.object.name == profile.crd
+        && profile.has_controller()
+        && !request.through_subresource
 }
 
-fn changes_nothing_judged(profile: &Profile, request: &Request) -> bool {
-    let Some(edit) = &request.edit else { return false };
-    match &request.subject {
-        _ if edit.is_ca_injection() => true,
-        Subject::Crd { .. } if request.object.name != profile.crd => {
-            if request.through_subresource {
-                !edit.relabels()
-            } else {
-                edit.is_empty()
-            }
-        }
-        Subject::Crd { change, .. } if request.through_subresource => {
-            !change.differs(|crd| Record::read(profile, Some(crd))) && !edit.changes_release()
-        }
-        Subject::Crd { helm_apply: Some(_), .. } => false,
-        Subject::Workload { .. } | Subject::Other(_) if request.through_subresource => !edit.relabels(),
-        // Storage migrators and key rotation write every object back.
-        _ => edit.is_empty(),
-    }
+/// True for an update that passes from anyone.
+fn is_harmless(profile: &Profile, request: &Request) -> bool {
+    let (Some(edit), Some(_)) = (&request.edit, request.metadata()) else { return false };
+    edit.is_harmless(profile, request.object.kind)
+        && !is_helm_installing(profile, request)
+        && !shared::changes_the_record(profile, request)
 }
 
 fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {

@@ -4,7 +4,7 @@ use super::{Facts, Need};
 use crate::{
     object::{Kind, Meta, Workload},
     policy::{
-        CONTROL_PLANE, Change, Controller, Edit, Profile, Provenance, Reason, Record, Request, Subject, User,
+        CONTROL_PLANE, Change, Controller, Profile, Provenance, Reason, Record, Request, Subject, User,
         Verdict,
     },
 };
@@ -70,7 +70,7 @@ pub fn decide(
     };
     let Some(change) = change(profile, record, request).filter(is_protected) else { return other_rules() };
     let (user, object) = (&request.user, &request.object);
-    if passes_from_anyone(request) {
+    if is_control_plane(user) {
         return Ok(Verdict::ALLOW);
     }
     if record.shuts_out(user) {
@@ -96,12 +96,6 @@ pub fn decide(
         _ => String::new(),
     };
     Ok(verdict.also_warning(&format!("{} {object} is part of it{schema}.", record.headline(profile))))
-}
-
-/// OpenShift and Rancher annotate every Namespace, and cannot use one until they have.
-pub fn passes_from_anyone(request: &Request) -> bool {
-    is_control_plane(&request.user)
-        || (request.object.kind == Kind::Namespace && request.edit.as_ref().is_some_and(Edit::only_adds_keys))
 }
 
 pub fn namespace(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
@@ -138,7 +132,7 @@ fn is_protected_workload(Facts { profile, record, .. }: Facts<'_>, workload: &Wo
         || Controller::run_by(profile, workload).is_some_and(|each| each.is_protected(profile, record))
 }
 
-fn is_control_plane(user: &User) -> bool {
+pub fn is_control_plane(user: &User) -> bool {
     CONTROL_PLANE.iter().any(|each| each.is(user))
 }
 
@@ -221,9 +215,9 @@ mod tests {
     }
 
     #[test]
-    fn anyone_may_add_to_a_namespaces_labels_but_not_change_them() {
+    fn nobody_else_may_give_a_protected_namespace_a_key_that_says_whose_it_is() {
         let mut old = role("acme");
-        (old["kind"], old["metadata"]["labels"]["tier"]) = (json!("Namespace"), json!("system"));
+        old["kind"] = json!("Namespace");
         let label = |key: &str| {
             let mut new = old.clone();
             new["metadata"]["labels"][key] = json!("x");
@@ -231,6 +225,6 @@ mod tests {
                 .judge("platform", Change::Update { old: old.clone(), new })
         };
         assert_eq!(label("project"), Verdict::ALLOW);
-        label("tier").assert_denied(Reason::NotAWriter, "Namespace manager");
+        label("app.kubernetes.io/instance").assert_denied(Reason::NotAWriter, "Namespace manager");
     }
 }

@@ -1,33 +1,18 @@
 //! A profile with no controller guards CRDs that many charts bundle. Those charts must go on installing.
 
 use super::Facts;
-use crate::policy::{
-    Change, Profile, Record, Request, Subject,
-    edit::{KeyChange, LAST_APPLIED},
-    record::{CONFIRM, PREFIX},
-};
+use crate::policy::{Change, Profile, Record, Request, Subject, record::CONFIRM};
 
-/// Such an apply changes who manages the fields, and may add keys. Controllers read the CRD's version from one.
-pub fn leaves_it_as_it_is(profile: &Profile, request: &Request) -> bool {
-    let (Subject::Crd { change, .. }, Some(edit)) = (&request.subject, &request.edit) else { return false };
-    // A declared record is put back. One that is only on the CRD would be lost.
-    let keeps_the_record = request.object.name != profile.crd
-        || match profile.owner {
-            Some(_) => !change.differs(|crd| crd.annotation(CONFIRM)),
-            None => !change.differs(|crd| Record::read(profile, Some(crd))),
-        };
-    let keeps_its_value = |each: &KeyChange| {
-        each.is_additive()
-            || each.key == LAST_APPLIED
-            || each.key == profile.owner_label
-            || each.key.starts_with(PREFIX)
-    };
-    !profile.has_controller()
-        && !edit.changes_content()
-        && edit.keys().all(keeps_its_value)
-        && !edit.changes_release()
-        && keeps_the_record
-        && !request.is_probe()
+/// True if an otherwise harmless apply of a shared CRD has to be judged for what it does to the owner record.
+///
+/// A declared record is put back, so there only the commands' writes count. One that is only on the CRD would be lost.
+pub fn changes_the_record(profile: &Profile, request: &Request) -> bool {
+    let Subject::Crd { change, .. } = &request.subject else { return false };
+    request.object.name == profile.crd
+        && match profile.owner {
+            Some(_) => request.is_probe() || change.differs(|crd| crd.annotation(CONFIRM)),
+            None => change.differs(|crd| Record::read(profile, Some(crd))),
+        }
 }
 
 /// It ends in AlreadyExists, which Helm 3 expects. A declared owner's CRD may be missing, and then does no harm.
