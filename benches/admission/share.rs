@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::{
     harness::{
         ADMIN, Cluster, Guard, Outcome, TENANT,
-        objects::{Edit, binding, installation, lease, pod, role, unrelated},
+        objects::{Edit, binding, installation, lease, path, pod, role, unrelated},
+        until,
     },
     recording::typical,
 };
@@ -21,8 +22,9 @@ fn seconds(cluster: &Cluster, resource: &str) -> [f64; 2] {
         let lines = page.lines().filter(|line| line.starts_with(series) && wanted(line));
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     };
-    let is_write =
-        |line: &str| ["POST", "PATCH"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")));
+    let is_write = |line: &str| {
+        ["POST", "PATCH", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+    };
     [
         sum("apiserver_admission_controller_admission_duration_seconds_sum", &|line| {
             line.contains("name=\"ValidatingAdmission")
@@ -37,13 +39,18 @@ pub fn measure(cluster: &Cluster) {
     let kinds =
         "validatingwebhookconfigurations,validatingadmissionpolicybindings,validatingadmissionpolicies";
     cluster.kubectl(ADMIN, &format!("delete --all {kinds}"), "").passes();
-    let owner = json!({"name": "acme", "writers": ["group:operators"], "namespace": "a", "protect": true, "runsAs": ["user:system:serviceaccount:a:nrc"]});
+    let owner = json!({"name": "acme", "writers": ["group:operators"],  "runsAs": ["user:system:serviceaccount:a:nrc"]});
     let releases = installation("a", "nrc")
         .into_iter()
         .skip(1)
         .map(|object| object.with(&["metadata", "annotations", "meta.helm.sh/release-name"], "nrc"));
     releases.for_each(|object| cluster.given(&object));
     let _guard = Guard::keeping(cluster, &json!({"owner": owner}), "");
+    // The API server loads the admission policy last.
+    let settings =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "nrc", "namespace": "a"}});
+    cluster.given(&settings.clone().with(&["metadata", "annotations", "meta.helm.sh/release-name"], "nrc"));
+    until("the policy", || !cluster.call(TENANT, "DELETE", &(path(&settings) + "?dryRun=All"), None).ok);
 
     let web = |number| typical(unrelated("b", &format!("shop-{number}")), "nginx");
     let replica = |number| pod(&web(number)).labelled("pod-template-hash", "5d8f7");
@@ -52,10 +59,18 @@ pub fn measure(cluster: &Cluster) {
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shop", "namespace": "b"}});
     let rights = binding("b", &role("b", "shop"), "b", "shop");
+    let service =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "shop", "namespace": "b"}});
+    let listening = |port: usize| json!({"spec": {"ports": [{"port": port + 1}]}});
+    cluster.given(&service.clone().with(&["spec"], listening(0)["spec"].take()));
     cluster.given(&secret);
     cluster.given(&rights);
-    let works: [(&str, &str, Work<'_>); 6] = [
+    let works: [(&str, &str, Work<'_>); 8] = [
         ("A ReplicaSet's Pod", "pods", &|number| cluster.create(TENANT, &replica(number))),
+        ("Its deletion", "pods", &|number| cluster.delete(TENANT, &replica(number))),
+        ("Unrelated Service update", "services", &|number| {
+            cluster.patch(TENANT, &service, &listening(number))
+        }),
         ("A node Lease", "leases", &|_| cluster.patch(TENANT, &heartbeat(), &heartbeat())),
         ("Unrelated Deployment create", "deployments", &|number| cluster.create(TENANT, &web(number))),
         ("Unrelated Deployment update", "deployments", &|number| {
