@@ -3,5 +3,4 @@ owner:
   name: acme-cloud
   writers: [group:acme:operators]
   runsAs: [user:system:serviceaccount:nrr-system:nrr-controller-manager]
-  protect: true
   contact: help@acme.example

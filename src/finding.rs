@@ -139,6 +139,17 @@ pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>
     findings
 }
 
+/// `leaders` has to be complete, so this is for a caller that has listed the Leases.
+pub fn nobody_leads(Facts { profile, record, leaders, .. }: Facts<'_>) -> Option<Finding> {
+    (record.owner.is_some() && leaders.is_empty() && !profile.leases().is_empty()).then(|| {
+        let message = format!(
+            "nobody leads {}: the owner's controller is not running, or elects no leader",
+            profile.name
+        );
+        Finding::new(Code::NobodyLeads, &message)
+    })
+}
+
 pub fn fence(facts @ Facts { profile, recent, .. }: Facts<'_>) -> Vec<Finding> {
     let mut findings = Vec::from_iter((!recent.rivals.is_empty()).then(|| rivals(facts, &recent.rivals)));
     if recent.fence.has_failed_open() {

@@ -5,14 +5,14 @@ owner: {}
   # writers: [group:acme:operators]
   # # Its controller's own identity. No one else may then lead, or do the controller's work.
   # runsAs: [user:system:serviceaccount:nrr-system:nrr-controller-manager]
-  # # Only writers may then change or delete the controller, or what it needs in order to run.
-  # protect: true
   # # The rest is optional. This is shown to whoever is refused.
   # contact: help@acme.example
   # # The controller, or its Lease, may be only here. Writers can then install it while the guard is down.
   # namespace: nrr-system
   # # Only this Helm release is the owner's.
   # instance: nrc
+  # # false leaves the controller's Namespace, roles, Helm release and so on open to everyone.
+  # protect: true
   # # auto lets a lone copy through until the controller has been seen to run as runsAs. strict never does.
   # fence: auto
 

@@ -21,4 +21,3 @@ spec:
           name: acme-cloud
           writers: [user:system:serviceaccount:argocd:platform]
           runsAs: [user:system:serviceaccount:nrr-system:nrc-node-readiness-controller]
-          protect: true

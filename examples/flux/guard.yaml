@@ -24,4 +24,3 @@ spec:
       name: acme-cloud
       writers: [user:system:serviceaccount:flux-system:platform]
       runsAs: [user:system:serviceaccount:nrr-system:nrc-node-readiness-controller]
-      protect: true

@@ -11,7 +11,6 @@ data:
       writers: [group:acme:operators]
       contact: help@acme.example
       runsAs: [user:acme-nrc]
-      protect: true
 ---
 apiVersion: apps/v1
 kind: Deployment

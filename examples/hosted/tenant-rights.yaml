@@ -14,7 +14,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
-  # Only for owner.protect, to find the controller's roles.
+  # To find the controller's roles. With owner.protect set to false, leave this out.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
     verbs: [list, watch]

@@ -8,4 +8,3 @@ owner:
   # Tenants are usually given Kamaji's admin kubeconfig, so kubernetes-admin must be in neither list.
   writers: [group:acme:operators]
   runsAs: [user:acme-nrc]
-  protect: true

@@ -1,6 +1,6 @@
 //! Reading an AdmissionReview.
 
-use std::str;
+use std::{mem, str};
 
 use serde::Deserialize;
 
@@ -129,11 +129,16 @@ fn open(body: &str, reads_objects: bool) -> Result<Wire<'_>, BadReview> {
 impl Wire<'_> {
     fn judged_kind(&self) -> Option<Kind> {
         let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
-        let by_resource = || match (self.sub_resource.as_deref()?, self.resource.as_ref()?) {
+        let by_resource = || match (self.sub_resource.as_deref().unwrap_or_default(), self.resource.as_ref()?)
+        {
             ("scale", GroupResource { group, resource }) => {
                 Kind::APPS.into_iter().find(|kind| kind.group() == group && kind.plural() == resource)
             }
             ("status", _) => Some(Kind::CustomResource),
+            // A CRD's group always has a dot.
+            ("", GroupResource { group, .. }) if group.contains('.') && self.old_object.is_some() => {
+                Some(Kind::CustomResource)
+            }
             _ => None,
         };
         Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind)
@@ -195,7 +200,13 @@ fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
         }
         (subject, _) if is_scale => *subject = Subject::ScaleToZero,
         (subject, Some(GroupResource { group, resource })) if kind == Kind::CustomResource => {
-            *subject = Subject::Status { crd: format!("{resource}.{group}") };
+            let crd = format!("{resource}.{group}");
+            *subject = match mem::replace(subject, Subject::ScaleToZero) {
+                Subject::Other(change) if !request.through_subresource => {
+                    Subject::CustomResource { crd, kind: wire.kind.kind, change }
+                }
+                _ => Subject::Status { crd },
+            };
         }
         _ => {}
     }

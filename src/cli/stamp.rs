@@ -38,7 +38,9 @@ impl Stamp {
         let documents = self.files.read()?;
         let manifests: Vec<_> = documents.iter().flat_map(Document::manifests).collect();
         let warnings = labels.iter().flat_map(|label| stamping::broken_selectors(&manifests, *label));
-        for warning in warnings.chain(stamping::unprotected_kinds(&manifests).filter(|_| self.protect)) {
+        for warning in
+            warnings.chain(stamping::unprotected_kinds(&profile, &manifests).filter(|_| self.protect))
+        {
             output::complain("warning", &warning);
         }
         // All or nothing: half of an installation must not reach the kubectl behind the pipe.

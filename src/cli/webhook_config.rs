@@ -56,7 +56,7 @@ impl WebhookConfig {
             guarded: profiles
                 .iter()
                 .map(|profile| Guarded {
-                    bound_roles: None,
+                    sightings: None,
                     profile,
                     record: profile.declared().map(AsRef::as_ref),
                     controllers: &[],

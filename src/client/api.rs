@@ -11,13 +11,13 @@ use kube::{
     api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
     client::Body,
     core::{GroupVersion, Request, Status, request},
-    discovery::{self, ApiGroup},
+    discovery::{self, ApiGroup, ApiResource, Discovery, Scope, verbs},
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{ApiError, Cause, Collection, RateLimiter, watch::Limits};
+use super::{ApiError, Cause, Collection, RateLimiter, ServedKind, watch::Limits};
 use crate::{
     object::{Kind, Meta, Object, ObjectRef, User},
     text::clipped,
@@ -152,6 +152,23 @@ impl Api {
             Err(Cause::Refused { code: 404, .. }) => Ok(None),
             found => found.map(Some).map_err(|cause| cause.during("discover", version.api_version())),
         }
+    }
+
+    /// Every kind whose objects can be listed and deleted.
+    pub async fn served_kinds(&self) -> Result<Vec<ServedKind>, ApiError> {
+        let discovery =
+            within(CALL_DEADLINE, async { Ok(Discovery::new(self.client()).run_aggregated().await?) });
+        let discovery = discovery.await.map_err(|cause| cause.during("discover", "the API groups"))?;
+
+        let mut kinds = Vec::new();
+        for (resource, served) in discovery.groups().flat_map(ApiGroup::resources_by_stability) {
+            if served.supports_operation(verbs::LIST) && served.supports_operation(verbs::DELETE) {
+                let ApiResource { kind: name, group, api_version, plural, .. } = resource;
+                let is_namespaced = served.scope == Scope::Namespaced;
+                kinds.push(ServedKind { name, group, api_version, plural, is_namespaced });
+            }
+        }
+        Ok(kinds)
     }
 
     pub async fn caller(&self) -> Result<User, ApiError> {

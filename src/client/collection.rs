@@ -4,7 +4,7 @@ use std::fmt;
 
 use kube::core::Request;
 
-use crate::object::Kind;
+use crate::object::{Kind, Release};
 
 #[derive(Debug, Clone)]
 pub struct Collection {
@@ -13,6 +13,22 @@ pub struct Collection {
     namespace: String,
     pub(super) field_selector: Option<String>,
     pub(super) label_selector: Option<String>,
+    pub(super) is_metadata_only: bool,
+}
+
+/// A kind that the API server serves, as its discovery describes it.
+pub struct ServedKind {
+    pub name: String,
+    pub group: String,
+    pub api_version: String,
+    pub plural: String,
+    pub is_namespaced: bool,
+}
+
+impl ServedKind {
+    pub fn collection(&self, namespace: &str) -> Collection {
+        Collection::new(&self.api_version, &self.plural, namespace)
+    }
 }
 
 impl Collection {
@@ -23,7 +39,24 @@ impl Collection {
 
     pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
         let [api_version, plural, namespace] = [api_version, plural, namespace].map(str::to_owned);
-        Self { api_version, plural, namespace, field_selector: None, label_selector: None }
+        Self {
+            api_version,
+            plural,
+            namespace,
+            field_selector: None,
+            label_selector: None,
+            is_metadata_only: false,
+        }
+    }
+
+    /// The Secrets in which Helm keeps a release, one for each revision.
+    pub fn revisions_of(Release { name, namespace }: &Release) -> Self {
+        Self::of(Kind::Secret, namespace).labelled(&format!("owner=helm,name={name}"))
+    }
+
+    /// A list then has the API server leave out everything but each object's metadata.
+    pub fn metadata_only(self) -> Self {
+        Self { is_metadata_only: true, ..self }
     }
 
     /// RBAC can limit a list or a watch to this name.

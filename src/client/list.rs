@@ -53,7 +53,13 @@ impl Api {
         };
         let pages = async {
             loop {
-                let body = within(SILENCE, self.open(collection.requests().list(&params))).await?;
+                let requests = collection.requests();
+                let call = if collection.is_metadata_only {
+                    requests.list_metadata(&params)
+                } else {
+                    requests.list(&params)
+                };
+                let body = within(SILENCE, self.open(call)).await?;
                 let metadata = Page { body, buffer: Vec::new(), consumed: 0 }.read(&mut each).await?;
                 params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
                 if params.continue_token.is_none() {

@@ -14,7 +14,7 @@ pub mod tenant;
 pub mod watch;
 
 pub use api::{Api, CALL_DEADLINE, FIELD_MANAGER};
-pub use collection::Collection;
+pub use collection::{Collection, ServedKind};
 pub use error::{ApiError, Cause};
 pub use rate_limiter::RateLimiter;
 pub use watch::BACKOFF;

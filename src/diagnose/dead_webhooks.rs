@@ -13,17 +13,15 @@ use serde_json::Value;
 use super::{Code, Finding, Survey};
 use crate::{
     client::{Api, ApiError, Collection},
-    object::{Kind, Meta, ObjectRef, service_account},
-    policy::{Controller, Profile, Provenance, Record},
+    object::{Kind, Meta, ObjectRef},
+    policy::{
+        Provenance, Record,
+        inventory::{Candidate, Detail, Inventory},
+    },
 };
 
-pub async fn find(
-    survey: &mut Survey<'_>,
-    profile: &Profile,
-    record: &Record,
-    controllers: &[Controller],
-) -> Result<Vec<Finding>, ApiError> {
-    let (plural, group) = profile.resource();
+pub async fn find(survey: &mut Survey<'_>, inventory: Inventory<'_>) -> Result<Vec<Finding>, ApiError> {
+    let (plural, group) = inventory.profile.resource();
     let covers = |rule: &RuleWithOperations| {
         let has = |list: &Option<Vec<String>>, names: &[&str]| {
             list.iter().flatten().any(|name| names.contains(&&**name))
@@ -57,7 +55,7 @@ pub async fn find(
                         "{}/{} blocks writes to {group}: its Service {namespace}/{name} has no endpoints. {}",
                         kind.plural(),
                         metadata.name,
-                        advice(&Provenance::of(profile, &metadata), &namespace, record, controllers),
+                        advice(inventory, &metadata, &namespace),
                     );
                     findings.push(Finding::new(Code::DeadWebhook, &message));
                 }
@@ -69,22 +67,24 @@ pub async fn find(
 }
 
 /// `namespace` is that of the webhook's Service.
-fn advice(
-    webhook: &Provenance,
-    namespace: &str,
-    record: &Record,
-    controllers: &[Controller],
-) -> &'static str {
-    let is_of_its_release =
-        webhook.release.as_ref().map(|release| record.releases(controllers).contains(&release));
-    let own = controllers
-        .iter()
-        .filter(|each| !record.is_foreign(each))
-        .map(|each| each.workload.namespace.as_str());
-    let accounts = record.runs_as.iter().filter_map(|each| Some(service_account(each.user_name()?)?.0));
-    let is_at_home = own.chain(accounts).chain(record.namespace.as_deref()).any(|home| home == namespace);
-    if webhook.is_owners(record) || is_of_its_release == Some(true) {
+fn advice(inventory: Inventory<'_>, configuration: &Meta, namespace: &str) -> &'static str {
+    let Inventory { profile, record, controllers, .. } = inventory;
+    // Whether it is the owner's does not depend on whether it is protected.
+    let record_with_protect = Record { protects: true, ..record.clone() };
+    let candidate = Candidate {
+        kind: Kind::ValidatingWebhookConfiguration,
+        metadata: configuration,
+        detail: Detail::None,
+    };
+    let is_owners = Provenance::of(profile, configuration).is_owners(record)
+        || !Inventory { record: &record_with_protect, ..inventory }.grounds(candidate).is_empty();
+    let is_at_home = record.namespaces().contains(namespace)
+        || controllers.iter().any(|each| each.workload.namespace == namespace && !record.is_foreign(each));
+
+    if is_owners && is_at_home {
         "It is the owner's, so bring back that Service and the Pods behind it."
+    } else if is_owners {
+        "It is the owner's, but points at a namespace that has none of its controllers. Apply the owner's files again."
     } else if is_at_home {
         "If the owner's controller serves a webhook, bring back that Service and the Pods behind it. \
          If not, a refused install left it behind."
@@ -122,15 +122,21 @@ mod tests {
 
     #[test]
     fn a_webhook_that_may_be_the_owners_is_never_to_be_deleted() {
-        let scene = Scene::new(&crd("acme", &[("runs-as", "user:system:serviceaccount:b:nrc")]))
-            .running(&deployment("a", "acme"));
-        for (label, namespace, is_deleted) in
-            [("", "a", false), ("", "b", false), ("acme", "c", false), ("", "c", true)]
-        {
-            let webhook = meta(&json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": label}}}));
-            let advice =
-                advice(&Provenance::of(&scene.profile, &webhook), namespace, &scene.record, &scene.existing);
-            assert_eq!(advice.contains("delete"), is_deleted, "{label} {namespace}");
+        let mut upstreams = deployment("a", "acme");
+        upstreams["metadata"]["name"] = json!("nrr-controller-manager");
+        let scene =
+            Scene::new(&crd("acme", &[("runs-as", "user:system:serviceaccount:b:nrc")])).running(&upstreams);
+        for (name, label, namespace, is_deleted) in [
+            ("other", "", "a", false),
+            ("other", "", "b", false),
+            ("other", "acme", "c", false),
+            ("nrr-validating-webhook-configuration", "", "c", false),
+            ("other", "", "c", true),
+        ] {
+            let webhook =
+                meta(&json!({"metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": label}}}));
+            let advice = advice(scene.facts().inventory(), &webhook, namespace);
+            assert_eq!(advice.contains("delete"), is_deleted, "{name} {label} {namespace}");
         }
     }
 }

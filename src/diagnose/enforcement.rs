@@ -13,7 +13,7 @@ use crate::{
         Mode, Profile, Reason,
         record::{PROBE, REPORT, WRITERS},
     },
-    registration::{Summary, WEBHOOK_SUFFIX},
+    registration::{DEFAULT_NAME, Summary, WEBHOOK_SUFFIX},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -172,6 +172,14 @@ async fn silence(
             Some(_) => Silence::FailedOpen,
         }),
     })
+}
+
+/// Like [`summary`], but a registration that the caller may not read counts as none.
+pub async fn readable_summary(survey: &Survey<'_>, profile: &Profile) -> Result<Option<Summary>, ApiError> {
+    match summary(survey, profile, DEFAULT_NAME).await {
+        Err(error) if error.is_forbidden() => Ok(None),
+        found => found,
+    }
 }
 
 /// Finds the registration that guards the profile. A caller who may not list them gets the one of that name.

@@ -1,10 +1,9 @@
 //! What weakens the fence, as far as the record and the registration show it.
 
-use super::{Code, Finding, Survey, enforcement};
+use super::{Code, Finding};
 use crate::{
-    client::ApiError,
     policy::{Profile, Record, Writer, fence::Gate},
-    registration::DEFAULT_NAME,
+    registration::Summary,
 };
 
 /// Distributions and GitOps tools hand these to whoever sets a cluster up, or to everyone.
@@ -38,9 +37,9 @@ fn is_shared(identity: &Writer) -> bool {
     }
 }
 
-pub async fn find(survey: &Survey<'_>, profile: &Profile, record: &Record) -> Result<Vec<Finding>, ApiError> {
+pub fn find(profile: &Profile, record: &Record, summary: Option<&Summary>) -> Vec<Finding> {
     if !record.fences_by_identity() || Gate::all(profile).is_empty() {
-        return Ok(Vec::new());
+        return Vec::new();
     }
     let shared = record.runs_as.iter().filter(|each| is_shared(each)).map(|identity| {
         let message = format!(
@@ -48,13 +47,9 @@ pub async fn find(survey: &Survey<'_>, profile: &Profile, record: &Record) -> Re
         );
         Finding::new(Code::SharedIdentity, &message)
     });
-    let summary = match enforcement::summary(survey, profile, DEFAULT_NAME).await {
-        Err(error) if error.is_forbidden() => None,
-        found => found?,
-    };
     let message = "the registration is from 0.2.0 or earlier, so the fence may never be confirmed, and lets \
                    writers through; upgrade the guard, and if you applied the output of `webhook-config`, print it again";
     let outdated =
         summary.filter(|it| it.is_outdated).map(|_| Finding::new(Code::OutdatedRegistration, message));
-    Ok(shared.chain(outdated).collect())
+    shared.chain(outdated).collect()
 }

@@ -5,15 +5,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Code, Finding, Survey};
 use crate::{
     client::{ApiError, Collection},
-    object::{Kind, Meta, Object, Release},
+    object::{Meta, Object, Release},
 };
 
 /// This is twice Helm's usual timeout. A revision that has been pending for less may still be under way.
 const LONGEST_PENDING: SignedDuration = SignedDuration::from_mins(10);
 
 pub async fn find(survey: &mut Survey<'_>, release: &Release) -> Result<Option<Finding>, ApiError> {
-    let secrets = Collection::of(Kind::Secret, &release.namespace)
-        .labelled(&format!("owner=helm,name={}", release.name));
+    let secrets = Collection::revisions_of(release).metadata_only();
     let listed = survey.api.list(&secrets, |secret: Object| Some(secret.metadata)).await;
     let revisions = survey.permitted(format!("the Helm release {}", release.name), listed)?;
     Ok(wedged(release, &revisions.unwrap_or_default(), Timestamp::now()))

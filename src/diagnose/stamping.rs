@@ -2,9 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use crate::{manifest::Manifest, object::Kind, policy::rules::protected, text::clipped};
+use crate::{
+    manifest::Manifest,
+    object::Kind,
+    policy::{Profile, inventory::JUDGED_KINDS},
+    text::clipped,
+};
 
 /// The kinds whose selectors all pick Pods, whose templates `stamp` leaves alone.
 const POD_SELECTORS: [&str; 10] = [
@@ -20,18 +26,18 @@ const POD_SELECTORS: [&str; 10] = [
     "PodMonitor",
 ];
 
-pub fn unprotected_kinds(manifests: &[&Manifest]) -> Option<String> {
+pub fn unprotected_kinds(profile: &Profile, manifests: &[&Manifest]) -> Option<String> {
     let is_protected = |each: &Manifest| {
-        let mut kinds = protected::KINDS.into_iter().chain(Kind::WEBHOOKS);
-        kinds.any(|kind| (kind.group(), kind.name()) == (each.group(), each.kind_name()))
+        let mut built_in = JUDGED_KINDS.into_iter().chain(Kind::WEBHOOKS);
+        // With no cluster to ask, the plural is a guess from the kind.
+        let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(each.group(), "", each.kind_name())).plural;
+        built_in.any(|kind| (kind.group(), kind.name()) == (each.group(), each.kind_name()))
+            || profile.resource() == (&plural, each.group())
     };
     let kinds: BTreeSet<_> =
         manifests.iter().filter(|each| !is_protected(each)).map(|each| clipped(each.kind_name())).collect();
     (!kinds.is_empty()).then(|| {
-        format!(
-            "nothing protects these kinds, with or without the label: {}",
-            Vec::from_iter(kinds).join(", ")
-        )
+        format!("the protect label does nothing on these kinds: {}", Vec::from_iter(kinds).join(", "))
     })
 }
 

@@ -14,6 +14,7 @@ use crate::{
     policy::{
         Adopters, Controller, Leaders, NamespaceState, Profile, Record, Standing,
         fence::{Fence, Gate},
+        inventory::{self, Sightings},
         rules::{Facts, Recent},
     },
 };
@@ -89,13 +90,22 @@ impl Index {
             leaders: self.leaders.values().flat_map(|each| each.live(uptime)).collect(),
             settled_gates: self.fence.settled(),
             recent: Recent {
-                now: self.clock.now(),
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(self.clock.steady()),
-                owner_is_hosted: self.is_owner_hosted(uptime),
                 adopters: self.adopters.clone(),
-                bound_roles: self.bindings.values().cloned().collect(),
+                sightings: self.sightings(),
             },
+        }
+    }
+
+    fn sightings(&self) -> Sightings {
+        let uptime = self.clock.uptime();
+        let known = self.fence.evidence().lease_namespaces();
+        let homes = self.leaders.values().filter_map(|each| each.last_renewed_among(known, uptime));
+        Sightings {
+            is_hosted: self.is_owner_hosted(uptime),
+            lease_namespaces: homes.cloned().collect(),
+            bound_roles: self.bindings.values().cloned().collect(),
         }
     }
 
@@ -175,13 +185,15 @@ impl Index {
             }
             Event::Alive | Event::Interrupted(_) => &[],
         };
-        let own = shown.iter().filter(|each| self.record.protects_binding(each));
+        let own =
+            shown.iter().filter(|each| inventory::grants_the_controller(&self.profile, &self.record, each));
         self.bindings.extend(own.map(|each| (each.metadata.to_ref(kind), each.role())));
         before != self.bindings
     }
 
-    /// True if there are now more leaders.
+    /// Returns whether there are now more leaders, or the owner's controller was seen somewhere else.
     pub fn on_lease(&mut self, name: &str, event: &Event<Lease>) -> bool {
+        let sightings = self.sightings();
         let Some(leaders) = self.leaders.get_mut(name) else { return false };
         let before = leaders.live(self.clock.uptime()).len();
         match event {
@@ -192,7 +204,11 @@ impl Index {
             Event::Deleted(lease) => leaders.deleted(&lease.namespace),
             Event::Alive | Event::Interrupted(_) => {}
         }
-        leaders.live(self.clock.uptime()).len() > before
+        let live = leaders.live(self.clock.uptime());
+        if let ([only], Event::Written(_)) = (&live[..], event) {
+            self.fence.observe_leader(only);
+        }
+        live.len() > before || self.sightings() != sightings
     }
 
     /// Returns the controllers that are new to it, or `None` if nothing changed.

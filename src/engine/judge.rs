@@ -1,6 +1,6 @@
 //! Asks the rules, fetches whatever fact they say that they need, and asks again.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout_at};
@@ -8,8 +8,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{Cluster, Duty, ProfileCache, Snapshot, learning, reservations};
 use crate::{
     admission::review::Review,
-    client::ApiError,
+    client::{ApiError, Cause},
     finding::Finding,
+    object::Binding,
     policy::{
         Change, Controller, Mode, Request, Verdict,
         reservation::Hold,
@@ -141,10 +142,7 @@ impl Evaluation<'_, '_> {
                     self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
                 }
                 Err(Need::Bindings) => {
-                    let listed =
-                        Box::pin(timeout_at(most_of(self.deadline), fresh.bindings_of(&self.request.object)));
-                    self.confirmed.bindings =
-                        Some(listed.await.ok().and_then(Result::ok).unwrap_or_default());
+                    self.confirmed.bindings = Some(Box::pin(self.bindings_of_role()).await);
                 }
                 Err(Need::Watches) => {
                     let current = self.cache.workloads_current(part_of(self.deadline)).await;
@@ -168,6 +166,16 @@ impl Evaluation<'_, '_> {
             .await
             .map_err(|_| Undecided::Deadline.to_string())?
             .map_err(|error| self.cluster.host.disclose(error))
+    }
+
+    async fn bindings_of_role(&self) -> Result<Vec<Binding>, String> {
+        let deadline = most_of(self.deadline);
+        let too_slow = Cause::Timeout(Duration::from_secs((deadline - Instant::now()).as_secs() + 1));
+        let listed = timeout_at(deadline, self.cluster.fresh.bindings_of(&self.request.object)).await;
+        listed.unwrap_or_else(|_| Err(too_slow.during("list", "role bindings"))).map_err(|error| {
+            self.cluster.report_failed_list(error.clone());
+            self.cluster.host.disclose(error)
+        })
     }
 
     async fn learn_from(&self, verdict: &Verdict) {

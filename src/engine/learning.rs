@@ -66,7 +66,12 @@ pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
 }
 
 pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) -> Result<(), ApiError> {
-    let (Cluster { state, host, .. }, settled) = (cluster, cache.index().fence.settled());
+    let Cluster { state, host, .. } = cluster;
+    let what_is_registered = || {
+        let fence = &cache.index().fence;
+        (fence.settled(), fence.evidence().lease_namespaces().clone())
+    };
+    let before = what_is_registered();
     let mut update = state.update(&cache.profile, false, deadline);
     loop {
         let lease = update.read().await?;
@@ -100,7 +105,7 @@ pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant
             break;
         }
     }
-    if cache.index().fence.settled() != settled {
+    if what_is_registered() != before {
         cluster.changed.send_replace(());
     }
     Ok(())

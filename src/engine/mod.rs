@@ -18,7 +18,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, timeout_at},
 };
 
@@ -120,6 +120,7 @@ pub struct Cluster {
     pub registration: watch::Sender<RegistrationStatus>,
     pub reachability: watch::Sender<Reachability>,
     pub changed: watch::Sender<()>,
+    relist_bindings: Notify,
 }
 
 impl Cluster {
@@ -173,6 +174,7 @@ impl Engine {
             conditions: Conditions::default(),
             registration: watch::Sender::default(),
             reachability: watch::Sender::default(),
+            relist_bindings: Notify::new(),
             changed,
             api,
             host,

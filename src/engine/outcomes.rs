@@ -24,7 +24,7 @@ pub fn verdict(cluster: &Cluster, review: &Review, judgement: &Judgement<'_>) {
         && !review.dry_run
     {
         let outcome = if mode == Mode::Deny { "Refused" } else { "Would have refused" };
-        let action = format!("{} of {} by {}", review.operation, request.object, request.user.name);
+        let action = format!("{} of {} by {}", review.operation, request.object_name(), request.user.name);
         cluster.events.warn(
             cache,
             denial.reason.code(),

@@ -92,7 +92,7 @@ impl Fleet {
             unlisted: Mutex::new(
                 watched.iter().map(|(namespace, _)| (namespace.clone(), String::new())).collect(),
             ),
-            undeclared: settings.profiles.iter().map(|each| Arc::new(each.without_owner())).collect(),
+            undeclared: settings.profiles.iter().map(|each| Arc::new(each.with_owner(None))).collect(),
             selection: selection.clone(),
             host,
             settings,

@@ -18,7 +18,7 @@ pub struct Registrant {
     pub name: String,
     /// This is `None` if there is no registration.
     pub endpoint: Option<Endpoint>,
-    summary: Summary,
+    pub summary: Summary,
 }
 
 fn registration(name: &str) -> ObjectRef {

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use super::{Kind, Meta, ObjectRef, null_as_default};
+use super::{Kind, Meta, ObjectRef, User, null_as_default};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Binding {
     pub metadata: Meta,
@@ -14,7 +14,7 @@ pub struct Binding {
 }
 
 /// This is a subject, or the role.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Reference {
     pub kind: String,
@@ -31,6 +31,20 @@ impl Binding {
         } else {
             role
         }
+    }
+
+    /// A subject as a request would name it.
+    pub fn user(&self, subject: &Reference) -> User {
+        match self.account(subject) {
+            Some((namespace, name)) => User::of_account(namespace, name),
+            None if subject.kind == "Group" => User { groups: vec![subject.name.clone()], ..User::default() },
+            None => User { name: subject.name.clone(), ..User::default() },
+        }
+    }
+
+    /// The namespace and name of each service account that it binds.
+    pub fn accounts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.subjects.iter().filter_map(|subject| self.account(subject))
     }
 
     /// Gives a subject's namespace and name if it is a service account. A RoleBinding may leave out its own namespace.

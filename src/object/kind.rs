@@ -31,7 +31,7 @@ pub enum Kind {
     Node,
     #[serde(rename = "APIService")]
     ApiService,
-    /// An object of some CRD. The guard never reads one.
+    /// An object of some CRD, or of any other kind that is not listed here.
     CustomResource,
 }
 

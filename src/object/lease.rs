@@ -15,6 +15,7 @@ const LONGEST_HOLDER: usize = 320;
 pub struct Lease {
     pub name: String,
     pub namespace: String,
+    pub created: Option<Timestamp>,
     pub term: LeaseSpec,
 }
 
@@ -65,10 +66,11 @@ impl Lease {
                 .is_some_and(|at| now.duration_since(at).as_secs().unsigned_abs() < duration)
     }
 
-    /// True if its holder's own timestamp shows that it has run out.
-    pub fn has_expired(&self, now: Timestamp) -> bool {
+    /// True if it had run out before it was created, as one from a backup has. The API server's clock decides.
+    pub fn was_created_expired(&self) -> bool {
         let duration = i64::from(self.term.lease_duration_seconds);
-        self.term.renew_time.is_some_and(|renewed| now.duration_since(renewed).as_secs() > duration)
+        let times = self.created.zip(self.term.renew_time);
+        times.is_some_and(|(created, renewed)| created.duration_since(renewed).as_secs() > duration)
     }
 
     /// Whether writing this over `earlier` takes or renews the Lease, and is no mere edit.
@@ -82,6 +84,7 @@ impl From<Object<LeaseSpec>> for Lease {
         Self {
             name: object.metadata.name,
             namespace: object.metadata.namespace,
+            created: object.metadata.creation_timestamp.and_then(|text| text.parse().ok()),
             term: object.spec.unwrap_or_default(),
         }
     }

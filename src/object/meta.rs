@@ -12,6 +12,7 @@ use super::{Kind, null_as_default};
 const ANNOTATION_PREFIX: &str = "node-readiness-guard/";
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+pub const HELM_CHART: &str = "helm.sh/chart";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const ARGO_CD_TRACKING: &str = "argocd.argoproj.io/tracking-id";
 pub const FLUX_KUSTOMIZATION: &str = "kustomize.toolkit.fluxcd.io/name";
@@ -44,6 +45,7 @@ pub struct Meta {
     /// Only those that the guard reads: kubectl keeps a copy of the whole object in another.
     #[serde(deserialize_with = "annotations")]
     pub annotations: Labels,
+    pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<IgnoredAny>,
     #[serde(deserialize_with = "null_as_default")]
     pub owner_references: Vec<IgnoredAny>,
@@ -68,6 +70,17 @@ impl Meta {
     pub fn release(&self) -> Option<Release> {
         let namespace = self.annotation(HELM_RELEASE_NAMESPACE).unwrap_or(&self.namespace).to_owned();
         Some(Release { name: self.annotation(HELM_RELEASE)?.to_owned(), namespace })
+    }
+
+    /// The name of the chart that made this object. Its label is `NAME-VERSION`.
+    pub fn chart(&self) -> Option<&str> {
+        let label = self.label(HELM_CHART)?;
+        let is_version = |text: &str| {
+            let major = text.strip_prefix('v').unwrap_or(text).split('.').next().unwrap_or_default();
+            !major.is_empty() && major.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        let end = label.match_indices('-').map(|(at, _)| at).find(|at| is_version(&label[at + 1..]));
+        Some(&label[..end.unwrap_or(label.len())])
     }
 
     /// The Argo CD Application or Flux Kustomization that would prune this object.
@@ -106,14 +119,26 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     pub fn cluster_scoped(kind: Kind, name: &str) -> Self {
-        Self { kind, namespace: String::new(), name: name.to_owned() }
+        Self::namespaced(kind, "", name)
+    }
+
+    /// `NAMESPACE/NAME`, or only the name of a cluster-scoped object.
+    pub fn path(&self) -> String {
+        if self.namespace.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}/{}", self.namespace, self.name)
+        }
+    }
+
+    pub fn namespaced(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
     }
 }
 
 impl fmt::Display for ObjectRef {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = if self.namespace.is_empty() { "" } else { "/" };
-        write!(formatter, "{} {}{separator}{}", self.kind, self.namespace, self.name)
+        write!(formatter, "{} {}", self.kind, self.path())
     }
 }
 

@@ -17,8 +17,8 @@ pub use binding::Binding;
 pub use kind::Kind;
 pub use lease::Lease;
 pub use meta::{
-    ARGO_CD_TRACKING, FLUX_KUSTOMIZATION, FLUX_TRACKING, HELM_RELEASE, HELM_RELEASE_NAMESPACE,
-    INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release,
+    ARGO_CD_TRACKING, FLUX_HELM_NAMESPACE, FLUX_KUSTOMIZATION, FLUX_TRACKING, HELM_CHART, HELM_RELEASE,
+    HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release,
 };
 pub use node::{NodeSpec, Taint};
 pub use secret::Secret;

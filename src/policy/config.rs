@@ -154,6 +154,13 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
     for webhook in &profile.webhooks {
         ensure!(syntax::is_dns_subdomain(webhook), "webhooks: {webhook:?} is not a webhook's name");
     }
+    for name in &profile.objects {
+        // A role's name may be any path segment, such as `system:controller`.
+        let is_name = (1..=253).contains(&name.len())
+            && !name
+                .contains(|each: char| "/%*,".contains(each) || each.is_whitespace() || each.is_control());
+        ensure!(is_name, "objects: {name:?} is not an object's name; give the whole name, without its kind");
+    }
     for other in earlier {
         ensure!(other.name != *name, "name: {name:?} is used twice");
         ensure!(other.crd != *crd, "crd: profile {:?} already guards {crd}", other.name);
@@ -188,6 +195,7 @@ mod tests {
             (format!("{{{valid}, apiGroups: [example.com/v1]}}"), "apiGroups"),
             (format!("{{{valid}, images: [w], taints: ['']}}"), "taints"),
             (format!("{{{valid}, images: [w], webhooks: ['a b']}}"), "webhooks"),
+            (format!("{{{valid}, images: [w], objects: [service/w]}}"), "objects: \"service/w\""),
             (format!("{{{valid}, images: [w]}}, {{{valid}, images: [w]}}"), "profiles[1]: name"),
             ("{name: w, crd: widgets, images: [w]}".to_owned(), "crd: \"widgets\""),
             ("{name: w, images: [w]}".to_owned(), "missing field `crd`"),
@@ -214,7 +222,7 @@ mod tests {
         ] {
             assert_eq!(
                 parse(saved.as_bytes()).unwrap()[0].record(None).to_string(),
-                "owner=acme writers=user:a"
+                "owner=acme writers=user:a protect=true"
             );
         }
         let error = parse(format!("{owner}---\n{owner}").as_bytes()).unwrap_err();
@@ -263,7 +271,10 @@ mod tests {
         );
         let read = parse(format!("{}\nprofiles: {profiles}", owner("common")).as_bytes()).unwrap();
         let records: Vec<_> = read.iter().map(|profile| profile.record(None).to_string()).collect();
-        assert_eq!(records, ["owner=common writers=user:common", "owner=own writers=user:own"]);
+        assert_eq!(
+            records,
+            ["owner=common writers=user:common protect=true", "owner=own writers=user:own protect=true"]
+        );
     }
 
     #[test]

@@ -43,8 +43,7 @@ struct Keys {
     runs_as: Vec<String>,
     #[serde(default, deserialize_with = "null_as_default")]
     fence: FenceSetting,
-    #[serde(default, deserialize_with = "null_as_default")]
-    protect: bool,
+    protect: Option<bool>,
 }
 
 impl From<Record> for Declaration {
@@ -90,7 +89,7 @@ impl Keys {
             writers,
             runs_as: parse(runs_as).context("runsAs")?,
             contact,
-            protects: protect,
+            protects: protect.unwrap_or(true),
             ..Record::default()
         };
         for (part, value) in record.parts() {

@@ -1,6 +1,9 @@
 //! Which Leases are live, judged by the guard's own clock and never by their holders'.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -58,6 +61,15 @@ impl Leaders {
             }
             (renewed, _) => renewed.is_some(),
         })
+    }
+
+    /// Of these namespaces, the one whose Lease was renewed last. Between live Leases the choice does not flip.
+    pub fn last_renewed_among(&self, namespaces: &BTreeSet<String>, now: Duration) -> Option<&String> {
+        let candidates = || self.leases.iter().filter(|(namespace, _)| namespaces.contains(*namespace));
+        let live = candidates().find(|(_, tracked)| tracked.is_live(now));
+        let latest =
+            || candidates().max_by_key(|(_, tracked)| (tracked.seen_renewed, tracked.lease.term.renew_time));
+        live.or_else(latest).map(|(namespace, _)| namespace)
     }
 
     pub fn live(&self, now: Duration) -> Vec<Lease> {

@@ -3,12 +3,13 @@
 mod adopters;
 pub mod config;
 mod declaration;
-pub mod dependencies;
+
 pub mod edit;
 pub mod fence;
 pub mod handover;
 pub mod image;
 mod installation;
+pub mod inventory;
 mod leaders;
 mod mode;
 mod owner;

@@ -36,6 +36,9 @@ pub struct Profile {
     /// The names of the operator's own webhooks.
     #[serde(default)]
     pub webhooks: Vec<String>,
+    /// The names of the objects in the operator's own manifests.
+    #[serde(default)]
+    pub objects: Vec<String>,
     /// The declared owner. With one, that is the record, whatever the CRD says.
     pub owner: Option<Declaration>,
 }
@@ -98,8 +101,8 @@ impl Profile {
         self.owner.as_ref().map(|declaration| &declaration.record)
     }
 
-    pub fn without_owner(&self) -> Self {
-        Self { owner: None, ..self.clone() }
+    pub fn with_owner(&self, owner: Option<Declaration>) -> Self {
+        Self { owner, ..self.clone() }
     }
 
     pub fn has_strict_fence(&self) -> bool {

@@ -1,7 +1,7 @@
 //! What an object's own labels and annotations say about whose it is.
 
 use super::{Owner, Profile, Record};
-use crate::object::{Meta, Release};
+use crate::object::{FLUX_HELM_NAMESPACE, Meta, Release};
 
 pub const PROTECT: &str = "node-readiness-guard/protect";
 
@@ -10,6 +10,9 @@ pub struct Provenance {
     pub asks_for_protection: bool,
     owner: Option<Owner>,
     pub release: Option<Release>,
+    pub chart: Option<String>,
+    /// The namespace of the Flux HelmRelease that made the object.
+    pub flux_namespace: Option<String>,
 }
 
 impl Provenance {
@@ -18,6 +21,8 @@ impl Provenance {
             asks_for_protection: object.label(PROTECT) == Some(&profile.name),
             owner: object.label(&profile.owner_label).map(Owner::new),
             release: object.release(),
+            chart: object.chart().map(str::to_owned),
+            flux_namespace: object.label(FLUX_HELM_NAMESPACE).map(str::to_owned),
         }
     }
 

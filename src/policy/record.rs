@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Controller, Installation, Owner, Profile, User, Writer};
 use crate::{
-    object::{HELM_RELEASE, Meta, syntax},
+    object::{HELM_RELEASE, Labels, Meta, syntax},
     text::{clipped, printable},
 };
 
@@ -136,6 +136,14 @@ impl Record {
         [("owner", self.owner.as_ref().map(Owner::to_string))].into_iter().chain(refinements).collect()
     }
 
+    /// The reverse of [`Self::parts`].
+    pub fn from_parts(profile: &Profile, parts: &Labels) -> Self {
+        let mut crd = Meta::default();
+        crd.labels.extend(parts.get("owner").map(|name| (profile.owner_label.clone(), name.clone())));
+        crd.annotations.extend(parts.iter().map(|(part, value)| (format!("{PREFIX}{part}"), value.clone())));
+        Self::read(profile, Some(&crd))
+    }
+
     pub fn standing(&self, controller: &Controller) -> Standing {
         let is_known_by_identity = self.protects && controller.runs_as_recorded(self);
         self.standing_of(&controller.installation, is_known_by_identity)
@@ -167,6 +175,14 @@ impl Record {
 
     pub fn allows_namespace(&self, namespace: &str) -> bool {
         self.namespace.as_deref().is_none_or(|only| only == namespace)
+    }
+
+    /// The owner's namespaces: the recorded one, or else those of the service accounts in `runs_as`.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        match &self.namespace {
+            Some(only) => [only.clone()].into(),
+            None => self.runs_as.iter().filter_map(Writer::namespace).map(str::to_owned).collect(),
+        }
     }
 
     pub fn has_writer(&self, user: &User) -> bool {

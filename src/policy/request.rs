@@ -1,6 +1,10 @@
 //! A write to the API server, reduced to what the rules look at.
 
-use super::{Edit, Profile, User, record};
+use super::{
+    Edit, Profile, User,
+    inventory::{Candidate, Detail},
+    record,
+};
 use crate::{
     object::{Binding, Lease, Meta, ObjectRef, Release, Taint, Workload},
     text::clipped,
@@ -31,6 +35,12 @@ pub enum Subject {
         pods_changed: bool,
     },
     Lease(Change<Lease>),
+    /// An object of the CRD with that name.
+    CustomResource {
+        crd: String,
+        kind: String,
+        change: Change<Meta>,
+    },
     /// The status of an object of the CRD with that name.
     Status {
         crd: String,
@@ -142,13 +152,38 @@ impl Request {
     /// `None` for a subject whose labels no rule looks at.
     pub fn metadata(&self) -> Option<Change<&Meta>> {
         match &self.subject {
-            Subject::Crd { change, .. } | Subject::ApiService { change, .. } | Subject::Other(change) => {
-                Some(change.as_ref())
-            }
+            Subject::Crd { change, .. }
+            | Subject::ApiService { change, .. }
+            | Subject::CustomResource { change, .. }
+            | Subject::Other(change) => Some(change.as_ref()),
             Subject::Workload { change, .. } => Some(change.as_ref().map(|workload| &workload.meta)),
             Subject::Binding(change) => Some(change.as_ref().map(|binding| &binding.metadata)),
             _ => None,
         }
+    }
+
+    /// The object as it is before this update or deletion.
+    pub fn stored(&self) -> Option<Candidate<'_>> {
+        let detail = match &self.subject {
+            Subject::Workload { change, .. } => Detail::Workload(change.before()?),
+            Subject::Binding(change) => Detail::Binding(change.before()?),
+            Subject::ApiService { names_a_service: false, .. } => Detail::AutomaticApiService,
+            Subject::CustomResource { crd, .. } => Detail::ResourceOf(crd),
+            _ => Detail::None,
+        };
+        Some(Candidate { kind: self.object.kind, metadata: self.metadata()?.before()?, detail })
+    }
+
+    /// The object as people name it, such as `NodeReadinessRule network`.
+    pub fn object_name(&self) -> String {
+        match &self.subject {
+            Subject::CustomResource { kind, .. } => format!("{} {}", clipped(kind), self.object.path()),
+            _ => self.object.to_string(),
+        }
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        matches!(self.metadata(), Some(Change::Delete(_)))
     }
 
     /// The Helm release that this moves an existing object into, as `--take-ownership` does.

@@ -66,6 +66,7 @@ pub fn lease(namespace: &str, acquired: i64, renewed: i64) -> Lease {
     let mut lease = Lease {
         name: LEASE.to_owned(),
         namespace: namespace.to_owned(),
+        created: None,
         term: serde_json::from_str("{}").unwrap(),
     };
     lease.term.holder_identity = format!("pod-in-{namespace}");

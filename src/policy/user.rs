@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::LazyLock};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    object::{API_SERVER, User},
+    object::{API_SERVER, SERVICE_ACCOUNTS, User, service_account, syntax},
     text::clipped,
 };
 
@@ -47,6 +47,15 @@ impl Writer {
 
     pub fn user_name(&self) -> Option<&str> {
         if let Self::User(name) = self { Some(name) } else { None }
+    }
+
+    /// The namespace whose service account, or accounts, this identity names.
+    pub fn namespace(&self) -> Option<&str> {
+        let namespace = match self {
+            Self::User(name) => service_account(name)?.0,
+            Self::Group(name) => name.strip_prefix(SERVICE_ACCOUNTS)?.strip_prefix(':')?,
+        };
+        syntax::is_dns_label(namespace).then_some(namespace)
     }
 
     /// What a name has to start with, if this identity ends in a valid `*`.

@@ -25,7 +25,8 @@ pub fn any(terms: impl IntoIterator<Item = String>) -> String {
 }
 
 pub fn all(terms: impl IntoIterator<Item = String>) -> String {
-    join(terms, " && ", "true")
+    let terms: Vec<_> = terms.into_iter().collect();
+    if terms.iter().any(|term| term == "false") { "false".to_owned() } else { join(terms, " && ", "true") }
 }
 
 pub fn not(term: &str) -> String {

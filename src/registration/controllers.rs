@@ -18,6 +18,8 @@ const FEWEST_CONTAINERS: usize = 8;
 const MOST_CONTAINERS: usize = 128;
 /// An expression holds this test twice, and may be 100,000 characters long.
 const LONGEST_TEST: usize = 35_000;
+/// The characters in all profiles' `objects`, which share an expression with that test.
+const LONGEST_NAMES: usize = 16_000;
 
 pub struct Recognition<'a>(pub Vec<&'a Profile>);
 
@@ -31,6 +33,11 @@ pub fn check_limits(profiles: &[Profile]) -> Result<()> {
     ensure!(
         recognition.was_controller().len() <= LONGEST_TEST,
         "profiles: their podLabels are longer than the API server can match; shorten the lists"
+    );
+    ensure!(
+        profiles.iter().flat_map(|profile| &profile.objects).map(|name| name.len() + 3).sum::<usize>()
+            <= LONGEST_NAMES,
+        "profiles: their objects are more than the API server can match; shorten the lists"
     );
     Ok(())
 }
@@ -121,12 +128,16 @@ mod tests {
                 (vec![format!("an-operator-{number}")], vec![format!("agent-{number}")]);
             each.pod_labels =
                 vec![[("app.kubernetes.io/name".to_owned(), format!("operator-{number}"))].into()];
+            each.objects = (0..8).map(|part| format!("operator-{number}-part-{part}")).collect();
             each
         };
         check_limits(&(0..MOST_PROFILES).map(numbered).collect::<Vec<_>>()).unwrap();
         let (mut images, mut labels) = (profile(), profile());
         images.images = (0..1000).map(|number| format!("operator-{number}")).collect();
         labels.pod_labels = (0..1000).flat_map(|number| numbered(number).pod_labels).collect();
+        let mut names = profile();
+        names.objects = (0..2000).map(|number| format!("object-{number}")).collect();
+        assert!(check_limits(&[names]).unwrap_err().to_string().contains("objects"));
         assert!(check_limits(&[images]).unwrap_err().to_string().contains("images"));
         assert!(check_limits(&[labels]).unwrap_err().to_string().contains("podLabels"));
     }

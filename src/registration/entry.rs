@@ -41,6 +41,10 @@ impl Entry {
         entry.labelled(probe::LABEL, "Exists", Vec::new()).in_a_hurry()
     }
 
+    pub fn can_match(&self) -> bool {
+        self.condition != "false"
+    }
+
     pub fn failing_closed(self) -> Self {
         Self { fails_closed: true, ..self }
     }

@@ -5,12 +5,14 @@
 
 mod cel;
 mod controllers;
-mod dependencies;
+
 mod entry;
 mod fence;
+mod inventory;
 mod policy;
 mod protection;
 mod summary;
+mod webhook_edits;
 mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,10 +24,7 @@ pub use self::{
     entry::{WEBHOOK_SUFFIX, is_probe_entry},
     summary::Summary,
 };
-use crate::{
-    object::ObjectRef,
-    policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate},
-};
+use crate::policy::{Controller, Exemptions, Mode, Profile, Record, fence::Gate, inventory::Sightings};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
 pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
@@ -70,8 +69,8 @@ pub struct Guarded<'a> {
     pub profile: &'a Profile,
     pub record: Option<&'a Record>,
     pub controllers: &'a [Controller],
-    /// The owner's bindings refer to these. `None` means that they are not known.
-    pub bound_roles: Option<&'a BTreeSet<ObjectRef>>,
+    /// `None` in a printed registration, which knows nothing of what is in the cluster.
+    pub sightings: Option<&'a Sightings>,
     /// The controller's own writes have nothing more to show at these gates.
     pub settled_gates: &'a BTreeSet<Gate>,
 }

@@ -1,4 +1,10 @@
-//! The ValidatingAdmissionPolicy, for webhook configurations, which no webhook is shown, and for Secrets, which none should be.
+//! The ValidatingAdmissionPolicy. It protects what the guard's webhooks cannot or should not be shown:
+//!
+//! - webhook configurations, which the API server shows to no webhook;
+//! - the Secrets of the controller's Helm release;
+//! - against deletion, objects of any other kind that came with the controller.
+//!
+//! The API server evaluates it by itself, so its refusals never reach the guard, and hold while the guard is down.
 
 use std::collections::BTreeSet;
 
@@ -8,28 +14,43 @@ use super::{
     Guarded, Registration,
     cel::{self, NAME, all, any, entry, literal, not},
     entry::{NAMESPACE_NAME, filled},
+    inventory::is_labelled,
+    webhook_edits,
 };
 use crate::{
-    object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind, Release},
-    policy::{CONTROL_PLANE, Mode, PROTECT, Profile, Reason, Record},
+    object::{Kind, Release},
+    policy::{
+        CONTROL_PLANE, Mode, Reason, Record,
+        inventory::{Inventory, JUDGED_KINDS},
+    },
     text::{clipped, printable},
 };
 
-const IS_SECRET: &str = r#"request.resource.group == """#;
+const IS_SECRET: &str = r#"request.resource.group == "" && request.resource.resource == "secrets""#;
+const IS_WEBHOOK_CONFIGURATION: &str = r#"request.resource.group == "admissionregistration.k8s.io""#;
+const IS_TERMINATING: &str = "oldObject != null && has(oldObject.metadata.deletionTimestamp)";
 
-/// This is a condition in CEL, and what whoever meets it is told.
-type Violation = (String, String);
+/// A condition in CEL, and what whoever meets it is told.
+struct Violation {
+    condition: String,
+    conflict: String,
+}
 
 impl Registration<'_> {
     /// The `spec` of the policy and of its binding, with every default spelled out. `None` with no writers.
     pub fn policy(&self) -> Option<[Value; 2]> {
         let validations = filled(self.guarded.iter().flat_map(|each| each.validations()).collect())?;
-        let is_own = format!(
+        let is_own_registration = format!(
             "request.resource.resource == {} && {NAME} == {}",
-            literal(Kind::WEBHOOKS[0].plural()),
+            literal(Kind::ValidatingWebhookConfiguration.plural()),
             literal(self.name)
         );
-        let spared = any([is_own, cel::is_exempt(self.exemptions), cel::is_any_of(&*CONTROL_PLANE)]);
+        let spared = any([
+            is_own_registration,
+            IS_TERMINATING.to_owned(),
+            cel::is_exempt(self.exemptions),
+            cel::is_any_of(&*CONTROL_PLANE),
+        ]);
         let action = match self.mode {
             Mode::Deny => "Deny",
             Mode::Warn => "Warn",
@@ -44,50 +65,137 @@ impl Registration<'_> {
         Some([policy, json!({"policyName": self.name, "validationActions": [action]})])
     }
 
-    /// The selector spares the Secrets of other namespaces all CEL, and does not apply to webhook configurations.
+    /// The selector spares other namespaces all CEL. It does not apply to cluster-scoped objects.
     fn constraints(&self) -> Value {
-        let rule = |kinds: &[Kind]| {
+        let rule = |group: &str, version: &str, resources: Vec<&str>, operations: &[&str]| {
             json!({
-                "apiGroups": [kinds[0].group()], "apiVersions": ["v1"], "resources": kinds.iter().map(|kind| kind.plural()).collect::<Value>(),
-                "operations": ["CREATE", "UPDATE", "DELETE"], "scope": "*",
+                "apiGroups": [group], "apiVersions": [version], "resources": resources, "operations": operations,
+                "scope": "*",
             })
         };
-        let homes: BTreeSet<_> =
-            self.guarded.iter().flat_map(|each| each.releases()).map(|each| &each.namespace).collect();
-        let (mut rules, mut namespaces) = (vec![rule(&Kind::WEBHOOKS)], json!({}));
-        if !homes.is_empty() {
-            rules.push(rule(&[Kind::Secret]));
-            namespaces =
-                json!({"matchExpressions": [{"key": NAMESPACE_NAME, "operator": "In", "values": homes}]});
+        let rule_for = |kinds: &[Kind], operations: &[&str]| {
+            rule(kinds[0].group(), "v1", kinds.iter().map(|kind| kind.plural()).collect(), operations)
+        };
+        let writes = ["CREATE", "UPDATE", "DELETE"];
+        let mut rules = vec![rule_for(&Kind::WEBHOOKS, &writes)];
+        let mut constraints =
+            json!({"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}});
+
+        let releases = self.guarded.iter().flat_map(|each| each.release_storage());
+        let mut namespaces: BTreeSet<_> = releases.map(|release| release.namespace).collect();
+        if !namespaces.is_empty() {
+            rules.push(rule_for(&[Kind::Secret], &writes));
         }
-        json!({"matchPolicy": "Equivalent", "namespaceSelector": namespaces, "objectSelector": {}, "resourceRules": rules})
+        let of_bundles: Vec<_> =
+            self.guarded.iter().filter_map(|each| each.bundle_namespaces()).flatten().collect();
+        if !of_bundles.is_empty() {
+            rules.push(rule("*", "*", vec!["*"], &["DELETE"]));
+            // The guard judges these kinds itself, and could not log or count what the policy had refused.
+            let judged = JUDGED_KINDS.chunk_by(|one, next| one.group() == next.group());
+            constraints["excludeResourceRules"] = judged.map(|kinds| rule_for(kinds, &["DELETE"])).collect();
+        }
+        namespaces.extend(of_bundles);
+        if !namespaces.is_empty() {
+            constraints["namespaceSelector"] = json!({"matchExpressions": [{"key": NAMESPACE_NAME, "operator": "In", "values": namespaces}]});
+        }
+        constraints["resourceRules"] = rules.into();
+        constraints
     }
 }
 
-impl<'a> Guarded<'a> {
-    fn releases(self) -> Vec<&'a Release> {
-        let protecting = self.record.filter(|record| record.protects && !record.writers.is_empty());
-        protecting.map(|record| record.releases(self.controllers)).unwrap_or_default()
+impl Guarded<'_> {
+    fn release_storage(self) -> BTreeSet<Release> {
+        self.protecting().and(self.inventory()).map(Inventory::release_storage).unwrap_or_default()
     }
 
     fn validations(self) -> Vec<Value> {
         let Some(record) = self.record.filter(|record| !record.writers.is_empty()) else { return Vec::new() };
-        // Some controllers register their own webhooks, under their service account.
-        let by_owner = cel::is_any_of(&record.identities(self.controllers));
-        let violations =
-            of_webhooks(self.profile, record).into_iter().chain(self.releases().into_iter().map(of_release));
-        let validation = |(violation, conflict): Violation| {
-            // The message is a fixed text, so that nothing in it is CEL.
-            let message =
-                format!("{}: {} {conflict}", Reason::NotAWriter.code(), record.invitation(self.profile));
-            json!({"expression": any([by_owner.clone(), not(&violation)]), "message": printable(&message), "reason": "Forbidden"})
+        // The message is a fixed text, so that nothing in it is CEL.
+        let validation = |reason: Reason, opening: String, Violation { condition, conflict }| {
+            let message = format!("{}: {opening} {conflict}", reason.code());
+            (condition != "false").then(
+                || json!({"expression": not(&condition), "message": printable(&message), "reason": "Forbidden"}),
+            )
         };
-        violations.map(validation).collect()
+
+        // Some controllers register their own webhooks, under their service account.
+        let by_someone_else = not(&cel::is_any_of(&record.identities(self.controllers)));
+        let mut violations = vec![self.harms_a_webhook_configuration(record), self.adds_a_dead_webhook()];
+        violations.extend(self.release_storage().iter().map(changes_the_release));
+        violations.push(self.deletes_what_came_with_it());
+        let of_non_writers = violations.into_iter().map(|Violation { condition, conflict }| {
+            let violation = Violation { condition: all([condition, by_someone_else.clone()]), conflict };
+            validation(Reason::NotAWriter, record.invitation(self.profile), violation)
+        });
+
+        let of_anyone = validation(
+            Reason::SecondInstallation,
+            record.headline(self.profile),
+            self.repoints_a_webhook(record),
+        );
+        of_non_writers.chain([of_anyone]).flatten().collect()
+    }
+
+    fn harms_a_webhook_configuration(self, record: &Record) -> Violation {
+        let is_owners = any([is_labelled(self.profile, record), self.came_with_and_is_not_its_neighbours()]);
+        let harms = any(["object == null".to_owned(), webhook_edits::is_harmful(self.profile)]);
+        Violation {
+            condition: all([
+                IS_WEBHOOK_CONFIGURATION.to_owned(),
+                "oldObject != null".to_owned(),
+                is_owners,
+                harms,
+            ]),
+            conflict: "Only the owner may change or delete this webhook configuration. Leave it as it is."
+                .to_owned(),
+        }
+    }
+
+    fn adds_a_dead_webhook(self) -> Violation {
+        Violation {
+            condition: all([
+                IS_WEBHOOK_CONFIGURATION.to_owned(),
+                webhook_edits::adds_any_of(&self.profile.webhooks),
+            ]),
+            conflict:
+                "This webhook would have nothing behind it, and would block those resources. Leave it out."
+                    .to_owned(),
+        }
+    }
+
+    /// The same files under another namespace would do this, even under a writer's account.
+    fn repoints_a_webhook(self, record: &Record) -> Violation {
+        let controllers = self.inventory().into_iter().flat_map(Inventory::own_controllers);
+        let homes: BTreeSet<_> = controllers.map(|each| each.workload.namespace.as_str()).collect();
+        Violation {
+            condition: all([
+                IS_WEBHOOK_CONFIGURATION.to_owned(),
+                webhook_edits::moves_a_service_out_of(&homes),
+                any([is_labelled(self.profile, record), self.came_with()]),
+            ]),
+            conflict:
+                "It is already installed, and this would point its webhook at a copy in another namespace. \
+                       To move the controller, uninstall it first, with this webhook configuration."
+                    .to_owned(),
+        }
+    }
+
+    fn deletes_what_came_with_it(self) -> Violation {
+        Violation {
+            condition: all([
+                "object == null".to_owned(),
+                not(IS_WEBHOOK_CONFIGURATION),
+                self.came_with_and_is_not_its_neighbours(),
+            ]),
+            conflict:
+                "Only the owner may delete this object, which came with its controller. Leave it as it is."
+                    .to_owned(),
+        }
     }
 }
 
 /// Key rotation writes a Secret back as it is, and a restore creates one that is not pending, so both pass.
-fn of_release(Release { name, namespace }: &Release) -> Violation {
+fn changes_the_release(Release { name, namespace }: &Release) -> Violation {
     let is_its = |object| {
         let label = |key| entry(object, "labels", key);
         format!("{} == \"helm\" && {} == {}", label("owner"), label("name"), literal(name))
@@ -97,63 +205,16 @@ fn of_release(Release { name, namespace }: &Release) -> Violation {
     let changes = ["object == null", "dyn(object).?data.orValue({}) != dyn(oldObject).?data.orValue({})"]
         .map(str::to_owned);
     let relabels = ["owner", "name", "status", "version"].map(|key| cel::changed("labels", key));
-    let violation = format!(
-        "{IS_SECRET} && request.namespace == {} && (oldObject == null ? {begins_a_revision} : {} && {})",
-        literal(namespace),
-        is_its("oldObject"),
-        any(changes.into_iter().chain(relabels)),
-    );
-    (
-        violation,
-        format!(
+    Violation {
+        condition: format!(
+            "{IS_SECRET} && request.namespace == {} && (oldObject == null ? {begins_a_revision} : {} && {})",
+            literal(namespace),
+            is_its("oldObject"),
+            any(changes.into_iter().chain(relabels)),
+        ),
+        conflict: format!(
             "Only the owner may upgrade or uninstall the Helm release \"{}\". Leave it as it is.",
             clipped(name)
         ),
-    )
-}
-
-fn of_webhooks(profile: &Profile, record: &Record) -> Vec<Violation> {
-    // The API server checks the types against a Secret too.
-    let [new, old] = ["object", "oldObject"].map(|object| format!("dyn({object}).?webhooks.orValue([])"));
-    // The `caBundle` is not among these, so CA injectors go on working.
-    let moves = ["w.name", "w.clientConfig.?url.orValue(\"\")", "w.clientConfig.?service.orValue({})"]
-        .map(|part| format!("{new}.map(w, {part}) != {old}.map(w, {part})"));
-    let harms = any(["object == null".to_owned(), not(&is_protected(profile, record, "object"))]
-        .into_iter()
-        .chain(moves));
-    let mut violations = vec![(
-        all([
-            not(IS_SECRET),
-            "oldObject != null".to_owned(),
-            is_protected(profile, record, "oldObject"),
-            harms,
-        ]),
-        "Only the owner may delete this webhook configuration, or change where it points. Leave it as it is."
-            .to_owned(),
-    )];
-    if !profile.webhooks.is_empty() {
-        let was_there = format!("oldObject != null && {old}.exists(o, o.name == w.name)");
-        violations.push((
-            format!(
-                "object != null && {new}.exists(w, w.name in {} && !({was_there}))",
-                literal(&profile.webhooks)
-            ),
-            "This webhook would have nothing behind it, and would block those resources. Leave it out."
-                .to_owned(),
-        ));
     }
-    violations
-}
-
-/// `Provenance::is_protected`, in CEL.
-fn is_protected(profile: &Profile, record: &Record, object: &str) -> String {
-    let is = |map, key, value: &String| format!("{} == {}", entry(object, map, key), literal(value));
-    let by_label = record.owner.as_ref().map(|owner| {
-        format!("{}.matches({})", entry(object, "labels", &profile.owner_label), literal(owner.pattern()))
-    });
-    let by_release = record.owner.as_ref().and(record.instance.as_ref()).map(|release| {
-        let in_place = record.namespace.as_ref().map(|home| is("annotations", HELM_RELEASE_NAMESPACE, home));
-        all([is("annotations", HELM_RELEASE, release)].into_iter().chain(in_place))
-    });
-    all([is("labels", PROTECT, &profile.name), any(by_label.into_iter().chain(by_release))])
 }

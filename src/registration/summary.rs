@@ -1,12 +1,18 @@
 //! What a stored registration says about itself, so that nobody has to read its CEL.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::{Registration, WEBHOOK_SUFFIX};
-use crate::policy::{Exemptions, Mode};
+use super::{Registration, WEBHOOK_SUFFIX, is_probe_entry};
+use crate::policy::{Exemptions, Mode, Profile, Record, inventory::Sightings};
 
 pub const ANNOTATION: &str = "node-readiness-guard/summary";
+
+/// An object's annotations may take 256 KiB, and `kubectl apply` stores them twice.
+const LONGEST: usize = 64 * 1024;
 
 /// Later releases read this as JSON, so fields may only be added.
 #[derive(Default, Serialize, Deserialize)]
@@ -18,9 +24,27 @@ pub struct Summary {
     pub exempt: Exemptions,
     /// This is empty if it is not known.
     pub mode: String,
+    /// The record of each declared owner, so that the commands know it before there is a CRD to hold it.
+    owners: Vec<DeclaredOwner>,
+    /// By the name of the CRD. A printed registration has none.
+    pub sightings: BTreeMap<String, Sightings>,
+    /// True if the guard keeps this registration, and with it the admission policy.
+    #[serde(skip)]
+    pub is_kept: bool,
+    /// The name of the ValidatingWebhookConfiguration.
+    #[serde(skip)]
+    pub name: String,
     /// A release up to 0.2.0 made it, and those hide the writes that confirm the fence.
     #[serde(skip)]
     pub is_outdated: bool,
+}
+
+/// Many profiles usually have the same owner, which is then stored once.
+#[derive(Serialize, Deserialize)]
+struct DeclaredOwner {
+    crds: Vec<String>,
+    /// As `Record::parts` names them.
+    record: BTreeMap<String, String>,
 }
 
 impl Registration<'_> {
@@ -28,23 +52,47 @@ impl Registration<'_> {
         let crds = self.guarded.iter().map(|each| each.profile.crd.clone()).collect();
         let declared = self.guarded.iter().filter(|each| each.profile.owner.is_some());
         let declared = declared.map(|each| each.profile.crd.clone()).collect();
-        Summary {
+        let mut summary = Summary {
             crds,
             declared,
             exempt: self.exemptions.clone(),
             mode: self.mode.name().to_owned(),
-            is_outdated: false,
+            ..Summary::default()
+        };
+
+        let mut owners = BTreeMap::<_, Vec<_>>::new();
+        for each in &self.guarded {
+            let crd = &each.profile.crd;
+            if let Some(record) = each.profile.declared() {
+                let parts =
+                    record.parts().into_iter().filter_map(|(part, value)| Some((part.to_owned(), value?)));
+                owners.entry(parts.collect()).or_default().push(crd.clone());
+            }
+            summary.sightings.extend(each.sightings.map(|seen| (crd.clone(), seen.clone())));
         }
+        summary.owners = owners.into_iter().map(|(record, crds)| DeclaredOwner { crds, record }).collect();
+        if json!(summary).to_string().len() > LONGEST {
+            summary.owners.clear();
+            summary.sightings.clear();
+        }
+        summary
     }
 }
 
 impl Summary {
+    /// The profile with the owner that the guard has declared for it, unless it has an owner already.
+    pub fn complete(&self, profile: &Profile) -> Profile {
+        let declared = self.owners.iter().find(|owner| owner.crds.contains(&profile.crd));
+        let declaration = || Some(Record::from_parts(profile, &declared?.record).into());
+        profile.with_owner(profile.owner.clone().or_else(declaration))
+    }
+
     /// Returns `None` for a configuration that sends nothing to a guard.
     pub fn of(stored: &ValidatingWebhookConfiguration) -> Option<Self> {
         let webhooks = stored.webhooks.as_ref()?;
         webhooks.iter().find(|each| each.name.ends_with(WEBHOOK_SUFFIX))?;
         let annotation = stored.metadata.annotations.as_ref().and_then(|all| all.get(ANNOTATION));
-        Some(annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| {
+        let summary = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| {
             // The entry for protected objects names no one but the exempt.
             let exempt = quoted_in(webhooks, "protected");
             let exempt = Exemptions { users: exempt.clone(), groups: exempt };
@@ -52,12 +100,14 @@ impl Summary {
             let mode = if fails_closed { Mode::Deny.name() } else { "" }.to_owned();
             Self {
                 crds: quoted_in(webhooks, "ownership"),
-                declared: Vec::new(),
                 exempt,
                 mode,
                 is_outdated: true,
+                ..Self::default()
             }
-        }))
+        });
+        let name = stored.metadata.name.clone().unwrap_or_default();
+        Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, ..summary })
     }
 }
 

@@ -19,9 +19,7 @@ fn declare(cluster: &Cluster, more: &str) -> Guard {
 }
 
 fn await_record(cluster: &Cluster) {
-    until("the record", || {
-        cluster.cli(TENANT, "status -o json", "").json()["profiles"][0]["record"]["owner"] == "acme"
-    });
+    until("the record", || cluster.get(CRD).json()["metadata"]["labels"][MANAGED_BY] == "acme");
 }
 
 #[test]

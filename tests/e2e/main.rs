@@ -42,3 +42,4 @@ mod tenants;
 mod unlabelled;
 mod upgrades;
 mod visibility;
+mod whole;

@@ -166,7 +166,7 @@ fn stamp_warns_of_kinds_that_nothing_protects_and_of_selectors_that_it_breaks() 
     assert_eq!(offline("stamp acme --protect -f -", &harmless).passes().err, "");
     let warnings = offline("stamp acme --protect -f -", format!("{harmless}\n{monitor}")).passes().err;
     assert!(
-        warnings.contains("label: ServiceMonitor")
+        warnings.contains("these kinds: ServiceMonitor")
             && warnings.contains("=kustomize, which this changes on Service nrc"),
         "{warnings}"
     );

@@ -11,7 +11,7 @@ use crate::harness::{
 pub fn declaration(accounts: &[&str]) -> Value {
     let runs_as: Vec<_> =
         accounts.iter().map(|name| format!("user:system:serviceaccount:a:{name}")).collect();
-    json!({"owner": {"name": "acme", "writers": ["user:provider"], "runsAs": runs_as, "protect": true}})
+    json!({"owner": {"name": "acme", "writers": ["user:provider"], "runsAs": runs_as}})
 }
 
 impl Cluster {
@@ -21,7 +21,7 @@ impl Cluster {
     }
 }
 
-fn list(objects: &[Value]) -> Value {
+pub fn list(objects: &[Value]) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": objects})
 }
 
@@ -93,6 +93,7 @@ fn without_the_right_to_read_bindings_it_says_so_and_protects_the_rest() {
         .has_code(1)
         .says("protection is failing (Forbidden)")
         .says("rolebindings");
+    cluster.cli(PROVIDER, "status", "").says("uses ClusterRole nrc, which is not protected");
     for object in files.iter().filter(|each| !each["kind"].as_str().unwrap().ends_with("Role")) {
         cluster.delete(TENANT, object).denied("NotAWriter");
     }
@@ -128,7 +129,8 @@ fn a_tenant_cannot_wedge_the_owners_helm_release() {
 #[test]
 fn status_names_a_release_that_was_wedged_before_and_the_way_out() {
     let cluster = Cluster::start();
-    let owner = json!({"owner": {"name": "acme", "writers": ["user:provider"], "instance": "nrc"}});
+    let owner =
+        json!({"owner": {"name": "acme", "writers": ["user:provider"], "instance": "nrc", "protect": false}});
     let _guard = Guard::keeping(&cluster, &owner, "");
     cluster.given_record("acme", &[("instance", "nrc"), ("writers", "user:provider")]);
     for version in [3, 4] {

@@ -61,9 +61,9 @@ fn the_second_chart_upgrades_with_its_values_and_rolls_back() {
 
         cluster.deploy(helm, GUARD_CHART, reuse).passes();
         assert_eq!(cluster.deployed_flags(), released);
-        assert!(!may_list_bindings());
-        cluster.deploy(helm, GUARD_CHART, &format!("{reuse} --set owner.protect=true")).passes();
         until("the new right", may_list_bindings);
+        cluster.deploy(helm, GUARD_CHART, &format!("{reuse} --set owner.protect=false")).passes();
+        until("the right to go", || !may_list_bindings());
         let guard = Guard::deployed(&cluster);
         cluster.dry_run(TENANT, &controller("b", "team")).denied("OwnerConflict");
         cluster.dry_run(PROVIDER, &controller("a", "acme")).passes();

@@ -60,7 +60,7 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
 {{- toYaml $config -}}
 {{- end -}}
 
-{{/* What RBAC needs, as JSON: the profiles, their CRDs and Leases, the CRDs with a declared owner, and whether one protects. */}}
+{{/* What RBAC needs, as JSON: the profiles, their CRDs and Leases, the CRDs with a declared owner, and whether any may have `protect`. */}}
 {{- define "guard.names" -}}
 {{- $builtIn := dict "name" "node-readiness-controller" "crd" "nodereadinessrules.readiness.node.x-k8s.io" "lease" "ba65f13e.readiness.node.x-k8s.io" -}}
 {{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list }}{{ $protects := false -}}
@@ -68,7 +68,7 @@ profile, which lacks the later keys. It is known by its checksum, and stands for
   {{- $profiles = append $profiles .name }}{{ $crds = append $crds .crd -}}
   {{- with .lease }}{{ $leases = concat $leases (kindIs "slice" . | ternary . (list .)) }}{{ end -}}
   {{- if or .owner $.Values.owner }}{{ $declared = append $declared .crd }}{{ end -}}
-  {{- if (.owner | default $.Values.owner).protect }}{{ $protects = true }}{{ end -}}
+  {{- if ne (toString (.owner | default $.Values.owner).protect) "false" }}{{ $protects = true }}{{ end -}}
 {{- end -}}
 {{- toJson (dict "protects" $protects "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared) -}}
 {{- end -}}

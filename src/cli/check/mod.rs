@@ -8,7 +8,7 @@ use self::predicted::{Destination, Report};
 use super::{Outcome, findings::Reporting, options};
 use crate::{
     client::Api,
-    diagnose::{Prediction, Survey},
+    diagnose::{Prediction, Survey, enforcement},
     manifest::Manifest,
     object::Kind,
     policy::{Owner, Profile},
@@ -37,13 +37,18 @@ pub struct Check {
 
 impl Check {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let profiles = self.profiles.all()?;
+        let mut profiles = self.profiles.all()?;
         let mut manifests: Vec<_> =
             self.files.read()?.iter().flat_map(|each| each.manifests().to_vec()).collect();
         let destination = if let Some(owner) = &self.owner {
             self.offline(&profiles, owner, &mut manifests)?
         } else {
             let api = cluster.connect().await.context("to check without a cluster, give --owner")?;
+            for profile in &mut profiles {
+                if let Some(summary) = enforcement::readable_summary(&Survey::new(&api), profile).await? {
+                    *profile = summary.complete(profile);
+                }
+            }
             self.live(&api, &profiles, &mut manifests).await?
         };
         let report = Report::new(&profiles, &manifests, destination)?;

@@ -137,15 +137,17 @@ impl Row {
         let mut survey = Survey::new(&api);
         let workloads = survey.workloads().await?;
         for profile in profiles {
+            let profile = &registered.summary.complete(profile);
             let record = profile.record(api.metadata(&profile.crd_ref()).await?.as_ref());
             let (controllers, leaders) =
                 (survey.controllers(profile, &workloads).await?, leaders(&api, profile).await?);
-            let duplicates = finding::duplicates(Facts::new(profile, &record, &controllers, &leaders));
+            let facts = Facts::new(profile, &record, &controllers, &leaders);
+            let (duplicates, nobody_leads) = (finding::duplicates(facts), finding::nobody_leads(facts));
             *self.duplicates.get_or_insert(0) += duplicates.len();
             self.owner = self.owner.take().or_else(|| record.owner.clone());
             self.leaders.extend(leaders.into_iter().map(|lease| lease.namespace));
             if is_registered && !is_off {
-                self.findings.extend(duplicates);
+                self.findings.extend(duplicates.into_iter().chain(nobody_leads));
                 self.probe(&mut survey, profile, registration).await?;
             } else {
                 self.enforcing = Some(false);
@@ -178,6 +180,7 @@ impl Row {
 
     fn cells(&self) -> Vec<String> {
         let error = self.findings.iter().find(|each| each.severity == Severity::Error);
+        let problem = error.or_else(|| self.findings.iter().find(|each| each.code == Code::NobodyLeads));
         let cells = [
             Some(self.name.clone()),
             self.owner.as_ref().map(Owner::to_string),
@@ -185,7 +188,7 @@ impl Row {
             self.enforcing.map(|is| if is { "yes" } else { "no" }.to_owned()),
             Some(self.leaders.join(",")).filter(|list| !list.is_empty()),
             self.duplicates.map(|count| count.to_string()),
-            error.map(|each| each.code.name().to_owned()),
+            problem.map(|each| each.code.name().to_owned()),
             self.state
                 .as_ref()
                 .map(|state| self.reason.as_ref().map_or(state.clone(), |it| format!("{state} ({it})"))),

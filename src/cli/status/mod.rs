@@ -2,6 +2,8 @@
 
 mod view;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -16,12 +18,18 @@ use super::{
 use crate::{
     diagnose::{
         Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
-        enforcement, fence, labels, protection, releases, stranded, strays,
+        enforcement, fence, labels,
+        protection::{ProtectedObject, Protection, Search},
+        releases, stranded, strays,
     },
     finding,
-    object::{Kind, Lease, Object, ObjectRef, Workload},
-    policy::{Controller, Owner, Profile, Record, Standing, rules::Facts},
-    registration::DEFAULT_NAME,
+    object::{Kind, Lease, Object, Workload},
+    policy::{
+        Controller, Owner, Profile, Record, Standing,
+        inventory::{self, Inventory, Sightings},
+        rules::Facts,
+    },
+    registration::{DEFAULT_NAME, Summary},
 };
 
 /// Show who owns the controller, what is running and who leads
@@ -39,8 +47,17 @@ pub struct Status {
 impl Status {
     pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
         let known = self.profiles.known()?;
-        let (profiles, api) = (self.profiles.among(known.clone())?, cluster.connect().await?);
+        let (mut profiles, api) = (self.profiles.among(known.clone())?, cluster.connect().await?);
         let mut survey = Survey::new(&api);
+        let mut summaries = Vec::new();
+        for profile in &mut profiles {
+            let summary = enforcement::readable_summary(&survey, profile).await?;
+            if let Some(summary) = &summary {
+                *profile = summary.complete(profile);
+            }
+            summaries.push(summary);
+        }
+
         let mut crds = Vec::new();
         for profile in &profiles {
             let (crd, read) = (profile.crd_ref(), api.metadata(&profile.crd_ref()).await);
@@ -53,12 +70,13 @@ impl Status {
         let workloads = survey.workloads().await?;
 
         let (mut reports, mut findings) = (Vec::new(), Vec::new());
-        for (profile, (crd_installed, record)) in profiles.iter().zip(crds) {
+        for ((profile, summary), (crd_installed, record)) in profiles.iter().zip(&summaries).zip(crds) {
             let mut inquiry = Inquiry {
                 survey: &mut survey,
                 known: &known,
                 profile,
                 record: record.as_deref(),
+                registration: summary.as_ref(),
                 findings: &mut findings,
             };
             reports.push(inquiry.report(crd_installed, &workloads).await?);
@@ -82,6 +100,8 @@ struct Inquiry<'a, 'api> {
     profile: &'a Profile,
     /// `None` if the CRD may not be read.
     record: Option<&'a Record>,
+    /// `None` if there is none, or it may not be read.
+    registration: Option<&'a Summary>,
     findings: &'a mut Vec<Finding>,
 }
 
@@ -119,36 +139,16 @@ impl Inquiry<'_, '_> {
         let leaders: Vec<_> = leases.iter().filter(|lease| lease.looks_live(now)).cloned().collect();
         let unknown = Record::default();
         let record = self.record.unwrap_or(&unknown);
-        self.findings.extend(finding::duplicates(Facts::new(profile, record, &existing, &leaders)));
+        let facts = Facts::new(profile, record, &existing, &leaders);
+        self.findings.extend(finding::duplicates(facts));
         let strays = strays::find(self.survey, profile, workloads).await?;
         self.findings.extend(strays.iter().filter_map(|stray| stray.finding(profile, record, &existing)));
-        if record.owner.is_some()
-            && leaders.is_empty()
-            && !profile.leases().is_empty()
-            && self.survey.saw_all(&[Kind::Lease])
-        {
-            let message = format!(
-                "nobody leads {}: the owner's controller is not running, or elects no leader",
-                profile.name
-            );
-            self.findings.push(Finding::new(Code::NobodyLeads, &message));
-        }
-        self.findings.extend(dead_webhooks::find(self.survey, profile, record, &controllers).await?);
+        self.findings.extend(finding::nobody_leads(facts).filter(|_| self.survey.saw_all(&[Kind::Lease])));
         self.findings.extend(stranded::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
-        for release in record.releases(&controllers) {
-            self.findings.extend(releases::find(self.survey, release).await?);
-        }
-        let protection = protection::find(self.survey, self.known, (profile, record), &controllers).await?;
-        for controller in controllers.iter().filter(|each| record.standing(each) == Standing::Owner) {
-            for described in workloads.iter().filter(|each| each.workload.to_ref() == controller.workload) {
-                self.advise_on_belongings(record, described, &protection.objects).await?;
-            }
-        }
-
+        let protected = self.inspect_inventory(record, &controllers, workloads).await?;
         self.advise_on_identity(record, &controllers);
-        self.findings.extend(fence::find(self.survey, profile, record).await?);
-        protection.findings.into_iter().for_each(|finding| self.note(finding));
+        self.findings.extend(fence::find(profile, record, self.registration));
 
         let caller = self.survey.api.caller().await;
         let caller = self.survey.permitted("who you are", caller)?.unwrap_or_default();
@@ -163,9 +163,62 @@ impl Inquiry<'_, '_> {
             installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
             pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),
             leaders: leases.iter().map(|lease| LeaderRow::new(lease, now)).collect(),
-            protected: protection.objects,
+            protected,
             complete: [&Kind::APPS[..], &[Kind::Pod], &[Kind::Lease]].map(|kinds| self.survey.saw_all(kinds)),
         })
+    }
+
+    /// Returns what is protected, and notes what is wrong with the owner's objects.
+    async fn inspect_inventory(
+        &mut self,
+        record: &Record,
+        controllers: &[Controller],
+        workloads: &[SelectingWorkload],
+    ) -> Result<BTreeSet<ProtectedObject>> {
+        let (profile, registration) = (self.profile, self.registration);
+        let is_printed_without_owner =
+            registration.is_some_and(|summary| !summary.is_kept && !summary.declared.contains(&profile.crd));
+        if record.protects && is_printed_without_owner {
+            let message = "the record has protect, but the registration was printed without the owner, so the API \
+                           server does not send those requests; give `webhook-config` a --config that declares it";
+            self.note(Finding::new(Code::Unprotected, message));
+        }
+        let record = &Record { protects: record.protects && !is_printed_without_owner, ..record.clone() };
+
+        let mut bindings = Vec::new();
+        for kind in Kind::BINDINGS.into_iter().filter(|_| record.protects) {
+            bindings.extend(self.survey.list(kind, None, |binding| Some((kind, binding))).await?);
+        }
+        // What the guard has seen counts, as it may lack the right to read bindings.
+        let sightings = registration.and_then(|summary| summary.sightings.get(&profile.crd)).cloned();
+        let sightings = sightings.unwrap_or_else(|| {
+            let own =
+                bindings.iter().filter(|(_, each)| inventory::grants_the_controller(profile, record, each));
+            Sightings { bound_roles: own.map(|(_, each)| each.role()).collect(), ..Sightings::default() }
+        });
+        let inventory = Inventory { profile, record, controllers, sightings: &sightings };
+
+        self.findings.extend(dead_webhooks::find(self.survey, inventory).await?);
+        for release in inventory.release_storage() {
+            self.findings.extend(releases::find(self.survey, &release).await?);
+        }
+        let search = Search {
+            survey: self.survey,
+            profiles: self.known,
+            inventory,
+            registration,
+            found: Protection::default(),
+        };
+        let Protection { objects, findings } = search.run(workloads, &bindings).await?;
+        for finding in findings {
+            self.note(finding);
+        }
+        for controller in inventory.own_controllers() {
+            for described in workloads.iter().filter(|each| each.workload.to_ref() == controller.workload) {
+                self.advise_on_belongings(record, described, &objects).await?;
+            }
+        }
+        Ok(objects)
     }
 
     fn note(&mut self, finding: Finding) {
@@ -223,14 +276,14 @@ impl Inquiry<'_, '_> {
         &mut self,
         record: &Record,
         controller: &SelectingWorkload,
-        protected: &[ObjectRef],
+        protected: &BTreeSet<ProtectedObject>,
     ) -> Result<()> {
         let key = &self.profile.owner_label;
         // Under a recorded instance the tool's own name stands in the label, and `stamp` cannot change that.
         let expected = [record.owner.clone(), controller.workload.meta.label(key).map(Owner::new)];
         for (object, metadata) in belongings::of(self.survey, controller).await? {
             let owner = metadata.label(key).map(Owner::new);
-            if record.protects && !protected.contains(&object) {
+            if record.protects && !protected.iter().any(|each| each.is(&object)) {
                 let message = format!("the owner's controller uses {object}, which is not protected");
                 self.note(Finding::new(Code::Unprotected, &message));
             } else if !record.protects && (owner.is_none() || !expected.contains(&owner)) {

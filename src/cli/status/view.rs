@@ -1,13 +1,15 @@
 //! What `status` prints. The JSON field names are a promise.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     cli::{findings::Located, output::table},
-    diagnose::{declaration::SuggestedOwner, enforcement::Probed},
-    object::{Kind, Lease, ObjectRef, Workload},
+    diagnose::{declaration::SuggestedOwner, enforcement::Probed, protection::ProtectedObject},
+    object::{Kind, Lease, Workload},
     policy::{Controller, Installation, Owner, Record, Standing},
     text::printable,
 };
@@ -32,7 +34,7 @@ pub struct ProfileReport {
     pub installations: Vec<ControllerRow>,
     pub pods: Vec<PodRow>,
     pub leaders: Vec<LeaderRow>,
-    pub protected: Vec<ObjectRef>,
+    pub protected: BTreeSet<ProtectedObject>,
     /// Whether each of the three lists could be read in full.
     #[serde(skip)]
     pub complete: [bool; 3],

@@ -20,6 +20,9 @@ pub struct Evidence {
     generation: u32,
     /// The owner's workloads have had this few ready replicas since a gate failed open.
     ready_replicas: u32,
+    /// The controller has been seen to renew a Lease in these namespaces. A Lease in any other is a copy's leftover.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    lease_namespaces: BTreeSet<String>,
 }
 
 impl Evidence {
@@ -30,6 +33,7 @@ impl Evidence {
             failed_open: BTreeMap::new(),
             generation: 0,
             ready_replicas: 0,
+            lease_namespaces: BTreeSet::new(),
         }
     }
 
@@ -43,6 +47,18 @@ impl Evidence {
 
     pub fn confirmed(&self) -> &BTreeSet<Gate> {
         &self.confirmed
+    }
+
+    pub fn lease_namespaces(&self) -> &BTreeSet<String> {
+        &self.lease_namespaces
+    }
+
+    pub(super) fn add_lease_namespaces<'a>(&mut self, namespaces: impl IntoIterator<Item = &'a String>) {
+        self.lease_namespaces.extend(namespaces.into_iter().cloned());
+        // Every replica keeps the same ones, so they come to agree.
+        while self.lease_namespaces.len() > MOST_IDENTITIES {
+            self.lease_namespaces.pop_last();
+        }
     }
 
     pub fn has_failed_open(&self) -> bool {
@@ -102,6 +118,7 @@ impl Evidence {
                 self.fail_open(gate.clone(), names, theirs.ready_replicas);
             }
         }
+        self.add_lease_namespaces(&theirs.lease_namespaces);
         for gate in &theirs.confirmed {
             self.confirm(gate.clone());
         }

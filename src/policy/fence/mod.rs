@@ -128,6 +128,13 @@ impl Fence {
         is_new
     }
 
+    /// Takes the only live Lease of its name. Behind a confirmed gate, that is the controller's.
+    pub fn observe_leader(&mut self, lease: &Lease) {
+        if self.evidence.confirmed().contains(&Gate::of_lease(&lease.name)) {
+            self.evidence.add_lease_namespaces([&lease.namespace]);
+        }
+    }
+
     pub fn is_refusing(&self, uptime: Duration) -> bool {
         self.refusals.are_running(uptime)
     }

@@ -136,7 +136,7 @@ fn second_installation(
         return Ok(Some(already_installed(facts, first, arriving)));
     }
     // The owner's GitOps account may apply a tenant's files too.
-    if facts.recent.owner_is_hosted && !arriving.runs_as_recorded(record) {
+    if facts.recent.sightings.is_hosted && !arriving.runs_as_recorded(record) {
         let conflict = format!(
             "It already runs, though not as a workload here, and {} would be a second copy",
             arriving.workload

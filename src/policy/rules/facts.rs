@@ -5,11 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
-
 use crate::{
     object::{Binding, Lease, ObjectRef, Workload},
-    policy::{Adopters, Controller, Profile, Record, Request, fence::Evidence, reservation::Hold},
+    policy::{
+        Adopters, Controller, Profile, Record, Request,
+        fence::Evidence,
+        inventory::{Inventory, Sightings},
+        reservation::Hold,
+    },
 };
 
 /// The most controllers that a rule asks to have read at a time.
@@ -34,24 +37,21 @@ pub struct Facts<'a> {
 /// What the guard has learnt from earlier requests.
 #[derive(Debug, Default)]
 pub struct Recent {
-    /// When this was looked up.
-    pub now: Timestamp,
     pub fence: Evidence,
     pub rivals: Vec<String>,
-    /// A confirmed Lease has been renewed while the owner had no workload here.
-    pub owner_is_hosted: bool,
     pub adopters: Adopters,
-    /// The owner's bindings refer to these.
-    pub bound_roles: BTreeSet<ObjectRef>,
+    pub sightings: Sightings,
 }
 
 static NOTHING: Recent = Recent {
-    now: Timestamp::UNIX_EPOCH,
     fence: Evidence::about(String::new()),
     rivals: Vec::new(),
-    owner_is_hosted: false,
     adopters: Adopters::NONE,
-    bound_roles: BTreeSet::new(),
+    sightings: Sightings {
+        is_hosted: false,
+        lease_namespaces: BTreeSet::new(),
+        bound_roles: BTreeSet::new(),
+    },
 };
 
 /// What has been fetched for this request. An `Err` says why it could not be.
@@ -65,8 +65,8 @@ pub struct Confirmed {
     pub scaled: Option<Scaled>,
     /// Each workload that was read, and its controller if one exists.
     pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
-    /// These refer to the role that is being written. It is empty if they could not all be read.
-    pub bindings: Option<Vec<Binding>>,
+    /// Every binding of the role that is being written.
+    pub bindings: Option<Result<Vec<Binding>, String>>,
     pub watches: Option<Result<(), String>>,
     pub reservation: Option<Result<Hold, String>>,
 }
@@ -104,6 +104,11 @@ impl<'a> Facts<'a> {
 
     pub fn remembering(self, recent: &'a Recent) -> Self {
         Self { recent, ..self }
+    }
+
+    pub fn inventory(self) -> Inventory<'a> {
+        let Self { profile, record, controllers, recent, .. } = self;
+        Inventory { profile, record, controllers, sightings: &recent.sightings }
     }
 
     pub(super) fn evaluating(self, request: &'a Request) -> Self {
@@ -160,7 +165,10 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn bindings_of_role(self) -> Result<&'a [Binding], Need> {
-        self.confirmed.map_or(Ok(&[]), |confirmed| confirmed.bindings.as_deref().ok_or(Need::Bindings))
+        self.confirmed.map_or(Ok(&[]), |confirmed| {
+            let listed = confirmed.bindings.as_ref().map(|listed| listed.as_deref().map_err(String::clone));
+            obtained(listed, || Need::Bindings)
+        })
     }
 
     /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].

@@ -39,7 +39,9 @@ impl Facts<'_> {
             (Some(recorded), None) => {
                 format!("label it app.kubernetes.io/instance={}, as recorded", clipped(recorded))
             }
-            (None, _) if record.protects => self.how_to_record(&controller.user_name),
+            (None, _) if record.protects && !record.runs_as.is_empty() => {
+                self.how_to_record(&controller.user_name)
+            }
             (None, Some(own)) => {
                 format!("no instance is recorded; {}", self.fix("instance", "instance", own))
             }

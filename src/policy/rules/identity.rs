@@ -16,7 +16,7 @@ fn gate<'a>(facts: Facts<'_>, request: &'a Request) -> Option<(Gate, Option<&'a 
     match &request.subject {
         // A backup tool restores Leases too. Nobody leads under one that has run out.
         Subject::Lease(Change::Create(restored))
-            if facts.record.has_writer(&request.user) && restored.has_expired(facts.recent.now) =>
+            if facts.record.has_writer(&request.user) && restored.was_created_expired() =>
         {
             None
         }
@@ -203,11 +203,11 @@ mod tests {
 
     #[test]
     fn a_writer_may_restore_a_lease_that_has_run_out_and_that_shows_nothing() {
-        let mut scene = scene();
-        scene.recent.now = "2026-01-01T12:00:00Z".parse().unwrap();
+        let scene = scene();
         let create = |by, renewed: &str| {
             let spec = json!({"holderIdentity": "pod", "leaseDurationSeconds": 15, "renewTime": renewed});
-            let metadata = json!({"name": LEASE, "namespace": "a"});
+            let metadata =
+                json!({"name": LEASE, "namespace": "a", "creationTimestamp": "2026-01-01T12:00:00Z"});
             request(by, Change::Create(json!({"kind": "Lease", "metadata": metadata, "spec": spec})))
         };
         let restore = create("provider", "2026-01-01T11:59:00Z");

@@ -3,14 +3,15 @@
 mod controller;
 mod crd;
 mod declared;
-mod dependencies;
+
 mod facts;
 mod fixes;
 pub mod identity;
 mod lease;
 mod messages;
-pub mod protected;
+mod protected;
 mod shared;
+mod shared_account;
 
 pub use declared::OWNER_IS_DECLARED;
 pub use facts::{Confirmed, Facts, Need, Recent};
@@ -26,11 +27,7 @@ pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
         Subject::Node(change) => identity::is_the_controllers_kind_of_write(profile, request, change),
         Subject::ScaleToZero => true,
         Subject::Workload { change, .. } if controller::concerns(profile, change) => true,
-        _ => {
-            protected::change(profile, record, request).is_some()
-                || protected::deletes_a_namespace(request)
-                || dependencies::candidate(record, request).is_some()
-        }
+        _ => protected::concerns(profile, record, request),
     }
 }
 
@@ -52,12 +49,12 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
         return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }
     // These are frequent, or mostly unrelated, so only a refusal is worth a read of the record.
+    let may_be_marked =
+        request.stored().is_some_and(|stored| protected::may_be_marked(facts.profile, facts.record, stored));
     let first_look = match request.subject {
         Subject::Lease(_) if !facts.record.fences_by_identity() => Some(facts.on_trust()),
         Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_) | Subject::ScaleToZero => Some(facts),
-        Subject::Other(_) | Subject::Binding(_)
-            if protected::change(facts.profile, facts.record, request).is_none() =>
-        {
+        Subject::Other(_) | Subject::Binding(_) | Subject::CustomResource { .. } if !may_be_marked => {
             Some(facts)
         }
         _ => None,
@@ -114,12 +111,11 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
         Subject::Workload { change, pods_changed } => {
             protected::decide(facts, request, || controller::decide(facts, user, change, *pods_changed))
         }
-        Subject::Crd { .. } | Subject::ApiService { .. } | Subject::Binding(_) | Subject::Other(_) => {
-            protected::decide(facts, request, || match protected::namespace(facts, request)? {
-                Verdict::Allow { .. } => dependencies::decide(facts, request),
-                denied @ Verdict::Deny(_) => Ok(denied),
-            })
-        }
+        Subject::Crd { .. }
+        | Subject::ApiService { .. }
+        | Subject::Binding(_)
+        | Subject::CustomResource { .. }
+        | Subject::Other(_) => protected::decide(facts, request, || Ok(Verdict::ALLOW)),
         Subject::ScaleToZero => protected::scale_to_zero(facts, request),
         Subject::Lease(change) if !facts.record.fences_by_identity() => lease::decide(facts, user, change),
         Subject::Lease(_) | Subject::Status { .. } => identity::lease_or_status(facts, request),

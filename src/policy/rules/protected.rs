@@ -1,92 +1,71 @@
-//! The owner's protected objects. The first rule that applies decides.
+//! Updates and deletions of the owner's objects. The inventory says which those are, and this says who may write them.
 
-use super::{Facts, Need};
+use std::slice;
+
+use super::{Facts, Need, shared_account};
 use crate::{
-    object::{Kind, Meta, Workload},
+    object::Kind,
     policy::{
-        CONTROL_PLANE, Change, Controller, Profile, Provenance, Reason, Record, Request, Subject, User,
-        Verdict,
+        CONTROL_PLANE, Controller, Profile, Provenance, Reason, Record, Request, Subject, User, Verdict,
+        inventory::{self, Candidate, Detail, Ground, Inventory},
     },
 };
 
-/// Grouped by API group, as the registration lists them.
-pub const KINDS: [Kind; 13] = [
-    Kind::CustomResourceDefinition,
-    Kind::ApiService,
-    Kind::Namespace,
-    Kind::ServiceAccount,
-    Kind::Service,
-    Kind::Pod,
-    Kind::Role,
-    Kind::ClusterRole,
-    Kind::RoleBinding,
-    Kind::ClusterRoleBinding,
-    Kind::Deployment,
-    Kind::DaemonSet,
-    Kind::StatefulSet,
-];
-
-/// The write, if it is to an object that the record may turn out to protect.
-pub fn change<'a>(profile: &Profile, record: &Record, request: &'a Request) -> Option<Change<&'a Meta>> {
-    let change = request.metadata()?;
-    // Once its deletion has been allowed, kubelets and finalizers must be able to finish it.
-    let old = change.before().filter(|old| !old.is_terminating())?;
-    let is_candidate = match &request.subject {
-        Subject::Workload { change, .. } if change.latest().is_managed_pod() => false,
-        Subject::Workload { change, .. }
-            if (profile.owner.is_some() || record.protects) && profile.runs_controller(change.before()?) =>
-        {
-            true
-        }
-        Subject::Crd { .. } if old.name == profile.crd => false,
-        _ => is_of_its_api(profile, request) || Provenance::of(profile, old).asks_for_protection,
+/// True if the stored object may turn out to be the owner's.
+pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
+    let Some(stored) = request.stored().filter(|stored| !stored.metadata.is_terminating()) else {
+        return false;
     };
-    is_candidate.then_some(change)
+    match stored.detail {
+        Detail::Workload(pod) if pod.is_managed_pod() => false,
+        Detail::ResourceOf(crd) if crd != profile.crd => false,
+        _ => record.protects || deletes_a_namespace(request) || may_be_marked(profile, record, stored),
+    }
 }
 
-/// The operator's other CRDs and its APIServices follow the record, and need no label.
-fn is_of_its_api(profile: &Profile, request: &Request) -> bool {
-    matches!(request.subject, Subject::Crd { .. } | Subject::ApiService { names_a_service: true, .. })
-        && profile.covers_group_of(&request.object.name)
+/// True if the object itself suggests that it is the owner's, whoever the owner turns out to be.
+pub fn may_be_marked(profile: &Profile, record: &Record, stored: Candidate<'_>) -> bool {
+    let is_controller =
+        matches!(stored.detail, Detail::Workload(workload) if profile.runs_controller(workload));
+    (is_controller && (profile.owner.is_some() || record.protects))
+        || inventory::is_of_the_api(profile, stored)
+        || Provenance::of(profile, stored.metadata).asks_for_protection
 }
 
 pub fn deletes_a_namespace(request: &Request) -> bool {
-    request.object.kind == Kind::Namespace && matches!(request.subject, Subject::Other(Change::Delete(_)))
+    request.object.kind == Kind::Namespace && request.is_deletion()
 }
 
-/// What it lets through goes on to `other_rules`.
+/// What this lets through goes on to `other_rules`.
 pub fn decide(
     facts: Facts<'_>,
     request: &Request,
     other_rules: impl FnOnce() -> Result<Verdict, Need>,
 ) -> Result<Verdict, Need> {
+    let Some(stored) = request.stored() else { return other_rules() };
     let Facts { profile, record, .. } = facts;
-    let is_protected = |change: &Change<&Meta>| match &request.subject {
-        Subject::Workload { change, .. } => {
-            change.before().is_some_and(|old| is_protected_workload(facts, old))
-        }
-        _ if is_of_its_api(profile, request) => record.owner.is_some() && !record.is_implicit,
-        _ => change.before().is_some_and(|old| Provenance::of(profile, old).is_protected(record)),
-    };
-    let Some(change) = change(profile, record, request).filter(is_protected) else { return other_rules() };
-    let (user, object) = (&request.user, &request.object);
-    if is_control_plane(user) {
-        return Ok(Verdict::ALLOW);
+    let grounds = facts.inventory().grounds(stored);
+    let is_marked = grounds.contains(&Ground::Marked);
+
+    if is_control_plane(&request.user) {
+        return if is_marked { Ok(Verdict::ALLOW) } else { other_rules() };
     }
-    if record.shuts_out(user) {
-        return Ok(facts.not_a_writer(user, &format!("change or delete {object}")));
+    if record.shuts_out(&request.user) {
+        let verdict = by_a_non_writer(facts, request, stored)?;
+        return if verdict == Verdict::ALLOW { other_rules() } else { Ok(verdict) };
     }
-    let is_owners = |object: &&Meta| Provenance::of(profile, object).is_owners(record);
-    let takes_it_over =
-        change.before().is_some_and(is_owners) && change.after().is_some_and(|new| !is_owners(new));
-    // What needs no label can lose it to a writer's tool, and stays protected.
-    let needs_its_label =
-        profile.owner.is_none() && !(is_of_its_api(profile, request) && record.has_writer(user));
-    if takes_it_over && needs_its_label {
-        let conflict = format!("{object} is the owner's, and this would take it over");
-        let fix = if record.has_writer(user) { facts.how_to_keep() } else { String::new() };
-        return Ok(facts.deny(Reason::OwnerConflict, &conflict, &fix));
+    if !grounds.is_empty()
+        && let Some(denial) = shared_account::decide(facts, request, stored.metadata)?
+    {
+        return Ok(denial);
     }
+    if !is_marked {
+        return other_rules();
+    }
+    if let Some(denial) = takeover(facts, request, stored) {
+        return Ok(denial);
+    }
+
     let verdict = other_rules()?;
     if !record.writers.is_empty() {
         return Ok(verdict);
@@ -95,49 +74,119 @@ pub fn decide(
         Subject::Crd { schema: Some(schema), .. } => format!("; this changes its schema{}", schema.losses()),
         _ => String::new(),
     };
+    let object = request.object_name();
     Ok(verdict.also_warning(&format!("{} {object} is part of it{schema}.", record.headline(profile))))
 }
 
-pub fn namespace(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
-    let Request { user, object, .. } = request;
-    let lives_there = |each: &Controller| {
-        each.workload.namespace == object.name && each.is_protected(facts.profile, facts.record)
-    };
-    if !deletes_a_namespace(request) || !is_shut_out(facts, user) {
+pub fn scale_to_zero(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    if !facts.record.shuts_out(&request.user) || is_control_plane(&request.user) {
         return Ok(Verdict::ALLOW);
     }
-    // A broken watch shows no controller there, which does not mean that there is none.
-    let listed = match facts.controllers_in(&object.name) {
-        Err(Need::Unobtainable(_)) => Vec::new(),
-        listed => listed?,
+    let Some(workload) = facts.scaled()? else { return Ok(Verdict::ALLOW) };
+    let stored =
+        Candidate { kind: workload.kind, metadata: &workload.meta, detail: Detail::Workload(workload) };
+    by_a_non_writer(facts, request, stored)
+}
+
+fn by_a_non_writer(facts: Facts<'_>, request: &Request, stored: Candidate<'_>) -> Result<Verdict, Need> {
+    let refuse = |ground| facts.not_a_writer(&request.user, &forbidden_action(request, ground));
+    let ground_against = |controllers| {
+        let grounds = Inventory { controllers, ..facts.inventory() }.grounds(stored);
+        grounds.into_iter().find(|ground| counts_against(facts, request, *ground))
     };
-    let controllers = [facts.controllers, &listed].concat();
-    if let Some(controller) = facts.with_controllers(&controllers).find_existing(lives_there)? {
-        return Ok(facts.not_a_writer(user, &format!("delete {object}, which holds {}", controller.workload)));
+
+    // Some grounds need no controller, and so no read to make sure that it exists.
+    let lone_ground = ground_against(&[]);
+    if let Some(ground) = lone_ground.filter(|ground| *ground != Ground::BoundRole) {
+        return Ok(refuse(ground));
     }
-    Ok(Verdict::ALLOW)
-}
 
-pub fn scale_to_zero(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
-    let is_protected =
-        |workload: &Workload| !workload.meta.is_terminating() && is_protected_workload(facts, workload);
-    if is_shut_out(facts, &request.user) && facts.scaled()?.is_some_and(is_protected) {
-        return Ok(facts.not_a_writer(&request.user, &format!("scale {} to zero", request.object)));
+    let controllers = controllers_at_stake(facts, request)?;
+    let ground_from = |controller: &Controller| {
+        let grounds =
+            Inventory { controllers: slice::from_ref(controller), ..facts.inventory() }.grounds(stored);
+        let is_firm =
+            |ground: &Ground<'_>| *ground != Ground::BoundRole && counts_against(facts, request, *ground);
+        grounds.into_iter().find(is_firm).map(|ground| forbidden_action(request, ground))
+    };
+    let existing = facts.with_controllers(&controllers).find_existing(|each| ground_from(each).is_some())?;
+    if let Some(action) = existing.and_then(ground_from) {
+        return Ok(facts.not_a_writer(&request.user, &action));
     }
-    Ok(Verdict::ALLOW)
+
+    let Some(bound_role) = lone_ground else { return Ok(Verdict::ALLOW) };
+    match facts.bindings_of_role() {
+        Ok(bindings) if inventory::is_shared_role(facts.record, bindings) => Ok(Verdict::ALLOW),
+        Ok(_) => Ok(refuse(bound_role)),
+        Err(Need::Unobtainable(cause)) => Ok(Verdict::warn([format!(
+            "the owner's {} uses {}. This is admitted only because the guard cannot tell whether others do too: {cause}",
+            facts.profile.name, request.object
+        )])),
+        Err(need) => Err(need),
+    }
 }
 
-fn is_protected_workload(Facts { profile, record, .. }: Facts<'_>, workload: &Workload) -> bool {
-    Provenance::of(profile, &workload.meta).is_protected(record)
-        || Controller::run_by(profile, workload).is_some_and(|each| each.is_protected(profile, record))
+/// The cached controllers. A broken watch may hide one, so a Namespace that is being deleted is also looked into.
+fn controllers_at_stake(facts: Facts<'_>, request: &Request) -> Result<Vec<Controller>, Need> {
+    let inside = if deletes_a_namespace(request) {
+        facts.controllers_in(&request.object.name)
+    } else {
+        Ok(Vec::new())
+    };
+    match inside {
+        Err(Need::Unobtainable(_)) => Ok(facts.controllers.to_vec()),
+        inside => Ok([facts.controllers, &inside?].concat()),
+    }
 }
 
-pub fn is_control_plane(user: &User) -> bool {
+/// False if this user may make this write in spite of that ground.
+fn counts_against(facts: Facts<'_>, request: &Request, ground: Ground<'_>) -> bool {
+    let user = &request.user;
+    let is_controller =
+        || facts.record.controller_identities(facts.controllers).iter().any(|each| each.is(user));
+    match ground {
+        Ground::Marked => request.object.kind != Kind::CustomResource || !is_controller(),
+        Ground::Holds(_) => request.is_deletion(),
+        Ground::Needed | Ground::BoundRole => !is_controller(),
+        // Helm's hooks and other operators beside the controller write these.
+        Ground::CameWith(home) => {
+            !is_controller() && user.service_account().is_none_or(|(own, _)| own != home)
+        }
+    }
+}
+
+/// Completes "Only the owner may".
+fn forbidden_action(request: &Request, ground: Ground<'_>) -> String {
+    let object = request.object_name();
+    match ground {
+        _ if matches!(request.subject, Subject::ScaleToZero) => format!("scale {object} to zero"),
+        Ground::Marked => format!("change or delete {object}"),
+        Ground::Holds(controller) => format!("delete {object}, which holds {controller}"),
+        Ground::Needed | Ground::BoundRole => {
+            format!("change or delete {object}, which its controller needs")
+        }
+        Ground::CameWith(_) => format!("change or delete {object}, which came with its controller"),
+    }
+}
+
+/// With no declared owner, an object that loses the owner's label or release would lose its protection too.
+fn takeover(facts: Facts<'_>, request: &Request, stored: Candidate<'_>) -> Option<Verdict> {
+    let Facts { profile, record, .. } = facts;
+    let is_writer = record.has_writer(&request.user);
+    let needs_its_label =
+        profile.owner.is_none() && !(is_writer && inventory::is_of_the_api(profile, stored));
+    let is_owners = |object| Provenance::of(profile, object).is_owners(record);
+    let updated = *request.metadata()?.after()?;
+
+    (needs_its_label && is_owners(stored.metadata) && !is_owners(updated)).then(|| {
+        let conflict = format!("{} is the owner's, and this would take it over", request.object_name());
+        let fix = if is_writer { facts.how_to_keep() } else { String::new() };
+        facts.deny(Reason::OwnerConflict, &conflict, &fix)
+    })
+}
+
+fn is_control_plane(user: &User) -> bool {
     CONTROL_PLANE.iter().any(|each| each.is(user))
-}
-
-fn is_shut_out(facts: Facts<'_>, user: &User) -> bool {
-    facts.record.shuts_out(user) && !is_control_plane(user)
 }
 
 #[cfg(test)]
@@ -146,7 +195,7 @@ mod tests {
 
     use super::*;
     use crate::policy::{
-        PROTECT,
+        Change, PROTECT,
         testing::{Scene, crd, deployment},
     };
 

@@ -45,7 +45,7 @@ impl OwnRegistration {
             profile: &cache.profile,
             record: Some(&known.record),
             controllers: &known.existing,
-            bound_roles: Some(&known.recent.bound_roles),
+            sightings: Some(&known.recent.sightings),
             settled_gates: &known.settled_gates,
         });
         let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
