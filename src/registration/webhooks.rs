@@ -3,7 +3,7 @@
 //! The API server converts the object anew for each entry whose rules and selectors match, whatever
 //! its condition says. So what is common is left out by rules and selectors, and not by CEL.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{
     api::admissionregistration::v1::ValidatingWebhookConfiguration,
@@ -15,15 +15,17 @@ use super::{
     DEFAULT_NAME, Guarded, Registration,
     cel::{self, NAME, all, any, changed, entry, literal, not},
     controllers::Recognition,
-    entry::{Entry, filled},
+    entry::Entry,
     platform_marks, summary,
 };
 use crate::{
     object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind, MIRROR_POD, REVISION_LABELS},
-    policy::{Writer, record},
+    policy::{Record, Writer, record},
 };
 
 const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
+/// With controllers in more namespaces than this, the entry for controllers covers all namespaces.
+const MOST_NAMESPACES: usize = 64;
 
 impl Guarded<'_> {
     fn is_its_crd(self) -> String {
@@ -33,6 +35,27 @@ impl Guarded<'_> {
     /// `false` if the writers are not known.
     pub(super) fn by_writer(self) -> String {
         cel::is_among_first(self.record.iter().flat_map(|record| &record.writers))
+    }
+
+    /// True for a writer's request in one of the owner's namespaces, or anywhere if a declaration yields none.
+    fn by_writer_in_place(self) -> String {
+        let namespaces = self.record.map(Record::namespaces).unwrap_or_default();
+        if !namespaces.is_empty() {
+            all([format!("request.namespace in {}", literal(namespaces)), self.by_writer()])
+        } else if self.profile.owner.is_some() {
+            self.by_writer()
+        } else {
+            "false".to_owned()
+        }
+    }
+
+    /// The owner's namespaces, and any other that has a controller. `None` stands for all namespaces.
+    fn controller_namespaces(self) -> Option<BTreeSet<String>> {
+        // A printed registration cannot know where controllers are.
+        self.sightings?;
+        let mut namespaces = Some(self.record?.namespaces()).filter(|all| !all.is_empty())?;
+        namespaces.extend(self.controllers.iter().map(|each| each.workload.namespace.clone()));
+        Some(namespaces).filter(|all| all.len() <= MOST_NAMESPACES)
     }
 }
 
@@ -46,9 +69,9 @@ impl Registration<'_> {
         let recognition = Recognition(self.guarded.iter().map(|each| each.profile).collect());
         let mut entries = Vec::from(self.crd());
         if self.guarded.iter().any(|each| each.profile.has_controller()) {
-            let (installations, by_writers) = self.installations(&recognition);
+            let [installations, controllers] = self.workloads(&recognition);
             entries.insert(1, installations);
-            entries.extend(by_writers.into_iter().chain(Self::controllers(&recognition)));
+            entries.extend([controllers, Self::bare_pods(&recognition)]);
         }
         let entries = entries
             .into_iter()
@@ -113,31 +136,30 @@ impl Registration<'_> {
             .map(|(condition, crds)| if is_common { condition } else { all([any(crds), condition]) }))
     }
 
-    /// The second is for a writer's install in the recorded namespace, which must not depend on the guard.
-    fn installations(&self, recognition: &Recognition<'_>) -> (Entry, Option<Entry>) {
-        let placed: Vec<_> = (self.guarded.iter())
-            .filter_map(|each| {
-                Some((each.record.filter(|it| !it.writers.is_empty())?.namespace.clone()?, each.by_writer()))
-            })
-            .collect();
-        let by_owner = any(placed
-            .iter()
-            .map(|(home, by_writer)| format!("request.namespace == {} && {by_writer}", literal(home))));
-        let entry = |name, by| {
-            Entry::new(name, all([recognition.installs(), by])).on(&["CREATE", "UPDATE"], &Kind::APPS)
-        };
-        let homes = filled(placed.into_iter().map(|(home, _)| home).collect());
-        (
-            entry("installations", not(&by_owner)).failing_closed(),
-            homes.map(|homes| entry("owner-installations", by_owner).namespaces("In", homes)),
-        )
+    /// The first entry takes new installations, and fails closed. The second takes the owner's own installs and all
+    /// updates of controllers, and fails open, so that the owner never waits for the guard.
+    fn workloads(&self, recognition: &Recognition<'_>) -> [Entry; 2] {
+        let guarded = || self.guarded.iter().filter(|each| each.profile.has_controller());
+        let by_owner = any(guarded().map(|each| each.by_writer_in_place()));
+        let installations = Entry::new("installations", all([recognition.installs(), not(&by_owner)]))
+            .failing_closed()
+            .on(&["CREATE", "UPDATE"], &Kind::APPS);
+
+        let operations: &[_] = if by_owner == "false" { &["UPDATE"] } else { &["CREATE", "UPDATE"] };
+        let condition = format!(
+            "(oldObject != null && {} ? {} : {})",
+            recognition.was_controller(),
+            any([not(&recognition.installation_changed()), by_owner.clone()]),
+            all([by_owner, recognition.is_controller()]),
+        );
+        let controllers = Entry::new("controllers", condition).on(operations, &Kind::APPS);
+        match guarded().map(|each| each.controller_namespaces()).collect::<Option<Vec<_>>>() {
+            Some(sets) => [installations, controllers.namespaces("In", sets.into_iter().flatten().collect())],
+            None => [installations, controllers],
+        }
     }
 
-    fn controllers(recognition: &Recognition<'_>) -> [Entry; 2] {
-        let was = recognition.was_controller();
-        let updates =
-            Entry::new("controller-updates", format!("{was} && !{}", recognition.installation_changed()));
-
+    fn bare_pods(recognition: &Recognition<'_>) -> Entry {
         let is_bare = format!(
             "size(object.metadata.?ownerReferences.orValue([])) == 0 && !object.metadata.?annotations[?{}].hasValue()",
             literal(MIRROR_POD)
@@ -147,6 +169,6 @@ impl Registration<'_> {
         let pods =
             REVISION_LABELS.iter().fold(pods, |pods, key| pods.labelled(key, "DoesNotExist", Vec::new()));
 
-        [updates.on(&["UPDATE"], &Kind::APPS), pods.on(&["CREATE", "UPDATE"], &[Kind::Pod])]
+        pods.on(&["CREATE", "UPDATE"], &[Kind::Pod])
     }
 }

@@ -11,6 +11,7 @@ mod check;
 mod conditions;
 mod dashboard;
 mod declared;
+mod down;
 mod entrance;
 mod fence;
 mod fleet;

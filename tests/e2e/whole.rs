@@ -106,7 +106,11 @@ fn the_owners_webhook_takes_from_others_only_a_ca_bundle_and_their_own_metadata(
         json!({"webhooks": [changed]})
     };
     let apply = |manager, object: Value| {
-        cluster.kubectl(TENANT, &format!("apply --server-side --force-conflicts --field-manager {manager} -f -"), object)
+        cluster.kubectl(
+            TENANT,
+            &format!("apply --server-side --force-conflicts --field-manager {manager} -f -"),
+            object,
+        )
     };
 
     for harmless in [
@@ -172,7 +176,9 @@ fn a_tenants_helm_uninstall_deletes_nothing_of_the_release_and_spares_other_char
     for version in [3, 4] {
         cluster.helm_with(version, PROVIDER, "install nrc -n a", &chart).passes();
         cluster.create(TENANT, &rule("gpu")).passes();
-        for object in &own { cluster.await_protection(&path(object)); }
+        for object in &own {
+            cluster.await_protection(&path(object));
+        }
         cluster.try_deleting(TENANT, &of_another_chart).passes();
         cluster.patch(TENANT, &rule("network"), &json!({"spec": {"dryRun": true}})).denied("NotAWriter");
         cluster
@@ -203,7 +209,9 @@ fn a_tenants_helm_uninstall_deletes_nothing_of_the_release_and_spares_other_char
             .kubectl(TENANT, "delete nodereadinessrules --all", "")
             .says("NotAWriter")
             .says("\"gpu\" deleted");
-        for object in &own { cluster.get(&path(object)).passes(); }
+        for object in &own {
+            cluster.get(&path(object)).passes();
+        }
 
         cluster.helm_with(version, PROVIDER, "upgrade nrc -n a", &chart).passes();
         cluster.helm_only(version, PROVIDER, "uninstall nrc -n a").passes();
@@ -289,7 +297,9 @@ fn a_recorded_protect_needs_no_declaration_but_a_registration_that_knows_of_it()
     let guard = Guard::keeping(&cluster, &json!({}), "");
     let runs_as = ("runs-as", "user:system:serviceaccount:a:nrc");
     cluster.given_record("acme", &[("writers", "user:provider"), runs_as, ("protect", "true")]);
-    for object in &files { cluster.await_protection(&path(object)); }
+    for object in &files {
+        cluster.await_protection(&path(object));
+    }
     assert!(cluster.protected_objects().contains(&"ClusterRole nrc".to_owned()));
     drop(guard);
 
