@@ -32,6 +32,7 @@ static-pod system:masters
 viewer viewers
 node-readiness-guard guards
 system:kube-controller-manager system:masters
+system:kube-scheduler system:masters
 USERS
 }
 

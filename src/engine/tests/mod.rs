@@ -4,6 +4,7 @@ mod fence;
 mod installations;
 mod lifecycle;
 mod reconcilers;
+mod router;
 mod simulation;
 mod watches;
 

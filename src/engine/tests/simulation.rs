@@ -4,6 +4,7 @@ use proptest::{collection::vec, prelude::*};
 
 use super::{
     reconcilers::{declaring, keeping},
+    router::Router,
     *,
 };
 use crate::{
@@ -17,6 +18,7 @@ const COPY: usize = 1;
 #[derive(Debug, Clone, Copy)]
 enum Incident {
     ApiOutage,
+    GuardOutage,
     WatchesFail,
     WatchesGoSilent,
     Restart(usize),
@@ -46,7 +48,9 @@ struct Elector {
 struct World {
     api: MemoryApi,
     settings: Settings,
+    /// Empty while the guard is down.
     replicas: Vec<Engine>,
+    router: Router,
     electors: Vec<Elector>,
     timing: Timing,
     now: u64,
@@ -66,7 +70,8 @@ impl World {
             vec![start_with(&api, settings.clone()).await, start_with(&api, settings.clone()).await];
         let elector = |&(identity, namespace)| Elector { identity, namespace, ..Elector::default() };
         let electors = electors.iter().map(elector).collect();
-        Self { api, settings, replicas, electors, timing, now: 0, random: fastrand::Rng::with_seed(seed) }
+        let (router, random) = (Router::default(), fastrand::Rng::with_seed(seed));
+        Self { api, settings, replicas, router, electors, timing, now: 0, random }
     }
 
     fn leads(&self, who: usize) -> bool {
@@ -100,12 +105,15 @@ impl World {
             return;
         }
         let spec = json!({"holderIdentity": elector.identity, "leaseDurationSeconds": self.timing.0, "renewTime": self.api.now()});
-        let new = json!({"kind": "Lease", "metadata": {"name": LEASE, "namespace": elector.namespace}, "spec": spec});
+        let created = old["metadata"].get("creationTimestamp").cloned().unwrap_or(json!(self.api.now()));
+        let metadata = json!({"name": LEASE, "namespace": elector.namespace, "creationTimestamp": created});
+        let new = json!({"kind": "Lease", "metadata": metadata, "spec": spec});
         let registration = self.api.get("validatingwebhookconfigurations", "", "guard");
-        let mut webhooks = registration["webhooks"].as_array().unwrap().iter();
-        let entry = webhooks.find(|each| each["name"].as_str().unwrap().starts_with("lease.")).unwrap();
-        let condition = entry["matchConditions"][0]["expression"].as_str().unwrap();
-        if !condition.contains(&json!(elector.identity).to_string()) {
+        let failure_policy = self.router.route_lease(&registration, elector.identity, &old, &new);
+        if self.replicas.is_empty() && failure_policy == Some(FailurePolicy::Fail) {
+            return elector.refusals.push(now);
+        }
+        if !self.replicas.is_empty() && failure_policy.is_some() {
             let change = if old.is_null() {
                 Change::Create(new.clone())
             } else {
@@ -129,6 +137,7 @@ impl World {
                 state.is_down = true;
                 state.connections_cut += 1;
             }),
+            Incident::GuardOutage => self.replicas.clear(),
             Incident::WatchesFail => self.api.change(|state| {
                 state.refusals.extend(["watch leases", "watch deployments"].map(|call| (call, 500)));
                 state.connections_cut += 1;
@@ -141,6 +150,7 @@ impl World {
         }
         self.pass(seconds).await;
         self.electors[OWNER].is_away = false;
+        self.replicas.resize_with(2, || launch(&self.api, self.settings.clone()));
         self.api.change(|state| (state.refusals, state.is_down, state.watches_lag) = Default::default());
     }
 
@@ -152,6 +162,7 @@ impl World {
 fn bad_days() -> impl Strategy<Value = Vec<(Incident, u64)>> {
     let incident = prop_oneof![
         Just(Incident::ApiOutage),
+        Just(Incident::GuardOutage),
         Just(Incident::WatchesFail),
         Just(Incident::WatchesGoSilent),
         (0..2_usize).prop_map(Incident::Restart),
@@ -167,13 +178,13 @@ fn timings() -> impl Strategy<Value = Timing> {
     prop_oneof![Just(Timing(15, 10, 2)), Just(Timing(137, 107, 26))]
 }
 
-fn with_time_paused(run: impl Future<Output = ()>) {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-        .block_on(run);
+fn with_time_paused(run: impl AsyncFnOnce() + Send) {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    std::thread::scope(|scope| {
+        // In a debug build the CEL parser needs more stack than a test has.
+        let thread = std::thread::Builder::new().stack_size(64 << 20);
+        thread.spawn_scoped(scope, || runtime().unwrap().block_on(run())).unwrap().join().unwrap();
+    });
 }
 
 proptest! {
@@ -186,10 +197,10 @@ proptest! {
         incidents in bad_days(),
         seed: u64,
     ) {
-        with_time_paused(async {
+        with_time_paused(async || {
             let mut world = World::new("user:nrc", &[("nrc", "a"), ("copy", copys_namespace)], timing, seed).await;
             world.pass(5).await;
-            for (incident, seconds) in incidents.into_iter().chain([(Incident::OwnerIsAway, 500)]) {
+            for (incident, seconds) in incidents.into_iter().chain([(Incident::OwnerIsAway, 500), (Incident::GuardOutage, 400)]) {
                 world.suffer(incident, seconds).await;
             }
             world.pass(3 * timing.2).await;
@@ -205,9 +216,12 @@ proptest! {
         after in bad_days(),
         seed: u64,
     ) {
-        with_time_paused(async {
+        with_time_paused(async || {
             let mut world = World::new("user:ncr", &[("nrc", "a")], timing, seed).await;
-            for incidents in [&before[..1], &after] {
+            // An unconfirmed fence admits anyone while the guard is down, so the controller would be stopped later.
+            let first = before.into_iter().filter(|(incident, _)| !matches!(incident, Incident::GuardOutage));
+            let before: Vec<_> = first.take(1).collect();
+            for incidents in [&before, &after] {
                 for (incident, seconds) in incidents {
                     world.suffer(*incident, *seconds).await;
                 }
