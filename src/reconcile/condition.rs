@@ -65,7 +65,7 @@ impl FailureReason {
 
     fn of(error: &ApiError) -> Self {
         match error.cause {
-            Cause::Transport(_) | Cause::Timeout(_) | Cause::Refused { code: 500.., .. } => {
+            Cause::Transport(_) | Cause::Timeout(_) | Cause::Refused { code: 408 | 429 | 500.., .. } => {
                 Self::ApiUnavailable
             }
             Cause::Refused { code: 401, .. } => Self::Unauthorized,

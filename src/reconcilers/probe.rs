@@ -37,7 +37,12 @@ struct ProbeReconciler {
     cluster: Arc<Cluster>,
     endpoint: Endpoint,
     registration: Cached<StoredRegistration>,
+    /// Since when the probe has been accepted without the guard's answer.
     failing_since: Option<Instant>,
+    /// Since when the API server has been refusing the probe.
+    refused_since: Option<Instant>,
+    /// The last probe that the API server accepted did not reach the guard.
+    was_unanswered: bool,
 }
 
 pub fn start(
@@ -48,13 +53,20 @@ pub fn start(
 ) {
     let runner = Runner::reporting(cluster.conditions.of(Duty::Probe, "")).on(registration.clone());
     let cluster = Arc::clone(cluster);
-    tasks
-        .spawn("probe", runner.run(ProbeReconciler { cluster, endpoint, registration, failing_since: None }));
+    let reconciler = ProbeReconciler {
+        cluster,
+        endpoint,
+        registration,
+        failing_since: None,
+        refused_since: None,
+        was_unanswered: false,
+    };
+    tasks.spawn("probe", runner.run(reconciler));
 }
 
 impl Reconciler for ProbeReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
-        let failing_since = self.failing_since.take();
+        let (failing_since, refused_since) = (self.failing_since.take(), self.refused_since.take());
         if !self.is_registered()? {
             self.cluster.set_reachability(Reachability::Pending);
             return Ok(Action::AwaitChange);
@@ -63,24 +75,30 @@ impl Reconciler for ProbeReconciler {
             (self.cluster.api.with_dry_run(true), Collection::of(Kind::Event, events::NAMESPACE));
         let (warnings, outcome) = api.attempt_create(&all, &probe::event()).await;
         if warnings.iter().any(|each| each == probe::ANSWER) {
+            self.was_unanswered = false;
             self.cluster.set_reachability(Reachability::Reachable);
             return Ok(Action::Requeue(Duration::from_secs(fastrand::u64(SECONDS_BETWEEN_PROBES))));
         }
         if let Err(failure) = outcome.map_err(Failure::from) {
-            // An outage must not close a registration that was opened, and block the owner afterwards.
-            let is_outage = failure.reason == FailureReason::ApiUnavailable;
-            self.cluster.set_reachability(if is_outage {
-                Reachability::Pending
-            } else {
+            // A passing error must not close a registration that had to be opened.
+            let is_outage =
+                matches!(failure.reason, FailureReason::ApiUnavailable | FailureReason::Unauthorized);
+            self.refused_since = (!is_outage).then(|| refused_since.unwrap_or_else(Instant::now));
+            let is_lasting = |since: Instant| !self.was_unanswered || since.elapsed() >= UNREACHABLE_AFTER;
+            let may_not_probe = self.refused_since.is_some_and(is_lasting);
+            self.cluster.set_reachability(if may_not_probe {
                 Reachability::Unknown
+            } else {
+                Reachability::Pending
             });
             return Err(failure.into());
         }
+        self.was_unanswered = true;
         let failing_for = self.failing_since.insert(failing_since.unwrap_or_else(Instant::now)).elapsed();
         if failing_for >= UNREACHABLE_AFTER {
             self.cluster.set_reachability(Reachability::Unreachable);
             let cause = format!(
-                "the API server does not reach the guard at {}, so nothing is refused",
+                "the API server does not reach the guard at {}, so nothing is judged",
                 self.endpoint.address()
             );
             return Err(FailureReason::Unreachable.because(cause).into());

@@ -165,9 +165,23 @@ async fn it_fails_closed_only_while_the_probe_comes_back_and_a_restart_opens_not
     api.change(|state| state.is_down = false);
     pass(30).await;
     assert_eq!(failure_policy(&api), "Ignore");
-    api.change(|state| state.refusals.insert("create events", 403));
-    pass(6).await;
+    for (code, seconds) in [(429, 300), (401, 300), (403, 50)] {
+        api.change(|state| state.refusals.insert("create events", code));
+        pass(seconds).await;
+        assert_eq!(failure_policy(&api), "Ignore", "HTTP {code}");
+    }
+    pass(25).await;
     assert_eq!(state(&engine), (json!("Fail"), None, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_a_declared_owner_it_stays_closed_and_still_reports_that_it_is_unreachable() {
+    let api = cluster(&[]);
+    let engine = start_with(&api, keeping(declaring(&crd("acme", &[WRITERS])), Trust::Injected)).await;
+    api.change(|state| state.guard_is_unreachable = true);
+    pass(600).await;
+    assert_eq!((failure_policy(&api), engine.is_reachable()), (json!("Fail"), Some(false)));
+    assert!(engine.failure(Duty::Probe).unwrap().contains("does not reach the guard"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -194,15 +194,18 @@ impl RegistrationReconciler {
     }
 
     /// It fails closed only once the API server has been seen to reach the guard, or if that cannot be known.
+    /// It opens again only for an owner that is not declared, whose installs would otherwise be blocked.
     fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
         let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
+        let owner_depends_on_the_guard =
+            self.cluster.settings.profiles.iter().any(|each| each.owner.is_none());
         match *self.cluster.reachability.borrow() {
             _ if is_new || self.cluster.settings.failure_policy == FailurePolicy::Ignore => {
                 FailurePolicy::Ignore
             }
             Reachability::Reachable | Reachability::Unknown => FailurePolicy::Fail,
-            Reachability::Unreachable => FailurePolicy::Ignore,
-            Reachability::Pending => stored_policy(stored),
+            Reachability::Unreachable if owner_depends_on_the_guard => FailurePolicy::Ignore,
+            Reachability::Unreachable | Reachability::Pending => stored_policy(stored),
         }
     }
 
