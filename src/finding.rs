@@ -173,7 +173,7 @@ pub fn rivals(facts: Facts<'_>, names: &[String]) -> Finding {
 pub fn failed_open(facts: Facts<'_>) -> Finding {
     let names: Vec<_> = facts.recent.fence.admitted().into_iter().cloned().collect();
     let message = format!(
-        "The owner's {} has never written as runsAs says and nobody led, so the fence has failed open for {} \
+        "The owner's {} has never written as runsAs says, so the fence has failed open for {} \
          If the owner's controller is waiting behind that copy, set owner.fence to strict.",
         facts.profile.name,
         whom(facts, &names)

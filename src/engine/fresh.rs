@@ -9,7 +9,7 @@ use super::shared_reads::SharedReads;
 use crate::{
     client::{Api, ApiError, Collection},
     object::{Binding, Kind, Meta, ObjectRef, Workload},
-    policy::{Controller, NamespaceState, Profile, Record},
+    policy::{Controller, NamespaceState, Profile, Record, inventory},
 };
 
 /// However many requests or controllers there are.
@@ -79,6 +79,16 @@ impl FreshReads {
             self.api.list(&Collection::of(kind, &role.namespace), refers_to_it).await
         };
         Ok(try_join_all(kinds.map(list)).await?.into_iter().flatten().collect())
+    }
+
+    /// Whether any binding gives rights to an identity in the record's `runsAs`.
+    pub async fn is_runs_as_bound(&self, record: &Record) -> Result<bool, ApiError> {
+        let _slot = self.slots.acquire().await;
+        let list = async |kind| {
+            let binds_it = |binding| inventory::binds_the_controller(record, &binding).then_some(());
+            self.api.list(&Collection::of(kind, ""), binds_it).await
+        };
+        Ok(try_join_all(Kind::BINDINGS.map(list)).await?.iter().any(|found| !found.is_empty()))
     }
 
     /// The controller of that name, if it exists.

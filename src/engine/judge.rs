@@ -144,6 +144,11 @@ impl Evaluation<'_, '_> {
                 Err(Need::Bindings) => {
                     self.confirmed.bindings = Some(Box::pin(self.bindings_of_role()).await);
                 }
+                Err(Need::BindingsOfRunsAs) => {
+                    let list = Box::pin(fresh.is_runs_as_bound(&self.known.record));
+                    let is_bound = timeout_at(part_of(self.deadline), list).await;
+                    self.confirmed.runs_as_is_unbound = Some(matches!(is_bound, Ok(Ok(false))));
+                }
                 Err(Need::Watches) => {
                     let current = self.cache.workloads_current(part_of(self.deadline)).await;
                     self.confirmed.watches =
@@ -183,7 +188,8 @@ impl Evaluation<'_, '_> {
             self.cache.index().adopters.add(&release, self.cluster.host.clock.steady());
             Box::pin(learning::sync(self.cluster, self.cache, part_of(self.deadline))).await;
         }
-        if let Some(seen) = identity::observe(self.known.facts(&self.cache.profile), self.request, verdict) {
+        let facts = self.known.facts(&self.cache.profile).confirmed_by(&self.confirmed);
+        if let Some(seen) = identity::observe(facts, self.request, verdict) {
             Box::pin(learning::learn(
                 self.cluster,
                 self.cache,

@@ -14,6 +14,7 @@ use crate::{
         rules::identity::Observation,
     },
     reconcile::Duty,
+    text::clipped,
 };
 
 const RIVALS: &str = "node-readiness-guard/fence";
@@ -32,6 +33,10 @@ pub async fn learn(
     let was_refusing = cache.index().fence.is_refusing(clock.uptime());
     let is_news = match seen {
         Observation::Controller(gate) => cache.index().fence.confirm(profile, gate),
+        Observation::OnlyController(gate) => {
+            cache.index().fence.fail_open(gate, &[clipped(user_name).into_owned()].into());
+            true
+        }
         Observation::Rival(gate, lease) => {
             if cluster.settings.mode == Mode::Deny && !profile.has_strict_fence() {
                 cache.index().fence.refused(gate, user_name, lease, clock.uptime());

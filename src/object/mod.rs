@@ -13,7 +13,7 @@ mod workload;
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-pub use binding::Binding;
+pub use binding::{Binding, Reference};
 pub use kind::Kind;
 pub use lease::Lease;
 pub use meta::{

@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Controller, Profile, Provenance, Record, Standing, edit::BOOTSTRAPPING};
-use crate::object::{Binding, Kind, Meta, ObjectRef, Release, Workload, service_account, syntax};
+use super::{Controller, Profile, Provenance, Record, Standing, Writer, edit::BOOTSTRAPPING};
+use crate::object::{Binding, Kind, Meta, ObjectRef, Reference, Release, Workload, service_account, syntax};
 
 /// The built-in kinds that the guard's webhooks protect, grouped by API group as the registration lists them.
 pub const JUDGED_KINDS: [Kind; 13] = [
@@ -258,6 +258,16 @@ fn takes_the_label(profile: &Profile, Candidate { kind, detail, .. }: Candidate<
 /// For each subject of the binding, whether `runsAs` names it.
 fn subjects_in_runs_as(record: &Record, binding: &Binding) -> Vec<bool> {
     binding.subjects.iter().map(|subject| record.is_run_as(&binding.user(subject))).collect()
+}
+
+/// True if the binding gives rights to an identity in `runsAs`, by name or through its namespace's group.
+pub fn binds_the_controller(record: &Record, binding: &Binding) -> bool {
+    let names_its_namespace = |subject: &Reference| {
+        let group = Writer::Group(subject.name.clone());
+        let namespace = group.namespace().filter(|_| subject.kind == "Group");
+        namespace.is_some() && record.runs_as.iter().any(|identity| identity.namespace() == namespace)
+    };
+    subjects_in_runs_as(record, binding).contains(&true) || binding.subjects.iter().any(names_its_namespace)
 }
 
 fn binds_only_the_controller(record: &Record, binding: &Binding) -> bool {

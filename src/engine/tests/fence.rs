@@ -148,3 +148,39 @@ async fn a_replica_that_cannot_share_still_fences_and_says_so() {
     lift_taint(&engine).await.assert_denied(Reason::NotTheController, "tenant");
     assert!(engine.failure(Duty::Fence).unwrap().contains("HTTP 403"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_only_controller_is_not_stopped_by_a_runs_as_that_nothing_is_bound_to() {
+    const RUNNING: &str = "system:serviceaccount:a:default";
+    const MISTAKEN: &str = "runsAs: ['user:system:serviceaccount:c:nrc']";
+    let binding = |subject: Value| {
+        let metadata = json!({"name": "shared"});
+        json!({"kind": "ClusterRoleBinding", "metadata": metadata, "subjects": [subject, {"kind": "User", "name": "x"}]})
+    };
+    let by_name = binding(json!({"kind": "ServiceAccount", "namespace": "c", "name": "nrc"}));
+    let by_group = binding(json!({"kind": "Group", "name": "system:serviceaccounts:c"}));
+    for (settings, also, refused_call, fails_open) in [
+        (MISTAKEN.to_owned(), None, "", true),
+        (format!("{MISTAKEN}, fence: strict"), None, "", false),
+        ("runsAs: ['user:hosted']".to_owned(), None, "", false),
+        (MISTAKEN.to_owned(), Some(by_name), "", false),
+        (MISTAKEN.to_owned(), Some(by_group), "", false),
+        (MISTAKEN.to_owned(), Some(deployment("b", "team")), "", false),
+        (MISTAKEN.to_owned(), None, "list rolebindings", false),
+        (MISTAKEN.to_owned(), None, "watch daemonsets", false),
+    ] {
+        let api = cluster(&also.into_iter().chain([deployment("a", "Helm")]).collect::<Vec<_>>());
+        api.change(|state| state.refusals.insert(refused_call, 403));
+        let config = format!("owner: {{name: acme, writers: ['user:provider'], {settings}}}");
+        let engine = start_with(&api, configured(&config)).await;
+        let verdict = engine.ask(RUNNING, Change::Create(lease(0)), false).await.unwrap();
+        if fails_open {
+            verdict.assert_warns("failed open");
+        } else {
+            verdict.assert_denied(Reason::LeaderElsewhere, RUNNING);
+        }
+        engine.create(&lease(0)).await.unwrap().assert_denied(Reason::LeaderElsewhere, "tenant");
+        pass(1).await;
+        assert_eq!(events(&api, "FenceGivenWay"), usize::from(fails_open), "{settings}");
+    }
+}

@@ -142,9 +142,14 @@ impl Fence {
     /// `leases` comes from a live read, as a watch that shows no renewal may just be broken.
     pub fn fail_open_if_overdue(&mut self, leases: Vec<Lease>, uptime: Duration) {
         for (gate, names) in self.refusals.overdue(leases, uptime) {
-            self.refusals.forget(&gate);
-            self.evidence.fail_open(gate, &names, self.ready_replicas.unwrap_or(u32::MAX));
+            self.fail_open(gate, &names);
         }
+    }
+
+    /// Has the gate admit these users, until it is confirmed.
+    pub fn fail_open(&mut self, gate: Gate, user_names: &BTreeSet<String>) {
+        self.refusals.forget(&gate);
+        self.evidence.fail_open(gate, user_names, self.ready_replicas.unwrap_or(u32::MAX));
     }
 
     pub fn observe_ready_replicas(&mut self, count: Option<u32>) {

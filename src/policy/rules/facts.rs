@@ -67,6 +67,8 @@ pub struct Confirmed {
     pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
     /// Every binding of the role that is being written.
     pub bindings: Option<Result<Vec<Binding>, String>>,
+    /// True if a list of all bindings has shown that none names an identity in `runsAs`. False if the list failed.
+    pub runs_as_is_unbound: Option<bool>,
     pub watches: Option<Result<(), String>>,
     pub reservation: Option<Result<Hold, String>>,
 }
@@ -84,6 +86,8 @@ pub enum Need {
     Neighbours(String),
     Scaled,
     Bindings,
+    /// Whether any binding names an identity in `runsAs`.
+    BindingsOfRunsAs,
     Controllers(Vec<ObjectRef>),
     /// That no watch of workloads is known to be missing changes.
     Watches,
@@ -169,6 +173,11 @@ impl<'a> Facts<'a> {
             let listed = confirmed.bindings.as_ref().map(|listed| listed.as_deref().map_err(String::clone));
             obtained(listed, || Need::Bindings)
         })
+    }
+
+    pub(super) fn is_runs_as_unbound(self) -> Result<bool, Need> {
+        self.confirmed
+            .map_or(Ok(false), |confirmed| confirmed.runs_as_is_unbound.ok_or(Need::BindingsOfRunsAs))
     }
 
     /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].

@@ -73,10 +73,17 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
 pub enum Observation<'a> {
     Controller(Gate),
     Rival(Gate, Option<&'a Lease>),
+    /// It is the only controller that can be at work, so the gate fails open for it.
+    OnlyController(Gate),
 }
 
 pub fn observe<'a>(facts: Facts<'_>, request: &'a Request, verdict: &Verdict) -> Option<Observation<'a>> {
     let is_telling = facts.record.fences_by_identity() && !request.is_by_a_person();
+    // The rules ask for the bindings last, when nothing else speaks against failing open.
+    if is_telling && facts.is_runs_as_unbound() == Ok(true) && verdict.denial().is_none() {
+        let gate = gate(facts, request).map_or_else(|| Gate::of_work(facts.profile), |(gate, _)| gate);
+        return Some(Observation::OnlyController(gate));
+    }
     let (gate, lease) = gate(facts, request).filter(|_| is_telling)?;
     match verdict {
         Verdict::Deny(_) => Some(Observation::Rival(gate, lease)),
@@ -128,12 +135,32 @@ fn only_the_owners(
     let conflict =
         format!("\"{}\" is not the owner's controller, so it may not {action}", clipped(&user.name));
     let fix = format!("If it is the owner's, {}.", facts.how_to_record(&user.name));
-    if recent.fence.admits(gate, &user.name) {
+    if recent.fence.admits(gate, &user.name) || is_the_only_possible_controller(facts, user)? {
         return Ok(Verdict::warn([format!(
             "admitted only because the fence has failed open: {conflict}. {fix}"
         )]));
     }
     Ok(facts.deny(reason, &conflict, &fix))
+}
+
+/// True if the user runs the cluster's only controller, while `runsAs` names only service accounts that have no
+/// rights. `runsAs` is then a mistake, and refusing this controller would leave none at work.
+fn is_the_only_possible_controller(facts: Facts<'_>, user: &User) -> Result<bool, Need> {
+    let Facts { profile, record, controllers, recent, .. } = facts;
+    let may_be_a_mistake = !profile.has_strict_fence()
+        && recent.fence.confirmed().is_empty()
+        && recent.sightings.bound_roles.is_empty()
+        && record.runs_as.iter().all(|identity| identity.namespace().is_some());
+    if !may_be_a_mistake || controllers.iter().any(|each| each.user_name != user.name) {
+        return Ok(false);
+    }
+    if facts.find_existing(|_| true)?.is_none() {
+        return Ok(false);
+    }
+    match facts.require_watches() {
+        Err(Need::Unobtainable(_)) => Ok(false),
+        watches => watches.and_then(|()| facts.is_runs_as_unbound()),
+    }
 }
 
 fn is_rival(facts: Facts<'_>, user: &User) -> bool {
