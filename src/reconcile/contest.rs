@@ -1,6 +1,9 @@
 //! Noticing that someone keeps undoing the guard's writes, and slowing down so that the fight stays small.
 
-use std::time::Duration;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -19,12 +22,25 @@ const URGENT_SPACING: Duration = Duration::from_secs(1);
 /// Another guard writes once a minute too, so a contest ends only after longer than that.
 const CALM: Duration = Duration::from_secs(90);
 
+/// A hash of the part of an object that the guard writes, or of its version if the guard never rewrites it soon.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Content(u64);
+
+impl Content {
+    pub fn of(part: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        part.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
+
 /// An object that the guard is about to replace.
 pub struct Overwrite<'a> {
     pub api: &'a Api,
     pub object: &'a ObjectRef,
-    /// This is `None` if the object is missing.
-    pub version: Option<&'a str>,
+    pub found: Content,
+    /// What the object will hold afterwards, if the reconciler can tell.
+    pub wanted: Option<Content>,
     /// Nothing is guarded until it is put back.
     pub is_urgent: bool,
     /// This says who wrote it, where its content tells. Otherwise its field managers do.
@@ -33,8 +49,8 @@ pub struct Overwrite<'a> {
 
 #[derive(Default)]
 pub struct Contest {
-    /// Replacing this version is the guard's own change of mind.
-    settled_version: Option<String>,
+    /// What the guard last wrote, or found as it wanted. Replacing that undoes nobody else's change.
+    own: Option<Content>,
     overwrites: u32,
     last_write: Option<Instant>,
     failure: Option<Failure>,
@@ -42,8 +58,8 @@ pub struct Contest {
 }
 
 impl<'a> Overwrite<'a> {
-    pub fn of(api: &'a Api, object: &'a ObjectRef, version: Option<&'a str>) -> Self {
-        Self { api, object, version, is_urgent: false, author: None }
+    pub fn of(api: &'a Api, object: &'a ObjectRef, found: Content) -> Self {
+        Self { api, object, found, wanted: None, is_urgent: false, author: None }
     }
 
     async fn author(&self) -> String {
@@ -70,8 +86,9 @@ fn latest_manager(object: &Value) -> Option<&str> {
 }
 
 impl Contest {
-    pub fn is_as_wanted(&mut self, version: Option<&str>) {
-        (self.settled_version, self.is_waiting) = (version.map(str::to_owned), false);
+    pub fn mark_in_sync(&mut self, found: Content) {
+        self.own = Some(found);
+        self.is_waiting = false;
     }
 
     pub fn failure(&mut self) -> Option<Failure> {
@@ -103,13 +120,14 @@ impl Contest {
         wait
     }
 
-    pub(super) fn has_written(&mut self, overwrite: &Overwrite<'_>) {
+    pub(super) fn record_write(&mut self, overwrite: &Overwrite<'_>) {
         if !self.is_own(overwrite) {
             (self.overwrites, self.last_write) = (self.overwrites.saturating_add(1), Some(Instant::now()));
         }
+        self.own = overwrite.wanted;
     }
 
     fn is_own(&self, overwrite: &Overwrite<'_>) -> bool {
-        overwrite.version.is_some() && overwrite.version == self.settled_version.as_deref()
+        self.own == Some(overwrite.found)
     }
 }

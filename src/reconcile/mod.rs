@@ -10,7 +10,7 @@ mod swap;
 pub use self::{
     cached::{Cached, Stored, cache},
     condition::{Condition, Conditions, Duty, Failure, FailureReason},
-    contest::Overwrite,
+    contest::{Content, Overwrite},
     election::Election,
     runner::{Action, Context, Halt, Outcome, Reconciler, Runner},
     swap::CompareAndSwap,

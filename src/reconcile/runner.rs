@@ -86,7 +86,7 @@ impl Context {
         self.require_leader().await?;
         let has_written = write.await?;
         if has_written {
-            self.contest.has_written(&overwrite);
+            self.contest.record_write(&overwrite);
         }
         Ok(has_written)
     }

@@ -12,7 +12,9 @@ use crate::{
     engine::Host,
     fleet::paths::Keys,
     object::{Object, ObjectRef, Secret},
-    reconcile::{self, Action, CompareAndSwap, Context, Duty, Outcome, Overwrite, Reconciler, Runner},
+    reconcile::{
+        self, Action, CompareAndSwap, Content, Context, Duty, Outcome, Overwrite, Reconciler, Runner,
+    },
     tasks::Tasks,
 };
 
@@ -41,7 +43,7 @@ impl Reconciler for PathKeyReconciler {
         let stored =
             swap.read().await?.and_then(|mut secret: Secret| secret.data.remove(FIELD)?.0.try_into().ok());
         if stored.is_some() {
-            context.contest.is_as_wanted(swap.version.as_deref());
+            context.contest.mark_in_sync(Content::of(&swap.version));
             if known != stored {
                 self.keys.send_replace(Keys { present: stored, previous: known });
             }
@@ -50,8 +52,10 @@ impl Reconciler for PathKeyReconciler {
         let generate = || rand::generate(&rand::SystemRandom::new()).map(rand::Random::expose);
         let key = known.map_or_else(generate, Ok).map_err(anyhow::Error::from)?;
         // A replica that started meanwhile would make another, and give every tenant a new path.
-        let overwrite =
-            Overwrite { is_urgent: true, ..Overwrite::of(&self.api, &self.secret, swap.version.as_deref()) };
+        let overwrite = Overwrite {
+            is_urgent: true,
+            ..Overwrite::of(&self.api, &self.secret, Content::of(&swap.version))
+        };
         if context
             .overwrite(overwrite, swap.write(json!({"data": {FIELD: ByteString(key.to_vec())}})))
             .await?

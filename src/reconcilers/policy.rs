@@ -9,7 +9,9 @@ use crate::{
     client::ApiError,
     engine::Cluster,
     object::{Kind, ObjectRef},
-    reconcile::{self, Action, Cached, Context, Duty, Outcome, Overwrite, Reconciler, Runner, Stored},
+    reconcile::{
+        self, Action, Cached, Content, Context, Duty, Outcome, Overwrite, Reconciler, Runner, Stored,
+    },
     tasks::Tasks,
 };
 
@@ -58,13 +60,17 @@ impl Reconciler for PolicyReconciler {
         };
         let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
         let spec = stored.as_ref().map(Stored::spec);
-        if wanted == stored.as_ref().map(|stored| &stored.metadata.owner_references).zip(spec.as_ref()) {
-            context.contest.is_as_wanted(version);
+        let found = stored.as_ref().map(|stored| &stored.metadata.owner_references).zip(spec.as_ref());
+        if wanted == found {
+            context.contest.mark_in_sync(Content::of(found));
             return Ok(Action::AwaitChange);
         }
         let object = ObjectRef::cluster_scoped(KINDS[self.which], &self.own.name);
-        let overwrite =
-            Overwrite { is_urgent: stored.is_none(), ..Overwrite::of(&self.cluster.api, &object, version) };
+        let overwrite = Overwrite {
+            is_urgent: stored.is_none(),
+            wanted: Some(Content::of(wanted)),
+            ..Overwrite::of(&self.cluster.api, &object, Content::of(found))
+        };
         if context.overwrite(overwrite, self.write(&object, wanted, version)).await? {
             tracing::info!(object = object.to_string(), is_wanted = wanted.is_some(), "wrote the policy");
         }

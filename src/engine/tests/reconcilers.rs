@@ -60,7 +60,7 @@ async fn a_value_that_keeps_coming_back_is_replaced_once_a_minute_and_reported()
         }
         pass(1).await;
     }
-    assert_eq!(api.count("patch customresourcedefinitions"), 5 + 9);
+    assert_eq!(api.count("patch customresourcedefinitions"), 1 + 5 + 9);
     assert!(engine.failure(Duty::Record).unwrap().contains("keeps rewriting CustomResourceDefinition"));
     assert_eq!(events(&api, "RecordContested"), 1);
 
@@ -217,4 +217,29 @@ async fn two_guards_slow_down_and_name_each_other_but_a_deletion_is_undone_at_on
     assert_eq!(one.is_registered(), Some(true));
     pass(100).await;
     assert_eq!(one.failure(Duty::Registration), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn rounds_of_install_and_uninstall_are_no_contest() {
+    let api = cluster(&[]);
+    let engine =
+        start_with(&api, keeping(configured("owner: {name: acme, writers: ['user:a']}"), Trust::Injected))
+            .await;
+    // Each change comes before the guard has seen its own last write.
+    api.change(|state| state.latency = Duration::from_millis(20));
+    for round in 0..40 {
+        let mut installation = [crd("", &[]), deployment("a", "acme")];
+        installation[1]["metadata"]["annotations"] =
+            json!({"meta.helm.sh/release-name": format!("nrc-{round}")});
+        for object in &installation {
+            api.put(object);
+        }
+        sleep(Duration::from_millis(100)).await;
+        for object in &installation {
+            api.remove(object);
+        }
+        sleep(Duration::from_millis(100)).await;
+        assert_eq!(engine.conditions().into_values().flatten().next(), None, "round {round}");
+    }
+    assert!(api.count("patch validatingadmissionpolicies") > 20);
 }

@@ -15,7 +15,8 @@ use crate::{
     clock::Clock,
     object::{Object, ObjectRef, Secret},
     reconcile::{
-        self, Action, CompareAndSwap, Conditions, Context, Duty, Outcome, Overwrite, Reconciler, Runner,
+        self, Action, CompareAndSwap, Conditions, Content, Context, Duty, Outcome, Overwrite, Reconciler,
+        Runner,
     },
     registration::Endpoint,
     tasks::Tasks,
@@ -71,7 +72,7 @@ impl Reconciler for CertificateReconciler {
                 // A fleet has no registration here from which to learn the CAs of a Secret that was deleted.
                 trusted.extend_from_slice(self.trust.borrow().authorities());
                 let change = self.successor(outdated, trusted, &names, now)?.secret_patch();
-                let overwrite = Overwrite::of(&self.api, &self.secret, swap.version.as_deref());
+                let overwrite = Overwrite::of(&self.api, &self.secret, Content::of(&swap.version));
                 let overwrite = Overwrite { is_urgent: self.serving.current().is_none(), ..overwrite };
                 if context.overwrite(overwrite, swap.write(change)).await? {
                     tracing::info!(?names, "issued a new CA and certificate");
@@ -79,7 +80,7 @@ impl Reconciler for CertificateReconciler {
                 return Ok(Action::Requeue(Duration::ZERO));
             }
         };
-        context.contest.is_as_wanted(swap.version.as_deref());
+        context.contest.mark_in_sync(Content::of(&swap.version));
         Trust::offer(&self.trust, identity.authorities.clone());
 
         // The wait for the API servers begins only once the registration has the new CA.

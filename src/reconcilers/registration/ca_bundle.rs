@@ -9,7 +9,7 @@ use super::{StoredRegistration, authorities};
 use crate::{
     client::Api,
     object::ObjectRef,
-    reconcile::{Action, Cached, Condition, Context, Halt, Outcome, Overwrite, Reconciler, Runner},
+    reconcile::{Action, Cached, Condition, Content, Context, Halt, Outcome, Overwrite, Reconciler, Runner},
     tasks::Tasks,
     tls::{Trust, pem},
 };
@@ -46,7 +46,7 @@ impl Reconciler for CaBundleReconciler {
         let clients = webhooks.iter().map(|webhook| &webhook.client_config).enumerate();
         let stale: Vec<_> = clients.filter(|(_, client)| client.ca_bundle != bundle).collect();
         if stale.is_empty() {
-            context.contest.is_as_wanted(Some(version));
+            context.contest.mark_in_sync(Content::of(version));
             self.unknown_since = None;
             return Ok(Action::AwaitChange);
         }
@@ -62,7 +62,8 @@ impl Reconciler for CaBundleReconciler {
             .iter()
             .map(|(at, _)| (format!("/webhooks/{at}/clientConfig/caBundle"), json!(bundle)))
             .collect();
-        let overwrite = Overwrite { is_urgent, ..Overwrite::of(&self.api, &self.object, Some(version)) };
+        let overwrite =
+            Overwrite { is_urgent, ..Overwrite::of(&self.api, &self.object, Content::of(version)) };
         if context.overwrite(overwrite, self.api.swap_fields(&self.object, version, fields)).await? {
             tracing::info!(registration = self.object.name, "set the caBundle");
         }

@@ -19,8 +19,8 @@ use crate::{
     engine::Cluster,
     object::{Kind, Labels, ObjectRef},
     reconcile::{
-        self, Action, Cached, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler, Runner,
-        Stored,
+        self, Action, Cached, Content, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler,
+        Runner, Stored,
     },
     registration::{Endpoint, FailurePolicy, Guarded, Registration, platform_marks},
     tasks::Tasks,
@@ -176,8 +176,13 @@ impl RegistrationReconciler {
         };
         // Neither readiness nor the gauge waits for the probe.
         self.is_as_wanted = is_stored(&wanted) || is_stored(&describe(stored_policy(webhooks)));
+        let found = content(
+            webhooks,
+            stored.as_ref().map(|it| [&it.metadata.labels, &it.metadata.annotations]),
+            &wanted,
+        );
         if is_stored(&wanted) {
-            context.contest.is_as_wanted(version);
+            context.contest.mark_in_sync(found);
         } else {
             if webhooks.is_empty() {
                 self.cluster.set_reachability(Reachability::Pending);
@@ -186,7 +191,12 @@ impl RegistrationReconciler {
             let overwrite = Overwrite {
                 is_urgent: is_wiped,
                 author,
-                ..Overwrite::of(&self.cluster.api, &self.object, version)
+                wanted: Some(content(
+                    wanted.webhooks.as_deref().unwrap_or_default(),
+                    Some(marks(&wanted).each_ref()),
+                    &wanted,
+                )),
+                ..Overwrite::of(&self.cluster.api, &self.object, found)
             };
             context.overwrite(overwrite, self.write(version, wanted)).await?;
         }
@@ -250,6 +260,18 @@ fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
     let mut labels = wanted.metadata.labels.clone().unwrap_or_default();
     labels.retain(|key, _| platforms.contains_key(key));
     [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
+}
+
+/// Of a registration's labels and annotations, only those count that `wanted` has too.
+fn content(
+    webhooks: &[ValidatingWebhook],
+    metadata: Option<[&Labels; 2]>,
+    wanted: &ValidatingWebhookConfiguration,
+) -> Content {
+    let marks = marks(wanted);
+    let values =
+        metadata.into_iter().flatten().zip(&marks).flat_map(|(all, own)| own.keys().map(|key| all.get(key)));
+    Content::of((json!(webhooks), values.collect::<Vec<_>>()))
 }
 
 fn has_marks(Stored { metadata, .. }: &StoredRegistration, wanted: &ValidatingWebhookConfiguration) -> bool {
