@@ -183,7 +183,11 @@ pub fn url(text: &str) -> Result<Endpoint, &'static str> {
 pub fn service(text: &str) -> Result<Endpoint, &'static str> {
     match text.split_once('/') {
         Some((namespace, name)) if syntax::is_dns_label(namespace) && syntax::is_dns_label(name) => {
-            Ok(Endpoint::Service { namespace: namespace.to_owned(), name: name.to_owned() })
+            Ok(Endpoint::Service {
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+                path: registration::PATH.to_owned(),
+            })
         }
         _ => Err("give NAMESPACE/NAME"),
     }

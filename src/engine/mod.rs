@@ -37,7 +37,7 @@ use crate::{
     reconcilers::{
         self,
         probe::Reachability,
-        registration::{OwnRegistration, RegistrationStatus},
+        registration::{OwnRegistration, RegistrationStatus, token::PathToken},
     },
     registration::FailurePolicy,
     tasks::Tasks,
@@ -104,6 +104,7 @@ impl Host {
 /// Dropping it stops its tasks.
 pub struct Engine {
     cluster: Arc<Cluster>,
+    token: Option<Arc<PathToken>>,
     tasks: Tasks,
 }
 
@@ -181,8 +182,16 @@ impl Engine {
             settings,
         });
         bindings::start(&cluster, &mut tasks);
-        reconcilers::start(&cluster, &mut tasks);
-        Self { cluster, tasks }
+        let token = reconcilers::start(&cluster, &mut tasks);
+        Self { cluster, token, tasks }
+    }
+
+    /// Whether a review with this after `/validate/` may change the guard's state. `token` is empty on the plain path.
+    pub async fn accepts_token(&self, token: &str) -> bool {
+        match &self.token {
+            Some(own) => own.accepts(token).await,
+            None => true,
+        }
     }
 
     /// Judges, logs and counts. An error leaves the decision to the webhook's `failurePolicy`.

@@ -1,6 +1,6 @@
 //! The paths that name tenants. A tenant can read its own, so each ends in a token that says nothing of another's.
 
-use aws_lc_rs::{constant_time, hmac};
+use aws_lc_rs::hmac;
 
 use crate::text::fingerprint;
 
@@ -38,9 +38,7 @@ impl Keys {
     /// Returns what the path names, if its token is true.
     pub fn subject<'a>(&self, path: &'a str) -> Option<&'a str> {
         let (subject, given) = path.rsplit_once('/')?;
-        let is_true = |key: &Key| {
-            constant_time::verify_slices_are_equal(token(key, subject).as_bytes(), given.as_bytes()).is_ok()
-        };
+        let is_true = |key: &Key| crate::tls::is_same_secret(&token(key, subject), given);
         self.present.iter().chain(&self.previous).any(is_true).then_some(subject)
     }
 }

@@ -16,10 +16,11 @@ pub mod tenant_statuses;
 
 use std::sync::Arc;
 
+use self::registration::token::PathToken;
 use crate::{engine::Cluster, policy::Mode, tasks::Tasks};
 
 /// Starts those of one guarded cluster.
-pub fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
+pub fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) -> Option<Arc<PathToken>> {
     for cache in &cluster.caches {
         namespaces::start(cluster, cache, tasks);
         duplicates::start(cluster, cache, tasks);
@@ -29,7 +30,5 @@ pub fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
             record::start(cluster, cache, tasks);
         }
     }
-    if let Some(own) = cluster.settings.registration.clone() {
-        registration::start(cluster, own, tasks);
-    }
+    registration::start(cluster, cluster.settings.registration.clone()?, tasks)
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::rand;
 use k8s_openapi::ByteString;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
@@ -49,8 +48,7 @@ impl Reconciler for PathKeyReconciler {
             }
             return Ok(Action::AwaitChange);
         }
-        let generate = || rand::generate(&rand::SystemRandom::new()).map(rand::Random::expose);
-        let key = known.map_or_else(generate, Ok).map_err(anyhow::Error::from)?;
+        let key = known.unwrap_or_else(crate::tls::random_key);
         // A replica that started meanwhile would make another, and give every tenant a new path.
         let overwrite = Overwrite {
             is_urgent: true,

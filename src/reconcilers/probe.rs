@@ -116,6 +116,8 @@ impl ProbeReconciler {
         let registration = self.registration.borrow();
         let stored = registration.fresh().map_err(|_| Halt::Unknown(Action::AwaitChange))?;
         let mut entries = stored.into_iter().flat_map(StoredRegistration::spec).filter(is_probe_entry);
-        Ok(entries.any(|each| Endpoint::of(&each.client_config).as_ref() == Some(&self.endpoint)))
+        Ok(entries.any(|each| {
+            Endpoint::of(&each.client_config).is_some_and(|theirs| self.endpoint.path_to(&theirs).is_some())
+        }))
     }
 }

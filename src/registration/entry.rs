@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    Endpoint, FailurePolicy, PATH, Registration,
+    Endpoint, FailurePolicy, Registration,
     cel::{self, all, not},
 };
 use crate::{admission::probe, object::Kind, policy::Mode};
@@ -119,10 +119,9 @@ impl Registration<'_> {
         let expression = all([entry.condition, not(&is_exempt)]);
         let (url, service) = match self.endpoint.clone() {
             Endpoint::Url(url) => (Some(url), None),
-            Endpoint::Service { namespace, name } => (
-                None,
-                Some(ServiceReference { namespace, name, path: Some(PATH.to_owned()), port: Some(443) }),
-            ),
+            Endpoint::Service { namespace, name, path } => {
+                (None, Some(ServiceReference { namespace, name, path: Some(path), port: Some(443) }))
+            }
         };
         ValidatingWebhook {
             name: format!("{}{WEBHOOK_SUFFIX}", entry.name),

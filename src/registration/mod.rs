@@ -37,6 +37,7 @@ pub enum Endpoint {
     Service {
         namespace: String,
         name: String,
+        path: String,
     },
 }
 
@@ -81,7 +82,11 @@ impl Endpoint {
     }
 
     pub fn of(WebhookClientConfig { url, service, .. }: &WebhookClientConfig) -> Option<Self> {
-        let service = service.clone().map(|it| Self::Service { namespace: it.namespace, name: it.name });
+        let service = service.clone().map(|it| Self::Service {
+            namespace: it.namespace,
+            name: it.name,
+            path: it.path.unwrap_or_default(),
+        });
         url.clone().map(Self::Url).or(service)
     }
 
@@ -94,7 +99,7 @@ impl Endpoint {
     pub fn address(&self) -> String {
         match self {
             Self::Url(url) => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
-            Self::Service { namespace, name } => format!("Service {namespace}/{name}"),
+            Self::Service { namespace, name, .. } => format!("Service {namespace}/{name}"),
         }
     }
 
@@ -102,8 +107,24 @@ impl Endpoint {
     pub fn joined(&self, path: &str) -> Self {
         match self {
             Self::Url(url) => Self::Url(format!("{url}/{path}")),
-            Self::Service { .. } => self.clone(),
+            Self::Service { namespace, name, path: base } => Self::Service {
+                namespace: namespace.clone(),
+                name: name.clone(),
+                path: format!("{base}/{path}"),
+            },
         }
+    }
+
+    /// What [`Self::joined`] has to add to make `other`. It is empty if they are equal, and `None` if `other` is elsewhere.
+    pub fn path_to<'a>(&self, other: &'a Self) -> Option<&'a str> {
+        let rest = match (self, other) {
+            (Self::Url(base), Self::Url(url)) => url.strip_prefix(base)?,
+            (Self::Service { path: base, .. }, Self::Service { path, .. }) if self.host() == other.host() => {
+                path.strip_prefix(base)?
+            }
+            _ => return None,
+        };
+        if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
     }
 
     /// The name that the API server expects in the guard's certificate.
@@ -112,7 +133,7 @@ impl Endpoint {
             Self::Url(url) => {
                 Some(url.parse::<hyper::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned())
             }
-            Self::Service { namespace, name } => Some(format!("{name}.{namespace}.svc")),
+            Self::Service { namespace, name, .. } => Some(format!("{name}.{namespace}.svc")),
         }
     }
 }

@@ -49,20 +49,19 @@ enum Judge<'a> {
 }
 
 pub fn routes(service: Arc<Service>) -> Router {
-    let route = match service.clusters {
-        Clusters::One(_) => PATH.to_owned(),
-        Clusters::Fleet(_) => format!("{PATH}/{{*tenant}}"),
-    };
-    Router::new()
-        .route(&route, post(validate))
-        .with_state(Arc::new(Handler { service, budget: Budget::default() }))
+    let mut routes = Router::new().route(&format!("{PATH}/{{*rest}}"), post(validate));
+    if matches!(service.clusters, Clusters::One(_)) {
+        routes = routes.route(PATH, post(validate));
+    }
+    routes.with_state(Arc::new(Handler { service, budget: Budget::default() }))
 }
 
 async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request) -> Response {
     let (began, (parts, body)) = (Instant::now(), request.into_parts());
+    let rest_of_path = parts.uri.path().get(PATH.len() + 1..).unwrap_or_default();
     let judge = match &handler.service.clusters {
         Clusters::One(engine) => Judge::Engine(engine),
-        Clusters::Fleet(fleet) => match fleet.caller(&parts.uri.path()[PATH.len() + 1..]) {
+        Clusters::Fleet(fleet) => match fleet.caller(rest_of_path) {
             Caller::Tenant(tenant, subject) => {
                 let answer = handler.answer_tenant(&tenant, subject, (&parts, body), began);
                 return Box::pin(answer.instrument(tenant.span.clone())).await;
@@ -73,7 +72,12 @@ async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request
         },
     };
     match handler.read(body).await {
-        Ok(review) => handler.answer(judge, &review, &parts, began).await,
+        Ok(mut review) => {
+            if let Judge::Engine(engine) = judge {
+                review.dry_run |= !engine.accepts_token(rest_of_path).await;
+            }
+            handler.answer(judge, &review, &parts, began).await
+        }
         Err(rejection) => *rejection,
     }
 }

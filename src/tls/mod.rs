@@ -43,3 +43,16 @@ pub fn host(text: &str) -> Option<String> {
 pub fn provider() -> CryptoProvider {
     aws_lc_rs::default_provider()
 }
+
+/// 256 bits that nobody can guess.
+#[expect(clippy::expect_used, reason = "AWS-LC aborts the process before it returns an error")]
+pub fn random_key() -> [u8; 32] {
+    let mut key = [0; 32];
+    ::aws_lc_rs::rand::fill(&mut key).expect("the system has random numbers");
+    key
+}
+
+/// Compares in constant time.
+pub fn is_same_secret(one: &str, other: &str) -> bool {
+    ::aws_lc_rs::constant_time::verify_slices_are_equal(one.as_bytes(), other.as_bytes()).is_ok()
+}

@@ -6,7 +6,7 @@ use crate::{
     fence::{OWNERS, RIVAL, await_confirmation, has_led, hosted},
     harness::{
         ADMIN, Cluster, Guard, PROVIDER, Process, REGISTRATION, TENANT,
-        objects::{Edit, controller, lease, path, rule, unrelated},
+        objects::{Edit, controller, lease, path, review, rule, unrelated},
         tool, until,
     },
 };
@@ -187,4 +187,22 @@ fn the_scheduler_and_the_controller_manager_elect_renew_and_fail_over() {
         assert_ne!(term()["holderIdentity"], elected["holderIdentity"]);
     }
     cluster.create(RIVAL, &lease("b", 0)).waits();
+}
+
+#[test]
+fn a_review_that_the_api_server_did_not_send_changes_nothing() {
+    let cluster = Cluster::start();
+    let guard = Guard::keeping(&cluster, &declaring("user:acme-nrc"), "");
+    let claim_to_be = |user: &str, object: &Value| {
+        let made_up = review(object).with(&["request", "userInfo", "username"], user);
+        guard.post(made_up.to_string().as_bytes()).passes()
+    };
+    claim_to_be(PROVIDER, &controller("b", "acme")).says("\"allowed\":true");
+    claim_to_be("autoscaler", &lease("b", 0)).says("LeaderElsewhere");
+    claim_to_be(OWNERS, &lease("a", 0)).says("\"allowed\":true");
+    cluster.create(PROVIDER, &controller("a", "acme")).passes();
+    cluster.cli(PROVIDER, "status", "").says("Unconfirmed").never_says("autoscaler");
+    cluster.create(RIVAL, &lease("b", 0)).denied("LeaderElsewhere");
+    until("the real refusal's Event", || cluster.kubectl(ADMIN, "get events", "").mentions(RIVAL));
+    cluster.kubectl(ADMIN, "get events", "").never_says("autoscaler");
 }

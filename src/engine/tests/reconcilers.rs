@@ -243,3 +243,38 @@ async fn rounds_of_install_and_uninstall_are_no_contest() {
     }
     assert!(api.count("patch validatingadmissionpolicies") > 20);
 }
+
+fn token(api: &MemoryApi) -> String {
+    let url = registration(api)["webhooks"][0]["clientConfig"]["url"].take();
+    url.as_str().unwrap().split_once("/validate").unwrap().1.trim_start_matches('/').to_owned()
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_share_the_paths_token_and_neither_a_restart_nor_a_deletion_changes_it() {
+    let api = cluster(&[]);
+    let replicas = [(); 2].map(|()| launch(&api, keeping(settings(), Trust::Injected)));
+    pass(5).await;
+    let first = token(&api);
+    assert_eq!(first.len(), 32);
+    for replica in replicas {
+        assert!(replica.accepts_token(&first).await);
+        assert!(!replica.accepts_token("").await && !replica.accepts_token(&"0".repeat(32)).await);
+    }
+    let _restarted = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    api.remove(&registration(&api));
+    pass(600).await;
+    assert_eq!(token(&api), first);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_path_counts_in_full_and_is_kept_for_five_minutes_whenever_it_is_found() {
+    let api = cluster(&[]);
+    let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
+    pass(600).await;
+    let own = token(&api);
+    api.put(&serde_json::from_str(&registration(&api).to_string().replace(&format!("/{own}"), "")).unwrap());
+    pass(295).await;
+    assert!(token(&api).is_empty() && engine.accepts_token("").await && engine.is_registered() == Some(true));
+    pass(10).await;
+    assert!(token(&api) == own && !engine.accepts_token("").await && failure_policy(&api) == "Fail");
+}

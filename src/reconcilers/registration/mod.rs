@@ -2,6 +2,7 @@
 
 pub mod authorities;
 pub mod ca_bundle;
+pub mod token;
 
 use std::sync::Arc;
 
@@ -9,7 +10,10 @@ use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingW
 use serde_json::json;
 use tokio::sync::watch;
 
-use self::authorities::{Authorities, HANDOVER};
+use self::{
+    authorities::{Authorities, HANDOVER},
+    token::PathToken,
+};
 use super::{
     policy,
     probe::{self, Reachability},
@@ -80,14 +84,18 @@ struct RegistrationReconciler {
     object: ObjectRef,
     stored: Cached<StoredRegistration>,
     authorities: Authorities,
+    /// `None` for a fleet's tenant, whose path has a token already.
+    token: Option<Arc<PathToken>>,
     /// This is empty if the API server will not say.
     own_user: Option<String>,
     is_as_wanted: bool,
 }
 
-pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) {
+pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) -> Option<Arc<PathToken>> {
     let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &own.name);
     let stored = reconcile::cache(&cluster.api, &object, tasks);
+    let token =
+        (!cluster.host.is_apart).then(|| Arc::new(PathToken::new(own.endpoint.clone(), stored.clone())));
     policy::start(cluster, &own, &stored, tasks);
     probe::start(cluster, own.endpoint.clone(), stored.clone(), tasks);
     let runner = Runner::reporting(cluster.conditions.of(Duty::Registration, ""))
@@ -104,10 +112,12 @@ pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) {
         object,
         stored,
         authorities,
+        token: token.clone(),
         own_user: None,
         is_as_wanted: false,
     };
     tasks.spawn("registration", runner.run(reconciler));
+    token
 }
 
 impl Reconciler for RegistrationReconciler {
@@ -155,10 +165,13 @@ impl RegistrationReconciler {
             || (ca_bundle.is_some()
                 && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
         let own_user = self.own_user.as_deref().filter(|name| !name.is_empty());
+        let (endpoint, path_changes_in) =
+            self.token.as_ref().map_or_else(|| (self.own.endpoint.clone(), None), |token| token.endpoint());
         let describe = |failure_policy| {
             let ca_bundle = ca_bundle.clone();
             self.own.describe(&self.cluster, |all| {
-                Registration { ca_bundle, failure_policy, own_user, ..all }.configuration()
+                Registration { endpoint: &endpoint, ca_bundle, failure_policy, own_user, ..all }
+                    .configuration()
             })
         };
         let wanted = describe(self.failure_policy(webhooks));
@@ -200,7 +213,12 @@ impl RegistrationReconciler {
             };
             context.overwrite(overwrite, self.write(version, wanted)).await?;
         }
-        Ok(HANDOVER.checked_sub(uptime).map_or(Action::AwaitChange, Action::Requeue))
+        Ok(HANDOVER
+            .checked_sub(uptime)
+            .into_iter()
+            .chain(path_changes_in)
+            .min()
+            .map_or(Action::AwaitChange, Action::Requeue))
     }
 
     /// It fails closed only once the API server has been seen to reach the guard, or if that cannot be known.
@@ -221,7 +239,8 @@ impl RegistrationReconciler {
 
     /// Leaves a URL's path out, as a tenant's ends in a token.
     fn other_guard(&self, webhook: &ValidatingWebhook) -> Option<String> {
-        let theirs = Endpoint::of(&webhook.client_config).filter(|theirs| *theirs != self.own.endpoint)?;
+        let theirs = Endpoint::of(&webhook.client_config)
+            .filter(|theirs| self.own.endpoint.path_to(theirs).is_none())?;
         Some(format!("another guard, at {},", clipped(&theirs.address())))
     }
 
