@@ -14,7 +14,11 @@ use crate::{
     reconcilers::{certificate::CertificateReconciler, files::CertificateFilesReconciler},
     registration::{DEFAULT_NAME, Endpoint},
     tasks::Tasks,
-    tls::{self, Serving, Trust, files::Files, pem},
+    tls::{
+        self, Laggards, Serving, Trust,
+        files::{AuthorityFile, Files},
+        pem,
+    },
 };
 
 #[derive(clap::Args)]
@@ -61,6 +65,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 pub struct Source {
     pub serving: Arc<Serving>,
     pub trust: watch::Sender<Trust>,
+    pub laggards: Laggards,
     files: Option<Files>,
     /// The one that the guard registers itself under, if it does.
     endpoint: Option<Endpoint>,
@@ -76,20 +81,21 @@ impl Certificate {
         );
         let trust =
             watch::Sender::new(if self.tls_cert.is_some() { Trust::Injected } else { Trust::Pending });
-        let authority = ca_file.map(|path| (path, trust.clone()));
-        let files = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| Files {
+        let laggards = Laggards::default();
+        let authority = ca_file.map(|path| AuthorityFile::new(path, trust.clone(), laggards.clone()));
+        let mut files = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| Files {
             certificate,
             key,
             authority,
         });
         let serving = Arc::new(Serving::default());
-        if let Some(files) = &files {
-            serving.replace(files.load()?);
+        if let Some(files) = &mut files {
+            files.reload(&serving)?;
         }
         let clients =
             self.client_ca.as_ref().map(|path| pem::read_certificates("--client-ca", path)).transpose()?;
         let acceptor = Arc::clone(&serving).acceptor(clients)?;
-        Ok((Source { serving, trust, files, endpoint }, acceptor))
+        Ok((Source { serving, trust, laggards, files, endpoint }, acceptor))
     }
 
     pub fn keep_fresh(
@@ -99,7 +105,7 @@ impl Certificate {
         is_fleet: bool,
         tasks: &mut Tasks,
     ) {
-        let Source { serving, trust, files, endpoint } = source;
+        let Source { serving, trust, files, endpoint, .. } = source;
         if let Some(files) = files {
             let runner = Runner::reporting(conditions.of(Duty::Certificate, ""));
             return tasks.spawn("certificate files", runner.run(CertificateFilesReconciler(files, serving)));

@@ -93,6 +93,7 @@ impl Serving {
             name: name.clone(),
             endpoint,
             trust: source.trust.subscribe(),
+            laggards: source.laggards.clone(),
         });
         let settings = Settings {
             profiles,

@@ -47,6 +47,7 @@ fn start_selecting(management: &MemoryApi, name_suffix: &str) -> (Fleet, Tasks) 
         name: DEFAULT_NAME.to_owned(),
         endpoint: Endpoint::under("https://guard.example.com"),
         trust: watch::channel(Trust::Injected).1,
+        laggards: crate::tls::Laggards::default(),
     };
     let selection = Selection {
         selector: "tenant".to_owned(),

@@ -175,7 +175,7 @@ impl TenantReconciler {
         let registration = Some(OwnRegistration {
             name: plan.registration.clone(),
             endpoint: registration.endpoint.joined(&plan.path),
-            trust: registration.trust.clone(),
+            ..registration.clone()
         });
         let profiles = if plan.is_held { undeclared } else { self.fleet.profiles_of(plan.entry) }.to_vec();
         let host = host.for_tenant(enrolment::state_name(subject) + ".");

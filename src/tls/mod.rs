@@ -40,6 +40,23 @@ pub fn host(text: &str) -> Option<String> {
         .then(|| name.to_ascii_lowercase())
 }
 
+/// Counts the registrations whose `caBundle` still lacks one of the offered CAs. Clones share the count.
+#[derive(Clone, Default)]
+pub struct Laggards(watch::Sender<()>);
+
+/// A registration counts among the [`Laggards`] for as long as it holds this.
+pub type Lagging = watch::Receiver<()>;
+
+impl Laggards {
+    pub fn join(&self) -> Lagging {
+        self.0.subscribe()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
 pub fn provider() -> CryptoProvider {
     aws_lc_rs::default_provider()
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, net::IpAddr, path::Path};
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::ByteString;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use x509_parser::extensions::GeneralName;
+use x509_parser::{error::X509Error, extensions::GeneralName};
 
 pub type Certificate = CertificateDer<'static>;
 
@@ -60,6 +60,20 @@ pub fn names(certificate: &Certificate) -> BTreeSet<String> {
     };
     let extension = parsed.subject_alternative_name().ok().flatten();
     extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
+}
+
+/// Whether the CA is in the chain, or has signed one of its certificates. Unlike rustls, this accepts a certificate
+/// that is its own CA, as the API server does.
+pub fn has_issued(authority: &Certificate, chain: &[Certificate]) -> bool {
+    let Ok((_, issuer)) = x509_parser::parse_x509_certificate(authority) else { return false };
+    let is_signed = |certificate: &Certificate| {
+        x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| {
+            let signature = parsed.verify_signature(Some(issuer.public_key()));
+            parsed.issuer() == issuer.subject()
+                && matches!(signature, Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm))
+        })
+    };
+    chain.contains(authority) || chain.iter().any(is_signed)
 }
 
 /// As a `caBundle` or a Secret's data has it.

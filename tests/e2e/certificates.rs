@@ -123,3 +123,46 @@ fn with_a_client_ca_only_its_clients_are_heard() {
     }
     guard.await_metric("verdicts_total", 1);
 }
+
+#[test]
+fn replicas_whose_ca_changes_at_different_times_stay_trusted_and_a_bad_pair_changes_nothing() {
+    let cluster = Cluster::start();
+    let run = |script: &str| shell(&cluster.file(""), script).passes().out;
+    run(&format!(
+        "for name in old new; do {} $name; done
+         cp -r new mismatched; cp old/tls.key mismatched
+         cp -r old other-ca; cp new/ca.crt other-ca
+         ln -s old follower; ln -s old leader",
+        project("certs/generate.sh").display()
+    ));
+    let start = |folder: &str, url: &str| {
+        let files =
+            format!("--tls-cert {folder}/tls.crt --tls-key {folder}/tls.key --ca-file {folder}/ca.crt");
+        Guard::spawn(&cluster, "guard", &format!("{files} --register-url {url}")).ready()
+    };
+    let follower = start("follower", "{url}");
+    let leader = start("leader", &follower.url());
+    let swap = |folder: &str, to: &str| run(&format!("ln -s {to} next; mv -T next {folder}"));
+    let bundle = || cluster.get(REGISTRATION).json()["webhooks"][0]["clientConfig"]["caBundle"].take();
+
+    let before = bundle();
+    for (name, cause) in [("mismatched", "does not match"), ("other-ca", "not signed by a CA")] {
+        swap("leader", name);
+        leader.await_log(cause);
+        assert_eq!(bundle(), before);
+    }
+    swap("follower", "new");
+    let serve = |pair: &str| {
+        [&follower, &leader].map(|replica| {
+            assert_trusted(&cluster, replica);
+            served(&cluster, replica)
+        }) == [(); 2].map(|()| run(&format!("cat {pair}/tls.crt")))
+    };
+    let began = std::time::Instant::now();
+    until("the follower to have had time to switch", || {
+        assert!(serve("old"));
+        began.elapsed().as_secs() > 12
+    });
+    swap("leader", "new");
+    until("both to serve the new pair", || serve("new"));
+}

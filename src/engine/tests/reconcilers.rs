@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     policy::testing::record,
     registration::Endpoint,
-    tls::{Trust, pem::Certificate},
+    tls::{Laggards, Trust, pem::Certificate},
 };
 
 const REGISTRATIONS: &str = "validatingwebhookconfigurations";
@@ -19,7 +19,12 @@ pub fn declaring(crd: &Value) -> Settings {
 pub fn keeping(settings: Settings, trust: Trust) -> Settings {
     let (name, endpoint) = ("guard".to_owned(), Endpoint::under("https://guard.example.com"));
     Settings {
-        registration: Some(OwnRegistration { name, endpoint, trust: watch::channel(trust).1 }),
+        registration: Some(OwnRegistration {
+            name,
+            endpoint,
+            trust: watch::channel(trust).1,
+            laggards: Laggards::default(),
+        }),
         ..settings
     }
 }

@@ -10,10 +10,7 @@ use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingW
 use serde_json::json;
 use tokio::sync::watch;
 
-use self::{
-    authorities::{Authorities, HANDOVER},
-    token::PathToken,
-};
+use self::{authorities::Authorities, token::PathToken};
 use super::{
     policy,
     probe::{self, Reachability},
@@ -29,7 +26,7 @@ use crate::{
     registration::{Endpoint, FailurePolicy, Guarded, Registration, platform_marks},
     tasks::Tasks,
     text::clipped,
-    tls::Trust,
+    tls::{Laggards, Lagging, Trust},
 };
 
 #[derive(Clone)]
@@ -38,6 +35,7 @@ pub struct OwnRegistration {
     /// Behind a URL the object is the guard's to create. Behind a Service it is the chart's.
     pub endpoint: Endpoint,
     pub trust: watch::Receiver<Trust>,
+    pub laggards: Laggards,
 }
 
 impl OwnRegistration {
@@ -84,6 +82,8 @@ struct RegistrationReconciler {
     object: ObjectRef,
     stored: Cached<StoredRegistration>,
     authorities: Authorities,
+    /// Held while the stored `caBundle` lacks a CA that this replica offers.
+    lagging: Option<Lagging>,
     /// `None` for a fleet's tenant, whose path has a token already.
     token: Option<Arc<PathToken>>,
     /// This is empty if the API server will not say.
@@ -112,6 +112,7 @@ pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) ->
         object,
         stored,
         authorities,
+        lagging: None,
         token: token.clone(),
         own_user: None,
         is_as_wanted: false,
@@ -123,6 +124,7 @@ pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) ->
 impl Reconciler for RegistrationReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
         self.is_as_wanted = false;
+        self.lagging = self.lacks_an_offered_ca().then(|| self.own.laggards.join());
         let outcome = self.converge(context).await;
         let has_settled = match &outcome {
             Ok(_) => self.is_as_wanted,
@@ -157,10 +159,10 @@ impl RegistrationReconciler {
                 caller => caller?.name,
             });
         }
-        let (stored, uptime) = (self.stored.borrow().fresh()?.cloned(), self.cluster.host.clock.uptime());
+        let stored = self.stored.borrow().fresh()?.cloned();
         let webhooks = &stored.as_ref().map(Stored::spec).unwrap_or_default();
         let present = webhooks.iter().find_map(|webhook| webhook.client_config.ca_bundle.clone());
-        let ca_bundle = self.authorities.bundle(&self.own.trust.borrow(), present, uptime)?;
+        let ca_bundle = self.authorities.bundle(&self.own.trust.borrow(), present)?;
         let is_wiped = webhooks.is_empty()
             || (ca_bundle.is_some()
                 && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
@@ -213,12 +215,22 @@ impl RegistrationReconciler {
             };
             context.overwrite(overwrite, self.write(version, wanted)).await?;
         }
-        Ok(HANDOVER
-            .checked_sub(uptime)
+        Ok(self
+            .authorities
+            .next_change()
             .into_iter()
             .chain(path_changes_in)
             .min()
             .map_or(Action::AwaitChange, Action::Requeue))
+    }
+
+    /// False for a cluster that cannot be read, so that one which is asleep holds no new certificate up.
+    fn lacks_an_offered_ca(&self) -> bool {
+        let first = self.stored.borrow().fresh().ok().flatten().and_then(|it| it.spec().into_iter().next());
+        first.is_some_and(|webhook| {
+            let published = authorities::of(&webhook.client_config);
+            self.own.trust.borrow().authorities().iter().any(|each| !published.contains(each))
+        })
     }
 
     /// It fails closed only once the API server has been seen to reach the guard, or if that cannot be known.
