@@ -176,9 +176,9 @@ impl Collector for Gauges {
         )?;
 
         let (name, help) =
-            ("log_lines_dropped", "Log lines that were dropped because nobody read them in time.");
+            ("log_lines_dropped", "Log lines that nobody read in time, or that could not be written.");
         let mut counter = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-        counter.encode_counter::<NoLabelSet, _, u64>(&(dropped_lines.dropped_lines() as u64), None)?;
+        counter.encode_counter::<NoLabelSet, _, u64>(&(dropped_lines.count() as u64), None)?;
 
         let (name, help) = ("certificate_expiry_timestamp_seconds", "When the serving certificate expires.");
         let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

@@ -15,7 +15,6 @@ use tokio::{
     sync::watch,
 };
 use tokio_rustls::TlsAcceptor;
-use tracing_appender::non_blocking::ErrorCounter;
 
 use self::connection::Phase;
 pub use self::listener::Listener;
@@ -23,6 +22,7 @@ use crate::{
     engine::{Engine, Host},
     fleet::Fleet,
     tasks::Tasks,
+    telemetry::logging::DroppedLines,
     tls::Serving,
 };
 
@@ -47,7 +47,7 @@ pub struct Service {
     pub tasks: Tasks,
     pub certificate: Arc<Serving>,
     pub host: Host,
-    pub dropped_lines: ErrorCounter,
+    pub dropped_lines: DroppedLines,
 }
 
 pub enum Clusters {

@@ -1,9 +1,13 @@
 //! Log lines, written to standard error by a thread of their own, which nothing waits for.
 
 use std::{
-    io::{self, BufWriter, Stderr, Write},
+    io::{self, Write},
     panic,
-    sync::mpsc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
     time::Duration,
 };
@@ -25,29 +29,66 @@ pub enum Format {
 }
 
 pub struct Log {
-    pub dropped: ErrorCounter,
+    pub dropped: DroppedLines,
     writer: WorkerGuard,
 }
 
+/// Counts the lines that never reached standard error.
+#[derive(Clone)]
+pub struct DroppedLines {
+    /// Nobody read them in time.
+    overflowed: ErrorCounter,
+    /// The write failed, as it does to a closed pipe or a full disk.
+    unwritten: Arc<AtomicUsize>,
+}
+
+impl DroppedLines {
+    pub fn count(&self) -> usize {
+        self.overflowed.dropped_lines() + self.unwritten.load(Relaxed)
+    }
+}
+
 /// It rests after each batch, so that in a flood no review has to wake the writer's thread.
-struct Batching(BufWriter<Stderr>);
+struct Batching {
+    batch: Vec<u8>,
+    lines: usize,
+    unwritten: Arc<AtomicUsize>,
+}
+
+impl Batching {
+    fn write_batch(&mut self) {
+        if io::stderr().write_all(&self.batch).is_err() {
+            self.unwritten.fetch_add(self.lines, Relaxed);
+        }
+        self.batch.clear();
+        self.lines = 0;
+    }
+}
 
 impl Write for Batching {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.write(line)
+        self.batch.extend_from_slice(line);
+        self.lines += 1;
+        if self.batch.len() >= BATCH_BYTES {
+            self.write_batch();
+        }
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().inspect(|()| thread::sleep(BETWEEN_BATCHES))
+        self.write_batch();
+        thread::sleep(BETWEEN_BATCHES);
+        Ok(())
     }
 }
 
 impl Log {
     pub fn start(format: Format, level: LevelFilter) -> Self {
+        let unwritten = Arc::<AtomicUsize>::default();
         let (sink, writer) = NonBlockingBuilder::default()
             .buffered_lines_limit(BUFFERED_LINES)
-            .finish(Batching(BufWriter::with_capacity(BATCH_BYTES, io::stderr())));
-        let dropped = sink.error_counter();
+            .finish(Batching { batch: Vec::new(), lines: 0, unwritten: Arc::clone(&unwritten) });
+        let dropped = DroppedLines { overflowed: sink.error_counter(), unwritten };
         let lines = fmt::layer().with_writer(sink).with_target(false);
         let lines = match format {
             Format::Text => lines.boxed(),

@@ -88,7 +88,7 @@ fn a_confirmed_fence_refuses_only_strangers() {
     cluster
         .kubectl(
             ADMIN,
-            "create clusterrolebinding all --clusterrole admin --group system:serviceaccounts",
+            "create clusterrolebinding all --clusterrole cluster-admin --group system:serviceaccounts",
             "",
         )
         .passes();
@@ -205,4 +205,16 @@ fn a_review_that_the_api_server_did_not_send_changes_nothing() {
     cluster.create(RIVAL, &lease("b", 0)).denied("LeaderElsewhere");
     until("the real refusal's Event", || cluster.kubectl(ADMIN, "get events", "").mentions(RIVAL));
     cluster.kubectl(ADMIN, "get events", "").never_says("autoscaler");
+}
+
+#[test]
+fn lines_lost_to_a_closed_pipe_are_counted() {
+    let cluster = Cluster::start();
+    let start = |command: &mut _, _| Process::start_with_closed_output(command);
+    let guard = Guard::launch(&cluster, ADMIN, "--tls-cert tls.crt --tls-key tls.key", start).ready();
+    let before = guard.metric("log_lines_dropped_total");
+    for _ in 0..20 {
+        guard.review(&controller("a", "acme")).passes();
+    }
+    until("every line to be counted", || guard.metric("log_lines_dropped_total") >= before + 20.0);
 }

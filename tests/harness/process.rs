@@ -78,6 +78,13 @@ impl Process {
         Self { child, log: PathBuf::new() }
     }
 
+    /// Its output goes to a pipe whose reader has gone.
+    pub fn start_with_closed_output(command: &mut Command) -> Self {
+        let mut process = Self::start_unread(command);
+        drop((process.child.stdout.take(), process.child.stderr.take()));
+        process
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
