@@ -2,6 +2,29 @@
 groups:
   - name: node-readiness-guard
     rules:
+      - alert: NodeReadinessGuardDown
+        # The first part names the cluster, where one Prometheus has several. After an hour the second takes over.
+        expr: |
+          (
+            count without (instance, pod) (last_over_time(node_readiness_guard_tasks[1h]))
+            unless count without (instance, pod) (node_readiness_guard_tasks)
+          )
+          or absent_over_time(node_readiness_guard_tasks[1h])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the guard is running, or none is being scraped.
+      - alert: NodeReadinessGuardCallsFailing
+        # These are the API server's own series, so they also show one of several that cannot reach the guard.
+        expr: |
+          sum without (name, type, operation, error_type, rejection_code) (
+            increase(apiserver_admission_webhook_fail_open_count{name=~".+[.]node-readiness-guard[.]internal"}[5m]) > 0
+            or increase(apiserver_admission_webhook_rejection_count{name=~".+[.]node-readiness-guard[.]internal", error_type="calling_webhook_error"}[5m]) > 0
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server {{ $labels.instance }} keeps failing to call the guard; its log has the cause.
       - alert: NodeReadinessGuardDuplicateRunning
         expr: |
           max without (instance, pod) (
@@ -49,7 +72,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The API server cannot reach the guard, so nothing is refused; check the Service, the network and the certificate.
+          summary: The API server cannot reach the guard, so nothing is judged; check the Service, the network and the certificate.
       - alert: NodeReadinessGuardNoOwnerRecorded
         expr: max without (instance, pod) (node_readiness_guard_owner_recorded) == 0
         for: 1h
