@@ -7,7 +7,7 @@ owner: {}
   # runsAs: [user:system:serviceaccount:nrr-system:nrr-controller-manager]
   # # The rest is optional. This is shown to whoever is refused.
   # contact: help@acme.example
-  # # The controller, or its Lease, may be only here. Writers can then install it while the guard is down.
+  # # The controller, or its Lease, may be only here.
   # namespace: nrr-system
   # # Only this Helm release is the owner's.
   # instance: nrc
@@ -34,7 +34,7 @@ imagePullSecrets: []
 
 # deny refuses, warn admits with a warning, audit admits silently.
 mode: deny
-# While the guard is down, Fail refuses new installations and changes of owner, and Ignore lets them pass.
+# While the guard is down, Fail refuses a stranger's installs and attempts to lead, and Ignore lets them pass.
 failurePolicy: Fail
 
 # They pass every rule, even while the guard is down.

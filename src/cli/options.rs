@@ -164,7 +164,7 @@ fn flags_or_env(flags: &[String], variable: &str) -> Vec<String> {
 
 #[derive(Args)]
 pub struct WhileDown {
-    /// Whether new installations and changes of owner are refused while the guard is down
+    /// Whether a stranger's installs, changes of owner and attempts to lead are refused while the guard is down
     #[arg(long, value_name = "POLICY", env = "NRG_FAILURE_POLICY", default_value = "Fail", ignore_case = true,
         value_parser = PossibleValuesParser::new(FailurePolicy::VARIANTS).try_map(|name| name.parse::<FailurePolicy>()))]
     pub failure_policy: FailurePolicy,
