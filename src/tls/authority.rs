@@ -1,13 +1,14 @@
 //! The guard's own CA and serving certificate: issuing them, and knowing when to.
 //!
-//! Each CA signs one certificate and its key is then dropped, so there is none to steal.
+//! The CA lasts ten years and is kept with its key. So a renewal changes no `caBundle`, and a cluster that the
+//! guard cannot write to goes on trusting it.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::ByteString;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
 use rustls::{
@@ -19,10 +20,11 @@ use serde_json::{Value, json};
 
 use super::{
     Pair,
-    pem::{self, Certificate},
+    pem::{self, Certificate, Validity},
 };
 use crate::object::Secret;
 
+const AUTHORITY_LIFETIME: Duration = Duration::from_hours(10 * 366 * 24);
 /// For API servers whose clock is behind.
 const BACKDATED_SECONDS: i64 = 300;
 /// How long earlier CAs stay in the bundle. Replicas move on within seconds; this is for one that is cut off.
@@ -35,38 +37,43 @@ pub const MOST_AUTHORITIES: usize = 4;
 pub struct Identity {
     /// The pair's own CA first, then earlier ones.
     pub authorities: Vec<Certificate>,
+    /// The first CA's key. A Secret of 0.3.0 has none, and after a rollback to that release it may be another CA's.
+    pub authority_key_pem: Option<Vec<u8>>,
     pub pair: Pair,
     pub key_pem: Vec<u8>,
 }
 
+fn params(
+    names: Vec<String>,
+    common_name: String,
+    lifetime: Duration,
+    now: i64,
+) -> Result<CertificateParams> {
+    let epoch = rcgen::date_time_ymd(1970, 1, 1);
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = epoch + Duration::from_secs((now - BACKDATED_SECONDS).unsigned_abs());
+    params.not_after = epoch + Duration::from_secs(now.unsigned_abs()) + lifetime;
+    Ok(params)
+}
+
 impl Identity {
-    /// Keeps the first few of the `earlier` CAs that are still valid, so that the old pair works until it is replaced.
+    /// Makes a new CA and a pair under it.
+    ///
+    /// It keeps the first few of the `earlier` CAs that are still valid, so that the old pair works until it is replaced.
     pub fn issue(
         names: &BTreeSet<String>,
         lifetime: Duration,
         earlier: Vec<Certificate>,
         now: i64,
     ) -> Result<Self> {
-        let epoch = rcgen::date_time_ymd(1970, 1, 1);
-        let params = |names: Vec<String>, common_name: String| {
-            let mut params = CertificateParams::new(names)?;
-            params.distinguished_name.push(DnType::CommonName, common_name);
-            params.not_before = epoch + Duration::from_secs((now - BACKDATED_SECONDS).unsigned_abs());
-            params.not_after = epoch + Duration::from_secs(now.unsigned_abs()) + lifetime;
-            anyhow::Ok(params)
-        };
-        let mut authority = params(Vec::new(), format!("node-readiness-guard CA {now}"))?;
+        let mut authority =
+            params(Vec::new(), format!("node-readiness-guard CA {now}"), AUTHORITY_LIFETIME, now)?;
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-        let mut serving = params(names.iter().cloned().collect(), "node-readiness-guard".to_owned())?;
-        serving.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        serving.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        let certificate = serving.signed_by(&key, &authority)?;
 
-        let mut authorities = vec![authority.der().clone()];
+        let mut authorities = vec![authority.self_signed(&key)?.der().clone()];
         for old in earlier {
             if authorities.len() < MOST_AUTHORITIES
                 && !authorities.contains(&old)
@@ -75,21 +82,56 @@ impl Identity {
                 authorities.push(old);
             }
         }
-        let key_pem = key.serialize_pem().into_bytes();
-        Ok(Self { authorities, pair: Pair::new(vec![certificate.der().clone()], &key_pem)?, key_pem })
+        Self::signed_by(authorities, key.serialize_pem().into_bytes(), names, lifetime, now)
     }
 
-    /// The stored format is `ca.crt`, `tls.crt` and `tls.key`, all PEM. A damaged Secret gives `None`.
+    /// Makes a new pair under the same CA. It fails unless the CA's key is there, and the CA outlasts the pair.
+    pub fn renew(&self, names: &BTreeSet<String>, lifetime: Duration, now: i64) -> Result<Self> {
+        let key = self.authority_key_pem.clone().context("the CA's key was not kept")?;
+        let renewed = Self::signed_by(self.authorities.clone(), key, names, lifetime, now)?;
+        let authority = pem::validity(&self.authorities[0])?;
+        ensure!(
+            authority.covers(now) && authority.covers(renewed.pair.validity.not_after),
+            "the CA runs out"
+        );
+        ensure!(pem::has_issued(&self.authorities[0], renewed.pair.chain()), "the key is another CA's");
+        renewed.verified_for(names, now)
+    }
+
+    fn signed_by(
+        authorities: Vec<Certificate>,
+        authority_key_pem: Vec<u8>,
+        names: &BTreeSet<String>,
+        lifetime: Duration,
+        now: i64,
+    ) -> Result<Self> {
+        let issuer = Issuer::from_ca_cert_der(
+            &authorities[0],
+            KeyPair::from_pem(str::from_utf8(&authority_key_pem)?)?,
+        )?;
+        let mut serving =
+            params(names.iter().cloned().collect(), "node-readiness-guard".to_owned(), lifetime, now)?;
+        serving.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        serving.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let key_pem = key.serialize_pem().into_bytes();
+        let pair = Pair::new(vec![serving.signed_by(&key, &issuer)?.der().clone()], &key_pem)?;
+        Ok(Self { authorities, authority_key_pem: Some(authority_key_pem), pair, key_pem })
+    }
+
+    /// The stored format is `ca.crt`, `ca.key`, `tls.crt` and `tls.key`, all PEM. A damaged Secret gives `None`.
     pub fn stored_in(secret: &Secret) -> Option<Self> {
         let field = |key| Some(&secret.data.get(key)?.0);
         let key_pem = field("tls.key")?.clone();
         let pair = Pair::new(pem::certificates(field("tls.crt")?).ok()?, &key_pem).ok()?;
-        Some(Self { authorities: pem::certificates(field("ca.crt")?).ok()?, pair, key_pem })
+        let authorities = pem::certificates(field("ca.crt")?).ok()?;
+        Some(Self { authorities, authority_key_pem: field("ca.key").cloned(), pair, key_pem })
     }
 
     pub fn secret_patch(&self) -> Value {
         json!({"data": {
             "ca.crt": pem::encode(&self.authorities),
+            "ca.key": self.authority_key_pem.clone().map(ByteString),
             "tls.crt": pem::encode(self.pair.chain()),
             "tls.key": ByteString(self.key_pem.clone()),
         }})
@@ -123,7 +165,9 @@ impl Identity {
     }
 
     pub fn has_spare_authorities(&self, now: i64) -> bool {
-        self.authorities.len() > 1 && now > self.issued() + OVERLAP_SECONDS
+        let is_past_overlap =
+            |newest: Validity| now > newest.not_before + BACKDATED_SECONDS + OVERLAP_SECONDS;
+        self.authorities.len() > 1 && pem::validity(&self.authorities[0]).is_ok_and(is_past_overlap)
     }
 }
 
@@ -184,6 +228,20 @@ mod tests {
         assert!(is_trusted(&old.pair, &new.authorities, "::1", now));
         assert!(!is_trusted(&old.pair, &new.authorities[..1], "::1", now));
         assert!(!new.has_spare_authorities(now + OVERLAP_SECONDS) && new.has_spare_authorities(now + DAY));
-        assert_eq!(issue(&new.authorities, START + 91 * DAY).authorities[1..], new.authorities[..1]);
+        assert_eq!(issue(&new.authorities, START + 3661 * DAY).authorities[1..], new.authorities[..1]);
+    }
+
+    #[test]
+    fn it_renews_under_the_same_ca_for_as_long_as_that_lasts_and_its_key_is_there() {
+        let (mut old, own, year) = (issue(&[], START), names(&["::1"]), Duration::from_hours(24 * 365));
+        let renewed = old.renew(&own, year, START + 3000 * DAY).unwrap();
+        assert!(renewed.authorities == old.authorities && renewed.is_good_for(&own, START + 3100 * DAY));
+        let cause =
+            |old: &Identity, day: i64| old.renew(&own, year, START + day * DAY).err().unwrap().to_string();
+        assert_eq!(cause(&old, 3400), "the CA runs out");
+        old.authority_key_pem = issue(&[], START).authority_key_pem;
+        assert_eq!(cause(&old, 60), "the key is another CA's");
+        old.authority_key_pem = None;
+        assert_eq!(cause(&old, 60), "the CA's key was not kept");
     }
 }

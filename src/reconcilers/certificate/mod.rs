@@ -1,6 +1,6 @@
 //! Keeping the guard's own certificate valid, shared by all replicas and trusted by the API server.
 //!
-//! A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
+//! A renewal keeps the CA. A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
 //! a replica serve its certificate. Any replica may take any step, as each write is a compare-and-swap.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -71,11 +71,15 @@ impl Reconciler for CertificateReconciler {
             outdated => {
                 // A fleet has no registration here from which to learn the CAs of a Secret that was deleted.
                 trusted.extend_from_slice(self.trust.borrow().authorities());
-                let change = self.successor(outdated, trusted, &names, now)?.secret_patch();
+                let old_authority = outdated.as_ref().map(|it| it.authorities[0].clone());
+                let successor = self.successor(outdated, trusted, &names, now)?;
+                let is_ca_new = old_authority.as_ref() != successor.authorities.first();
                 let overwrite = Overwrite::of(&self.api, &self.secret, Content::of(&swap.version));
                 let overwrite = Overwrite { is_urgent: self.serving.current().is_none(), ..overwrite };
-                if context.overwrite(overwrite, swap.write(change)).await? {
-                    tracing::info!(?names, "issued a new CA and certificate");
+                if context.overwrite(overwrite, swap.write(successor.secret_patch())).await? {
+                    let what =
+                        if is_ca_new { "issued a new CA and certificate" } else { "renewed the certificate" };
+                    tracing::info!(?names, "{what}");
                 }
                 return Ok(Action::Requeue(Duration::ZERO));
             }
@@ -143,6 +147,9 @@ impl CertificateReconciler {
             // Replicas with different flags would otherwise undo each other's names.
             let inherited = outdated.pair.chain().iter().take(1).flat_map(pem::names);
             all_names.extend(inherited.filter_map(|name| tls::host(&name)));
+            if let Ok(renewed) = outdated.renew(&all_names, self.lifetime, now) {
+                return Ok(renewed);
+            }
             earlier = outdated.authorities;
         }
         earlier.extend(published);

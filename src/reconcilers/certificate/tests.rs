@@ -74,9 +74,20 @@ async fn trusted_throughout(memory: &MemoryApi, replicas: &[Replica], steps: u32
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_renews_after_two_thirds_and_drops_the_old_ca_an_hour_later() {
+async fn it_renews_after_two_thirds_and_writes_no_new_ca() {
     let api = cluster();
     let replicas = [replica(&api, 3 * HOUR, SignedDuration::ZERO).await];
+    assert_eq!(trusted_throughout(&api, &replicas, 25, HOUR / 10).await, 2);
+    assert_eq!((bundle(&api).len(), api.count("patch validatingwebhookconfigurations")), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ca_without_its_key_is_replaced_at_the_next_renewal_and_dropped_an_hour_later() {
+    let api = cluster();
+    let replicas = [replica(&api, 3 * HOUR, SignedDuration::ZERO).await];
+    let mut stored = api.all("secrets").remove(0);
+    stored["data"].as_object_mut().unwrap().remove("ca.key").unwrap();
+    api.put(&stored);
     assert_eq!(trusted_throughout(&api, &replicas, 25, HOUR / 10).await, 2);
     assert_eq!(bundle(&api).len(), 2);
     assert_eq!(trusted_throughout(&api, &replicas, 6, HOUR / 10).await, 1);
