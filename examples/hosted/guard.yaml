@@ -12,6 +12,28 @@ data:
       contact: help@acme.example
       runsAs: [user:acme-nrc]
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: node-readiness-guard
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: node-readiness-guard
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch]
+    resourceNames: [node-readiness-guard-tls]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: node-readiness-guard
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-readiness-guard}
+subjects: [{kind: ServiceAccount, name: node-readiness-guard}]
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,8 +50,7 @@ spec:
     metadata:
       labels: *labels
     spec:
-      # The guard talks to the tenant's API server only.
-      automountServiceAccountToken: false
+      serviceAccountName: node-readiness-guard
       securityContext:
         # The image has a user of its own, and OpenShift refuses a Pod that names one.
         runAsNonRoot: true
@@ -42,8 +63,10 @@ spec:
             - --kubeconfig=/etc/guard/kubeconfig
             - --config=/etc/guard/config.yaml
             - --register-url=https://node-readiness-guard.$(NAMESPACE).svc
-            # In the tenant's cluster, for the guard's certificate and Leases.
+            # In the tenant's cluster, for the guard's Leases.
             - --namespace=kube-system
+            # The private keys stay here, where the tenant's admins cannot read them.
+            - --tls-secret-local
             - --log-format=json
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

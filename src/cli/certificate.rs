@@ -2,12 +2,13 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::options;
 use crate::{
+    client::credentials::Credentials,
     engine::Host,
     object::{Kind, ObjectRef},
     reconcile::{Duty, Runner},
@@ -39,6 +40,9 @@ pub struct Certificate {
     /// Self-managed: the Secret in --namespace that the replicas share
     #[arg(long, value_name = "NAME", env = "NRG_TLS_SECRET", default_value = "node-readiness-guard-tls", value_parser = options::object_name)]
     tls_secret: String,
+    /// Self-managed: keep that Secret in the Pod's own cluster and namespace, and not in those of --kubeconfig
+    #[arg(long, env = "NRG_TLS_SECRET_LOCAL", conflicts_with = "tls_cert")]
+    tls_secret_local: bool,
     /// The name of the guard's ValidatingWebhookConfiguration
     #[arg(long, value_name = "NAME", env = "NRG_REGISTRATION", default_value = DEFAULT_NAME, value_parser = options::object_name)]
     pub registration: String,
@@ -98,25 +102,34 @@ impl Certificate {
         Ok((Source { serving, trust, laggards, files, endpoint }, acceptor))
     }
 
-    pub fn keep_fresh(
+    pub async fn keep_fresh(
         self,
         source: Source,
         Host { api, namespace, clock, conditions, .. }: &Host,
         is_fleet: bool,
         tasks: &mut Tasks,
-    ) {
+    ) -> Result<()> {
         let Source { serving, trust, files, endpoint, .. } = source;
         if let Some(files) = files {
             let runner = Runner::reporting(conditions.of(Duty::Certificate, ""));
-            return tasks.spawn("certificate files", runner.run(CertificateFilesReconciler(files, serving)));
+            tasks.spawn("certificate files", runner.run(CertificateFilesReconciler(files, serving)));
+            return Ok(());
         }
+        let (secret_api, secret_namespace) = if self.tls_secret_local {
+            let local = Credentials::new(None, None).connect().await.context("--tls-secret-local")?;
+            let namespace = local.default_namespace();
+            (local, namespace)
+        } else {
+            (api.clone(), namespace.clone())
+        };
         // The chart gives its Service the registration's name, and may create the registration last.
         let hosts = [format!("{}.{namespace}.svc", self.registration)]
             .into_iter()
             .chain(endpoint.as_ref().and_then(Endpoint::host));
         let reconciler = CertificateReconciler {
             api: api.clone(),
-            secret: ObjectRef { kind: Kind::Secret, namespace: namespace.clone(), name: self.tls_secret },
+            secret_api,
+            secret: ObjectRef { kind: Kind::Secret, namespace: secret_namespace, name: self.tls_secret },
             names: hosts.filter_map(|name| tls::host(&name)).chain(self.tls_name).collect(),
             registration: (!is_fleet)
                 .then(|| ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &self.registration)),
@@ -128,5 +141,6 @@ impl Certificate {
             serving,
         };
         reconciler.start(conditions, tasks);
+        Ok(())
     }
 }

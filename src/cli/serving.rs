@@ -126,7 +126,7 @@ impl Serving {
         let host = Host::new(api.clone(), namespace, &group, Clock::system(), &mut tasks);
         let runner = Runner::reporting(host.conditions.of(Duty::Credentials, ""));
         tasks.spawn("credentials", runner.run(CredentialsReconciler(credentials, api.clone())));
-        self.certificate.keep_fresh(source, &host, tenants.is_some(), &mut tasks);
+        self.certificate.keep_fresh(source, &host, tenants.is_some(), &mut tasks).await?;
         let clusters = match tenants.zip(registration) {
             Some((selection, keeping)) => {
                 Clusters::Fleet(Fleet::start(host.clone(), settings, keeping, &selection))

@@ -166,3 +166,20 @@ fn replicas_whose_ca_changes_at_different_times_stay_trusted_and_a_bad_pair_chan
     swap("leader", "new");
     until("both to serve the new pair", || serve("new"));
 }
+
+#[test]
+fn the_hosted_example_keeps_its_keys_out_of_the_tenant() {
+    let (management, tenant) = (Cluster::start(), Cluster::start());
+    let example = project("examples/hosted");
+    management.kubectl(ADMIN, &format!("apply -k {}", example.display()), "").passes();
+    let token = management.kubectl(ADMIN, "create token node-readiness-guard", "").passes().out;
+    management.write_kubeconfig("pod", &management.url(), &json!({"token": token.trim()}));
+    management.kubectl(ADMIN, "get deployment node-readiness-guard -o json", "").says("--tls-secret-local");
+
+    let kubeconfig = tenant.file("guard.kubeconfig");
+    let flags = format!("--kubeconfig {} --register-url {{url}} --tls-secret-local", kubeconfig.display());
+    let guard = Guard::spawn(&management, "pod", &flags).ready();
+    guard.await_own_registration(&tenant);
+    management.get(SECRET).says("ca.key");
+    assert_eq!(tenant.kubectl(ADMIN, "get secrets -A -o name", "").passes().out, "");
+}

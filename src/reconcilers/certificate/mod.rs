@@ -36,6 +36,8 @@ const LONGEST_REST: Duration = Duration::from_mins(1);
 
 pub struct CertificateReconciler {
     pub api: Api,
+    /// The cluster that holds the Secret. It need not be the one that has the registration.
+    pub secret_api: Api,
     pub secret: ObjectRef,
     /// This is `None` in a fleet, whose registrations are in other clusters.
     pub registration: Option<ObjectRef>,
@@ -54,8 +56,11 @@ pub struct CertificateReconciler {
 impl Reconciler for CertificateReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
         let clients = self.clients().await?;
-        let mut swap =
-            CompareAndSwap::new(self.api.clone(), self.secret.clone(), Instant::now() + 3 * CALL_DEADLINE);
+        let mut swap = CompareAndSwap::new(
+            self.secret_api.clone(),
+            self.secret.clone(),
+            Instant::now() + 3 * CALL_DEADLINE,
+        );
         let stored = swap.read::<Secret>().await?.as_ref().and_then(Identity::stored_in);
         // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
         let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();
@@ -74,7 +79,7 @@ impl Reconciler for CertificateReconciler {
                 let old_authority = outdated.as_ref().map(|it| it.authorities[0].clone());
                 let successor = self.successor(outdated, trusted, &names, now)?;
                 let is_ca_new = old_authority.as_ref() != successor.authorities.first();
-                let overwrite = Overwrite::of(&self.api, &self.secret, Content::of(&swap.version));
+                let overwrite = Overwrite::of(&self.secret_api, &self.secret, Content::of(&swap.version));
                 let overwrite = Overwrite { is_urgent: self.serving.current().is_none(), ..overwrite };
                 if context.overwrite(overwrite, swap.write(successor.secret_patch())).await? {
                     let what =
@@ -115,7 +120,7 @@ impl Reconciler for CertificateReconciler {
 
 impl CertificateReconciler {
     pub fn start(self, conditions: &Conditions, tasks: &mut Tasks) {
-        let secret = reconcile::cache::<Object>(&self.api, &self.secret, tasks);
+        let secret = reconcile::cache::<Object>(&self.secret_api, &self.secret, tasks);
         let mut runner = Runner::reporting(conditions.of(Duty::Certificate, "")).on(secret);
         if let Some(object) = self.registration.clone() {
             let stored = reconcile::cache(&self.api, &object, tasks);

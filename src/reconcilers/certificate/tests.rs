@@ -37,6 +37,7 @@ async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDura
     let (serving, mut tasks) = (Arc::<Serving>::default(), Tasks::default());
     let managed = CertificateReconciler {
         api: client(memory),
+        secret_api: client(memory),
         secret: secret(),
         registration: Some(ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, "guard")),
         keeps_registration: false,
@@ -122,6 +123,7 @@ async fn a_fleet_whose_secret_is_deleted_offers_both_cas_before_it_switches() {
     let (offered, trust) = watch::channel(Trust::Pending);
     let managed = CertificateReconciler {
         api: client(&api),
+        secret_api: client(&api),
         secret: secret(),
         registration: None,
         keeps_registration: true,
