@@ -173,14 +173,20 @@ async fn other_owner(api: &Api, profiles: &[Arc<Profile>]) -> Result<Option<Stri
         if shown.owner.is_some() && shown.owner != record.owner && !shown.is_implicit {
             return Ok(Some(clipped(&shown.headline(profile)).into_owned()));
         }
-        records.push((profile, record));
+        records.push((profile, shown.owner.is_some() && shown.owner == record.owner, record));
     }
     for kind in Kind::APPS {
         let foreign = |object| {
             let workload = Some(Workload::new(kind, object)).filter(|each| !each.meta.is_terminating())?;
-            records.iter().find_map(|(profile, record)| {
-                let controller =
-                    Controller::run_by(profile, &workload).filter(|each| record.is_labelled_foreign(each))?;
+            records.iter().find_map(|(profile, has_our_record, record)| {
+                // Upstream's account has the same name for everyone, so it counts only where the owner has been before.
+                let is_ours = |each: &Controller| {
+                    *has_our_record
+                        && each.runs_as_recorded(record)
+                        && record.allows_namespace(&each.workload.namespace)
+                };
+                let controller = Controller::run_by(profile, &workload)
+                    .filter(|each| record.is_labelled_foreign(each) && !is_ours(each))?;
                 Some(clipped(&format!("It runs its own {}: {controller}.", profile.name)).into_owned())
             })
         };

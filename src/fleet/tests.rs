@@ -21,13 +21,13 @@ use crate::{
 };
 
 fn start(management: &MemoryApi) -> (Fleet, Tasks) {
-    start_selecting(management, "-config")
+    start_selecting(management, "-config", "user:acme-nrc,user:system:serviceaccount:nrr:default")
 }
 
-fn start_selecting(management: &MemoryApi, name_suffix: &str) -> (Fleet, Tasks) {
+fn start_selecting(management: &MemoryApi, name_suffix: &str, runs_as: &str) -> (Fleet, Tasks) {
     drop(crate::tls::provider().install_default());
     let (mut tasks, mut profile) = (Tasks::default(), profile());
-    let declared = [("writers", "group:acme:operators"), ("runs-as", "user:acme-nrc")];
+    let declared = [("writers", "group:acme:operators"), ("runs-as", runs_as)];
     profile.owner = Some(record(&crd("acme-cloud", &declared)).into());
     let host = Host::new(
         Api::new(management.client(), String::new()),
@@ -191,7 +191,7 @@ async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
     let stored = include_str!("../../tests/fixtures/v2/fleet.json")
         .replace("2026-12-26T16:44:26.144664417Z", &management.now().to_string());
     serde_json::from_str::<Vec<Value>>(&stored).unwrap().iter().for_each(|object| management.put(object));
-    let (fleet, _host) = start_selecting(&management, "");
+    let (fleet, _host) = start_selecting(&management, "", "user:acme-nrc");
     for (name, cluster, token, state) in [
         ("one", "9d27fcb5-ddaa-431d-ac94-b548273eb620", "d3d0580d1540d8dfbc762ebd05e5ae6c", State::Guarded),
         ("own", "6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0", "88fcebfacbeb6cbf162c2eecf08b6591", State::Held),
@@ -205,4 +205,21 @@ async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
         assert_eq!(*url, format!("https://guard.example.com/validate/c/{name}/{token}"));
     }
     assert_eq!(fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().recent.rivals, ["copy"]);
+}
+
+#[tokio::test]
+async fn the_owners_unlabelled_controller_holds_a_tenant_only_if_the_crd_lacks_the_owners_record() {
+    let management = MemoryApi::default();
+    let (fleet, _host) = start(&management);
+    for (name, recorded, namespace, state) in [
+        ("back", "acme-cloud", "nrr", State::Guarded),
+        ("new", "", "nrr", State::Held),
+        ("another", "acme-cloud", "b", State::Held),
+    ] {
+        let (api, secret) = tenant(name).await;
+        api.put(&crd(recorded, &[]));
+        api.put(&deployment(namespace, "kustomize"));
+        management.put(&secret);
+        await_state(&fleet, name, state, "").await;
+    }
 }
