@@ -91,6 +91,7 @@ impl Serving {
         let (name, certificate) = (self.certificate.registration.clone(), Arc::clone(&source.serving));
         let registration = endpoint.map(|endpoint| OwnRegistration {
             name: name.clone(),
+            release: name.clone(),
             endpoint,
             trust: source.trust.subscribe(),
             laggards: source.laggards.clone(),

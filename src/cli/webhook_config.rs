@@ -49,6 +49,7 @@ impl WebhookConfig {
         let settled_gates = BTreeSet::new();
         let registration = Registration {
             name: &self.registration,
+            release: &self.registration,
             endpoint: &self.url.or(self.service).context("give --url or --service")?,
             ca_bundle: authorities.map(|authorities| pem::encode(&authorities)),
             mode: self.mode,

@@ -74,9 +74,9 @@ impl Registrant {
         self.subject().map(paths::tenant_of)
     }
 
-    /// Whether it is some other guard's, or some other Secret's.
-    pub fn is_not_for(&self, tenant: &str) -> bool {
-        self.endpoint.is_some() && self.tenant() != Some(tenant)
+    /// Whether the fleet with this `--registration` keeps it, for this Secret.
+    pub fn is_kept_by(&self, release: &str, tenant: &str) -> bool {
+        self.tenant() == Some(tenant) && self.summary.release.as_ref().unwrap_or(&self.name) == release
     }
 
     /// Whether the fleet at `own` already denies in this cluster, or another release does for the same Secret.
@@ -96,12 +96,17 @@ impl Registrant {
     }
 }
 
-/// Removes the registration and the policy, unless they are someone else's. False if there were none.
-pub async fn unregister(api: &Api, own_name: &str, tenant: &str, crds: &[&str]) -> Result<bool, ApiError> {
-    let registered = Registrant::find(api, own_name, tenant, crds).await?;
-    if registered.is_not_for(tenant) {
+/// Removes the registration and the policy, unless they are another release's or Secret's. False if there were none.
+pub async fn unregister(api: &Api, release: &str, tenant: &str) -> Result<bool, ApiError> {
+    let registered = Registrant::find(api, release, tenant, &[]).await?;
+    if registered.endpoint.is_some() && !registered.is_kept_by(release, tenant) {
         return Ok(false);
     }
+    remove(api, &registered.name).await
+}
+
+/// Deletes the registration and the policy of this name. False if there were none.
+pub async fn remove(api: &Api, name: &str) -> Result<bool, ApiError> {
     let mut was_there = false;
     // The registration goes last, as it is what shows under which name the others are.
     for kind in [
@@ -109,7 +114,7 @@ pub async fn unregister(api: &Api, own_name: &str, tenant: &str, crds: &[&str]) 
         Kind::ValidatingAdmissionPolicy,
         Kind::ValidatingWebhookConfiguration,
     ] {
-        was_there |= api.delete(&ObjectRef::cluster_scoped(kind, &registered.name)).await?;
+        was_there |= api.delete(&ObjectRef::cluster_scoped(kind, name)).await?;
     }
     Ok(was_there)
 }

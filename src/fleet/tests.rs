@@ -45,6 +45,7 @@ fn start_selecting(management: &MemoryApi, name_suffix: &str, runs_as: &str) -> 
     };
     let keeping = OwnRegistration {
         name: DEFAULT_NAME.to_owned(),
+        release: DEFAULT_NAME.to_owned(),
         endpoint: Endpoint::under("https://guard.example.com"),
         trust: watch::channel(Trust::Injected).1,
         laggards: crate::tls::Laggards::default(),

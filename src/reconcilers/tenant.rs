@@ -75,7 +75,7 @@ impl Reconciler for TenantReconciler {
         if self.applied != wanted || !is_in_order {
             self.applied = None;
             let (fleet, tenant) = (Arc::clone(&self.fleet), Arc::clone(&self.tenant));
-            let outcome = in_turn(&fleet, &tenant, self.apply(&secret)).await;
+            let outcome = in_turn(&fleet, &tenant, Box::pin(self.apply(&secret))).await;
             tenant.status.send_modify(|status| status.attempts += 1);
             outcome?;
             self.applied = wanted;
@@ -86,13 +86,12 @@ impl Reconciler for TenantReconciler {
 }
 
 /// Only so many tenants connect at once, but one that has sent a review does not wait.
-async fn in_turn<T>(fleet: &Shared, tenant: &Tenant, work: impl Future<Output = T>) -> T {
+async fn in_turn<T>(fleet: &Shared, tenant: &Tenant, mut work: impl Future<Output = T> + Unpin) -> T {
     let mut demand = tenant.demand.subscribe();
     let slot = tokio::select! {
         slot = fleet.connecting.acquire() => slot.ok(),
         _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < LONGEST_TURN)) => None,
     };
-    let mut work = Box::pin(work);
     let early = timeout(LONGEST_TURN, &mut work).await;
     drop(slot);
     if let Ok(outcome) = early { outcome } else { work.await }
@@ -117,7 +116,7 @@ impl TenantReconciler {
         let mut outcome = Ok(SwitchedOff::StillRegistered);
         for api in secret.connect().await.ok().iter().chain(self.last.as_ref().map(|(_, api)| api)) {
             let remove = async {
-                while registrant::unregister(api, &registration.name, name, &self.fleet.crds()).await? {
+                while registrant::unregister(api, &registration.name, name).await? {
                     sleep(STAYS_GONE_FOR).await;
                 }
                 anyhow::Ok(SwitchedOff::Unregistered)

@@ -50,6 +50,8 @@ pub enum FailurePolicy {
 
 pub struct Registration<'a> {
     pub name: &'a str,
+    /// The guard's `--registration`. In a fleet's tenant, `name` may have to be the default one.
+    pub release: &'a str,
     pub endpoint: &'a Endpoint,
     /// PEM. Without it, the guard or cert-manager fills the field in.
     pub ca_bundle: Option<ByteString>,

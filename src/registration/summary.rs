@@ -28,6 +28,9 @@ pub struct Summary {
     owners: Vec<DeclaredOwner>,
     /// By the name of the CRD. A printed registration has none.
     pub sightings: BTreeMap<String, Sightings>,
+    /// The `--registration` of the fleet that keeps this, if that is not its name. The least rights allow only one name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// True if the guard keeps this registration, and with it the admission policy.
     #[serde(skip)]
     pub is_kept: bool,
@@ -57,6 +60,7 @@ impl Registration<'_> {
             declared,
             exempt: self.exemptions.clone(),
             mode: self.mode.name().to_owned(),
+            release: (self.release != self.name).then(|| self.release.to_owned()),
             ..Summary::default()
         };
 

@@ -149,6 +149,11 @@ fn a_tenant_moves_between_releases_with_the_least_rights_and_one_registration() 
     }
     assert_eq!(uids[0], uids[1]);
     drop(guards);
+    for other in ["first", "node-readiness-guard"] {
+        let words = format!("fleet unregister --selector shard=second --registration {other}");
+        management.cli(ADMIN, &words, "").passes().says("not registered");
+    }
+    tenant.get(REGISTRATION).passes();
     management.cli(ADMIN, "fleet unregister --selector shard=second --registration second", "").passes();
     tenant.get(REGISTRATION).has_code(404);
 }

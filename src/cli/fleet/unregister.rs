@@ -49,7 +49,7 @@ impl Unregister {
     }
 
     async fn unregister(&self, api: &Api, tenant: &TenantSecret) -> Result<String> {
-        let remove = || registrant::unregister(api, &self.round.registration, &tenant.name, &[]);
+        let remove = || registrant::unregister(api, &self.round.registration, &tenant.name);
         if !remove().await? {
             return Ok(format!("not registered at {}", api.server()));
         }

@@ -20,6 +20,7 @@ pub fn keeping(settings: Settings, trust: Trust) -> Settings {
     let (name, endpoint) = ("guard".to_owned(), Endpoint::under("https://guard.example.com"));
     Settings {
         registration: Some(OwnRegistration {
+            release: name.clone(),
             name,
             endpoint,
             trust: watch::channel(trust).1,

@@ -32,6 +32,8 @@ use crate::{
 #[derive(Clone)]
 pub struct OwnRegistration {
     pub name: String,
+    /// The guard's `--registration`. In a fleet's tenant, `name` may have to be the default one.
+    pub release: String,
     /// Behind a URL the object is the guard's to create. Behind a Service it is the chart's.
     pub endpoint: Endpoint,
     pub trust: watch::Receiver<Trust>,
@@ -53,6 +55,7 @@ impl OwnRegistration {
         let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
         make(Registration {
             name,
+            release: &self.release,
             endpoint,
             ca_bundle: None,
             mode,
