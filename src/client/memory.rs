@@ -40,6 +40,8 @@ pub struct State {
     pub calls: Vec<String>,
     /// The status that a `VERB PLURAL` gets.
     pub refusals: HashMap<&'static str, u16>,
+    /// A write of an object with this name gets a 500.
+    pub unwritable: Option<String>,
     /// Every call gets a 503.
     pub is_down: bool,
     /// The guard's probe is accepted without its answer.
@@ -141,7 +143,13 @@ impl MemoryApi {
         let media = parts.headers.get(header::CONTENT_TYPE).map_or("", |media| media.to_str().unwrap());
         let outcome = self.change(|state| {
             state.in_flight -= 1;
-            let refusal = state.refusals.get(&*call).copied().or(state.is_down.then_some(503));
+            let is_unwritable = verb == "patch" && state.unwritable.as_ref() == Some(&target.key.2);
+            let refusal = state
+                .refusals
+                .get(&*call)
+                .copied()
+                .or(state.is_down.then_some(503))
+                .or(is_unwritable.then_some(500));
             refusal.map_or_else(|| state.serve(verb, &target, media, body), Err)
         });
         let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&self.now()).unwrap();
