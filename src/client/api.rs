@@ -15,7 +15,7 @@ use kube::{
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::{ApiError, Cause, Collection, RateLimiter, ServedKind, watch::Limits};
 use crate::{
@@ -44,6 +44,8 @@ pub struct Api {
     field_manager: &'static str,
     pub(super) limits: Limits,
     rate_limiter: Option<Arc<RateLimiter>>,
+    /// One permit for each call that may be under way. Over HTTP/1.1 each call takes a connection.
+    slots: Option<Arc<Semaphore>>,
 }
 
 #[derive(Clone)]
@@ -71,6 +73,7 @@ impl Api {
             field_manager: FIELD_MANAGER,
             limits: Limits::USUAL,
             rate_limiter: None,
+            slots: None,
         }
     }
 
@@ -81,6 +84,11 @@ impl Api {
     /// The result and its clones share one budget of calls.
     pub fn rate_limited(&self) -> Self {
         Self { rate_limiter: Some(Arc::new(RateLimiter::with_burst(SPACING * BURST))), ..self.clone() }
+    }
+
+    /// The result and its clones have at most this many calls under way. Watches and lists count only until they begin.
+    pub fn with_most_calls(&self, count: usize) -> Self {
+        Self { slots: Some(Arc::new(Semaphore::new(count))), ..self.clone() }
     }
 
     pub fn switch_to(&self, other: &Self) {
@@ -319,7 +327,12 @@ impl Api {
 
     /// Not `Client::request`, which reads without limit and logs a body that does not parse.
     async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Cause> {
-        let body = within(CALL_DEADLINE, async { read(self.open(call).await?).await }).await?;
+        let whole_call = async {
+            let mut response = self.exchange(call).await?;
+            let _slot = std::mem::take(response.extensions_mut());
+            read(successful(response).await?).await
+        };
+        let body = within(CALL_DEADLINE, whole_call).await?;
         Ok(serde_json::from_slice(&body)?)
     }
 
@@ -331,10 +344,20 @@ impl Api {
         if let Some(rate_limiter) = &self.rate_limiter {
             Box::pin(rate_limiter.turn(SPACING)).await;
         }
-        self.client().send(call?.map(Body::from)).await.map_err(|error| match error.into() {
-            Cause::Transport(why) => Cause::Transport(format!("{}: {why}", self.server())),
-            cause => cause,
-        })
+        // The slot comes second, so that a caller who waits for its own turn holds up no other.
+        let slot = match &self.slots {
+            Some(slots) => Arc::clone(slots).acquire_owned().await.ok(),
+            None => None,
+        };
+        let mut response =
+            self.client().send(call?.map(Body::from)).await.map_err(|error| match error.into() {
+                Cause::Transport(why) => Cause::Transport(format!("{}: {why}", self.server())),
+                cause => cause,
+            })?;
+        if let Some(slot) = slot {
+            response.extensions_mut().insert(Arc::new(slot));
+        }
+        Ok(response)
     }
 }
 

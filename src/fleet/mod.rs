@@ -33,6 +33,8 @@ use crate::{
 };
 
 const CONNECTING_AT_ONCE: usize = 64;
+/// All tenants together have this many calls to the management cluster under way.
+const MANAGEMENT_CALLS: usize = 32;
 
 /// Dropping it stops every tenant's engine, and removes nothing from any cluster.
 pub struct Fleet {
@@ -94,7 +96,7 @@ impl Fleet {
             ),
             undeclared: settings.profiles.iter().map(|each| Arc::new(each.with_owner(None))).collect(),
             selection: selection.clone(),
-            host,
+            host: Host { api: host.api.with_most_calls(MANAGEMENT_CALLS), ..host },
             settings,
             registration,
         });

@@ -237,3 +237,17 @@ async fn a_status_that_cannot_be_written_holds_up_no_other() {
     let second = || management.get("leases", "default", &enrolment::state_name("a/second-config"));
     until("the second status", || second()["metadata"].to_string().contains("guarded")).await;
 }
+
+#[tokio::test]
+async fn a_start_has_a_bounded_number_of_calls_to_the_management_cluster_under_way() {
+    let management = MemoryApi::default();
+    management.state().latency = Duration::from_millis(100);
+    for number in 0..2 * MANAGEMENT_CALLS {
+        management.put(&tenant(&format!("t{number}")).await.1);
+    }
+    let (fleet, _host) = start(&management);
+    let guarded = || fleet.reports().iter().filter(|each| each.state == State::Guarded).count();
+    until("all to be guarded", || guarded() == 2 * MANAGEMENT_CALLS).await;
+    // The election and the path key do not wait behind the tenants.
+    assert!(management.state().most_in_flight <= MANAGEMENT_CALLS + 3);
+}
