@@ -18,6 +18,8 @@ const PARTS: u32 = 10;
 const OVERHEAD: Duration = Duration::from_micros(100);
 const BURST: Duration = Duration::from_secs(1);
 const BODIES_AT_ONCE: u32 = 8;
+/// An API server keeps some open for each entry that it has called, and a tenant may have several servers.
+pub const CONNECTIONS: usize = 16;
 
 /// Each has a budget of its own, so that a storm of the others delays no installation.
 #[derive(Clone, Copy)]
@@ -29,6 +31,7 @@ pub enum Lane {
 pub struct Share {
     lanes: [RateLimiter; 2],
     bodies: Semaphore,
+    connections: Semaphore,
 }
 
 impl Default for Share {
@@ -36,11 +39,17 @@ impl Default for Share {
         Self {
             lanes: [BURST; 2].map(RateLimiter::with_burst),
             bodies: Semaphore::new(BODIES_AT_ONCE as usize),
+            connections: Semaphore::new(CONNECTIONS),
         }
     }
 }
 
 impl Share {
+    /// `None` if the tenant's other reviews already keep its share of the connections busy.
+    pub fn connection(&self) -> Option<SemaphorePermit<'_>> {
+        self.connections.try_acquire().ok()
+    }
+
     /// Waits until a body may be read. A large one goes alone.
     pub async fn room_for_body(&self, is_large: bool) -> Option<SemaphorePermit<'_>> {
         self.bodies.acquire_many(if is_large { BODIES_AT_ONCE } else { 1 }).await.ok()

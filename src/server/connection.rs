@@ -2,7 +2,7 @@
 
 use std::{
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -20,7 +20,7 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader},
     net::TcpStream,
-    sync::{Notify, watch},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
     time::{Instant, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -55,7 +55,13 @@ pub async fn draining(mut phase: watch::Receiver<Phase>) {
 }
 
 /// Tells a connection that is at work from one that only takes up room.
-pub struct Activity(Mutex<State>);
+pub struct Activity {
+    state: Mutex<State>,
+    /// Set once the connection has a place in the overflow, and so no longer counts against the listener's limit.
+    overflow: OnceLock<OwnedSemaphorePermit>,
+    /// Asks the client to reconnect once its requests are answered.
+    go_away: Notify,
+}
 
 #[derive(Clone, Copy)]
 struct State {
@@ -70,34 +76,50 @@ pub struct Busy<'a>(&'a Activity);
 
 impl Activity {
     pub fn new() -> Self {
-        Self(Mutex::new(State {
+        let state = State {
             quiet_since: Instant::now(),
             had_request: false,
             had_review: false,
             reviews_under_way: 0,
-        }))
+        };
+        Self { state: Mutex::new(state), overflow: OnceLock::new(), go_away: Notify::new() }
+    }
+
+    /// Gives the connection a place in `overflow`. If that is full, it is closed after its answer, and this is false.
+    pub fn move_to_overflow(&self, overflow: &Arc<Semaphore>) -> bool {
+        if !self.is_in_overflow() {
+            match Arc::clone(overflow).try_acquire_owned() {
+                Ok(place) => drop(self.overflow.set(place)),
+                Err(_) => self.go_away.notify_one(),
+            }
+        }
+        self.is_in_overflow()
+    }
+
+    pub fn is_in_overflow(&self) -> bool {
+        self.overflow.get().is_some()
     }
 
     pub fn busy(&self) -> Busy<'_> {
-        lock(&self.0).reviews_under_way += 1;
+        lock(&self.state).reviews_under_way += 1;
         Busy(self)
     }
 
     /// The lowest goes first: one that never sent a review, then the one quiet for longest.
     pub fn eviction_rank(&self) -> Option<(bool, Instant)> {
-        let state = *lock(&self.0);
+        let state = *lock(&self.state);
         (state.reviews_under_way == 0 && state.quiet_since.elapsed() >= EVICTABLE_AFTER)
             .then_some((state.had_review, state.quiet_since))
     }
 
     fn request_began(&self) {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         (state.quiet_since, state.had_request) = (Instant::now(), true);
     }
 
     async fn timed_out(&self) {
         loop {
-            let state = *lock(&self.0);
+            let state = *lock(&self.state);
             let deadline =
                 state.quiet_since + if state.had_request { IDLE_DEADLINE } else { FIRST_HEADER_DEADLINE };
             if deadline <= Instant::now() {
@@ -110,7 +132,7 @@ impl Activity {
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.0);
+        let mut state = lock(&self.0.state);
         state.reviews_under_way -= 1;
         (state.quiet_since, state.had_review) = (Instant::now(), true);
     }
@@ -141,15 +163,14 @@ async fn speak_http(
     phase: watch::Receiver<Phase>,
 ) {
     let routes = TowerToHyperService::new(routes);
-    // HTTP/2 has no `Connection: close`.
-    let go_away = Notify::new();
     let service = service_fn(|mut request: Request<_>| {
         activity.request_began();
         request.extensions_mut().insert(Arc::clone(&activity));
         let is_leaving = *phase.borrow() != Phase::Serving;
         let is_last = is_leaving && request.version() < Version::HTTP_2;
+        // HTTP/2 has no `Connection: close`.
         if is_leaving && !is_last {
-            go_away.notify_one();
+            activity.go_away.notify_one();
         }
         routes.call(request).map_ok(move |mut response| {
             if is_last {
@@ -168,7 +189,7 @@ async fn speak_http(
     tokio::select! {
         _ = connection.as_mut() => {}
         () = activity.timed_out() => {}
-        () = async { tokio::select! { () = draining(phase.clone()) => {}, () = go_away.notified() => {} } } => {
+        () = async { tokio::select! { () = draining(phase.clone()) => {}, () = activity.go_away.notified() => {} } } => {
             connection.as_mut().graceful_shutdown();
             drop(connection.await);
         }

@@ -86,11 +86,11 @@ impl Listener {
 async fn make_room(open: &mut Vec<Open>, limit: usize) {
     loop {
         open.retain(|each| !each.task.is_finished());
-        if open.len() < limit {
+        let counted = || open.iter().enumerate().filter(|(_, each)| !each.activity.is_in_overflow());
+        if open.len() < limit || counted().count() < limit {
             return;
         }
-        let candidates =
-            open.iter().enumerate().filter_map(|(at, each)| Some((each.activity.eviction_rank()?, at)));
+        let candidates = counted().filter_map(|(at, each)| Some((each.activity.eviction_rank()?, at)));
         match candidates.min() {
             Some((_, at)) => open.swap_remove(at).task.abort(),
             None => sleep(RETRY_PAUSE).await,

@@ -20,7 +20,7 @@ use self::connection::Phase;
 pub use self::listener::Listener;
 use crate::{
     engine::{Engine, Host},
-    fleet::Fleet,
+    fleet::{Fleet, share},
     tasks::Tasks,
     telemetry::logging::DroppedLines,
     tls::Serving,
@@ -28,9 +28,6 @@ use crate::{
 
 /// Probes and scrapes only.
 const MAX_OPS_CONNECTIONS: usize = 64;
-
-/// An API server keeps some open for each entry that it has called, and a tenant may have several servers.
-const CONNECTIONS_PER_TENANT: usize = 16;
 
 pub struct Server {
     pub webhook: Listener,
@@ -73,7 +70,7 @@ impl Clusters {
     fn further_connections(&self) -> usize {
         match self {
             Self::One(_) => 0,
-            Self::Fleet(fleet) => CONNECTIONS_PER_TENANT * fleet.size(),
+            Self::Fleet(fleet) => share::CONNECTIONS * fleet.size(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `POST /validate`: body, review, verdict, answer.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -10,7 +10,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 use tracing::Instrument;
 
 use super::{
@@ -34,9 +37,15 @@ use crate::{
     text::printable,
 };
 
+/// Connections of tenants that are past their share. They are kept apart, so that they crowd out no other tenant's.
+const OVERFLOW_CONNECTIONS: usize = 1024;
+/// When the overflow is full too, a review from such a tenant may keep its connection only this long.
+const TIME_WITHOUT_A_PLACE: Duration = Duration::from_millis(200);
+
 struct Handler {
     service: Arc<Service>,
     budget: Budget,
+    overflow: Arc<Semaphore>,
 }
 
 /// What is to answer a review.
@@ -53,7 +62,11 @@ pub fn routes(service: Arc<Service>) -> Router {
     if matches!(service.clusters, Clusters::One(_)) {
         routes = routes.route(PATH, post(validate));
     }
-    routes.with_state(Arc::new(Handler { service, budget: Budget::default() }))
+    routes.with_state(Arc::new(Handler {
+        service,
+        budget: Budget::default(),
+        overflow: Arc::new(Semaphore::new(OVERFLOW_CONNECTIONS)),
+    }))
 }
 
 async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request) -> Response {
@@ -76,7 +89,7 @@ async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request
             if let Judge::Engine(engine) = judge {
                 review.dry_run |= !engine.accepts_token(rest_of_path).await;
             }
-            handler.answer(judge, &review, &parts, began).await
+            handler.answer(judge, &review, &parts, began..began + time_to_decide(parts.uri.query())).await
         }
         Err(rejection) => *rejection,
     }
@@ -90,7 +103,11 @@ impl Handler {
         (parts, body): (&Parts, Body),
         began: Instant,
     ) -> Response {
-        let (time, mut busy) = (time_to_decide(parts.uri.query()), Duration::ZERO);
+        let (within_share, activity) = (tenant.share.connection(), parts.extensions.get::<Arc<Activity>>());
+        let has_a_place =
+            within_share.is_some() || activity.is_some_and(|it| it.move_to_overflow(&self.overflow));
+        let time = if has_a_place { time_to_decide(parts.uri.query()) } else { TIME_WITHOUT_A_PLACE };
+        let mut busy = Duration::ZERO;
         let is_large = body.size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
         let Ok(Some(room)) = timeout_at(began + time / 2, tenant.share.room_for_body(is_large)).await else {
             // It is not logged, as it is a flood.
@@ -105,12 +122,16 @@ impl Handler {
                 tenant.await_engine(began + time / 2).await;
                 (
                     lane(&review),
-                    metered(&mut busy, self.judge_tenant(tenant, subject, &review, (parts, began))).await,
+                    metered(
+                        &mut busy,
+                        self.judge_tenant(tenant, subject, &review, parts, began..began + time),
+                    )
+                    .await,
                 )
             }
             Err(rejection) => (Lane::Others, *rejection),
         };
-        let _open = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
+        let _open = activity.map(|activity| activity.busy());
         tenant.share.pay(lane, busy, (time / 2).saturating_sub(began.elapsed())).await;
         response
     }
@@ -120,7 +141,8 @@ impl Handler {
         tenant: &Tenant,
         subject: &str,
         review: &Review,
-        (parts, began): (&Parts, Instant),
+        parts: &Parts,
+        time: Range<Instant>,
     ) -> Response {
         let engine = tenant.engine_of(subject);
         let judge = match &engine {
@@ -135,7 +157,7 @@ impl Handler {
                 warning: Some("admitted unjudged: node-readiness-guard cannot reach this cluster".to_owned()),
             },
         };
-        self.answer(judge, review, parts, began).await
+        self.answer(judge, review, parts, time).await
     }
 
     async fn read(&self, body: Body) -> Result<Review, Box<Response>> {
@@ -146,7 +168,13 @@ impl Handler {
         }
     }
 
-    async fn answer(&self, judge: Judge<'_>, review: &Review, parts: &Parts, began: Instant) -> Response {
+    async fn answer(
+        &self,
+        judge: Judge<'_>,
+        review: &Review,
+        parts: &Parts,
+        time: Range<Instant>,
+    ) -> Response {
         let service = &*self.service;
         if review.is_reachability_probe {
             let answer = Verdict::warn([probe::ANSWER.to_owned()]);
@@ -154,22 +182,20 @@ impl Handler {
         }
         let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
         let encoded = match judge {
-            Judge::Engine(engine) => {
-                engine.review(review, began + time_to_decide(parts.uri.query())).await.map(|judged| {
-                    response::encode(
-                        review,
-                        judged.profile_name(),
-                        &judged.verdict,
-                        &judged.findings,
-                        engine.mode(),
-                    )
-                })
-            }
+            Judge::Engine(engine) => engine.review(review, time.end).await.map(|judged| {
+                response::encode(
+                    review,
+                    judged.profile_name(),
+                    &judged.verdict,
+                    &judged.findings,
+                    engine.mode(),
+                )
+            }),
             Judge::Nobody { warning } => {
                 Ok(response::encode(review, None, &Verdict::warn(warning), &[], Mode::Warn))
             }
         };
-        service.host.counters.duration.observe(began.elapsed().as_secs_f64());
+        service.host.counters.duration.observe(time.start.elapsed().as_secs_f64());
         encoded.map_or_else(|cause| undecided(&cause.to_string()), |encoded| reply(service, encoded))
     }
 }

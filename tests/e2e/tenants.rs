@@ -3,6 +3,7 @@
 use std::{thread, time::Duration};
 
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     fence::{RIVAL, hosted},
@@ -10,7 +11,9 @@ use crate::{
     harness::{
         ADMIN, Cluster, Guard, PROVIDER, REGISTRATION, TENANT,
         objects::{self, CRD, Edit, controller, lease, node},
-        tenant_secret, until,
+        tenant_secret,
+        tls::{Dialer, post_header},
+        until,
     },
 };
 
@@ -193,4 +196,37 @@ fn a_storm_blocks_no_owner_lets_no_rival_through_and_spares_the_management_clust
     let address = management.url().replace("https://", "");
     tenant.create(PROVIDER, &controller("a", "acme")).passes().says("ApiUnavailable").never_says(&address);
     tenant.cli(TENANT, "status", "").says("(ApiUnavailable)").never_says(&address).never_says("tenant-");
+}
+
+#[test]
+fn one_tenants_delayed_answers_leave_connections_for_the_others() {
+    let (management, noisy) = (Cluster::start(), tenant());
+    let guard = serve_with(
+        &management,
+        &hosted(),
+        "--max-connections 4 --tls-cert tls.crt --tls-key tls.key --ca-file ca.crt",
+    );
+    enrol(&management, "noisy", &noisy);
+    guard.await_state("noisy", "guarded");
+    let path = client_config(&noisy)["url"].as_str().unwrap()[guard.url().len()..].to_owned();
+    let body = objects::review(&lease("b", 0)).to_string();
+    let request = post_header(&path, body.len()) + &body;
+
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (dialer, mut storm) = (Dialer::new(&management), Vec::new());
+        // Each has a long queue of reviews, so none of them is ever idle. Only 20 fit within the limit.
+        for number in 0..100 {
+            let connected = tokio::time::timeout(Duration::from_mins(1), dialer.connect(guard.port)).await;
+            let mut stream =
+                connected.unwrap_or_else(|_| panic!("connection {number} found no room")).unwrap();
+            stream.write_all(request.repeat(100).as_bytes()).await.unwrap();
+            storm.push(stream);
+        }
+        for stream in &mut storm {
+            let mut start = [0; 12];
+            stream.read_exact(&mut start).await.unwrap();
+            assert_eq!(&start, b"HTTP/1.1 200");
+        }
+        assert!(guard.metric("tasks") > 100.0, "the connections are not served side by side");
+    });
 }
