@@ -77,6 +77,13 @@ impl Api {
         }
     }
 
+    /// A client whose every call fails at once, for judging a cluster that the guard cannot connect to.
+    pub fn disconnected() -> Self {
+        let refuse =
+            |_| async { Err::<Response<Body>, _>(std::io::Error::other("the guard is not connected to it")) };
+        Self::new(Client::new(tower::service_fn(refuse), ""), "this cluster".to_owned())
+    }
+
     pub(super) fn limited_to(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }

@@ -8,6 +8,7 @@ use super::{Cluster, ProfileCache, state};
 use crate::{
     client::ApiError,
     finding::{self, Finding},
+    object::Meta,
     policy::{
         Mode,
         fence::{Evidence, News},
@@ -68,6 +69,14 @@ pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
         cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
         cache.fence_changed.send_replace(());
     }
+}
+
+/// Takes in a Lease that was read earlier, so that the replica knows the fence before it can read the Lease itself.
+pub fn absorb(cluster: &Cluster, cache: &ProfileCache, lease: &Meta) {
+    let (evidence, rivals) = (state::part(lease, EVIDENCE), state::part(lease, RIVALS));
+    let (now, mut index) = (cluster.host.clock.steady(), cache.index());
+    index.fence.merge(&cache.profile, &evidence.unwrap_or_default(), &rivals.unwrap_or_default(), now);
+    index.adopters.merge(&state::part(lease, ADOPTERS).unwrap_or_default(), now);
 }
 
 pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) -> Result<(), ApiError> {

@@ -32,6 +32,7 @@ use crate::{
     admission::review::Review,
     client::Api,
     clock::Clock,
+    object::Meta,
     policy::{Exemptions, Mode, Profile},
     reconcile::{Action, Conditions, Duty, Election, Failure, FailureReason, Halt, Runner},
     reconcilers::{
@@ -158,8 +159,11 @@ impl Cluster {
 
     /// The registration depends on what is confirmed and on the owner's roles, and must not flap at each start.
     pub fn require_evidence_read(&self) -> Result<(), Halt> {
-        let is_read =
-            self.caches.iter().all(|cache| self.conditions.of(Duty::Fence, &cache.profile.name).is_known());
+        let is_read = self.caches.iter().all(|cache| {
+            let condition = self.conditions.of(Duty::Fence, &cache.profile.name);
+            let is_outage = condition.failure().is_some_and(|it| it.reason == FailureReason::ApiUnavailable);
+            cache.index().fence.knows_stored_state() || (condition.is_known() && !is_outage)
+        });
         (is_read && self.has_tried_bindings()).then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 }
@@ -184,6 +188,15 @@ impl Engine {
         bindings::start(&cluster, &mut tasks);
         let token = reconcilers::start(&cluster, &mut tasks);
         Self { cluster, token, tasks }
+    }
+
+    /// Takes in the shared state as it was read earlier. `stored` gives the Lease of that name.
+    pub fn absorb(&self, stored: impl Fn(&str) -> Option<Meta>) {
+        for cache in &self.cluster.caches {
+            if let Some(lease) = stored(&self.cluster.state.lease(&cache.profile).name) {
+                learning::absorb(&self.cluster, cache, &lease);
+            }
+        }
     }
 
     /// Whether a review with this after `/validate/` may change the guard's state. `token` is empty on the plain path.

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const ANNOTATION: &str = "node-readiness-guard/enrolment";
+/// Starts the name of every Lease that the guard keeps for a tenant.
+pub const STATE_PREFIX: &str = "tenant-";
 const STATUS: &str = "node-readiness-guard/status";
 const LABEL: &str = "node-readiness-guard/state-of";
 
@@ -62,6 +64,18 @@ impl Enrolment {
         paths::subject_of_later_cluster(&self.tenant, &self.cluster)
     }
 
+    pub fn stored_in(lease: &Meta) -> Option<Self> {
+        state::part(lease, ANNOTATION)
+    }
+
+    /// Whether the tenant is held under the mode that is named for it. `None` if only a look at its cluster can tell.
+    pub fn is_held(&self, named: Option<Mode>) -> Option<bool> {
+        let Self { tenant, cluster, .. } = self;
+        let candidate = Candidate { tenant, cluster, named, registered_as: None, is_denying: false };
+        let (enrolment, must_look) = Self::after(Some(self), candidate);
+        (!must_look).then_some(enrolment.held.is_some())
+    }
+
     /// Gives the enrolment to store, and whether to look in the cluster for another owner first.
     fn after(stored: Option<&Self>, candidate: Candidate<'_>) -> (Self, bool) {
         let Candidate { tenant, cluster, named, registered_as, is_denying } = candidate;
@@ -97,11 +111,15 @@ pub async fn identify(api: &Api) -> Result<String> {
 
 /// Starts the names of the Leases that the guard keeps for a path's subject.
 pub fn state_name(subject: &str) -> String {
-    format!("tenant-{}", fingerprint(subject.as_bytes()))
+    format!("{STATE_PREFIX}{}", fingerprint(subject.as_bytes()))
 }
 
 fn lease(host: &Host, tenant: &str) -> ObjectRef {
     ObjectRef { kind: Kind::Lease, namespace: host.namespace.clone(), name: state_name(tenant) }
+}
+
+pub async fn read(host: &Host, tenant: &str) -> Result<Option<Enrolment>, ApiError> {
+    Ok(host.api.metadata(&lease(host, tenant)).await?.as_ref().and_then(Enrolment::stored_in))
 }
 
 /// Sets the annotation to what `change` makes of the tenant's Lease, unless that is nothing.

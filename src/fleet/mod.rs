@@ -2,7 +2,9 @@
 
 pub mod enrolment;
 pub mod paths;
+mod preloaded;
 pub mod registrant;
+mod routing;
 pub mod secrets;
 pub mod share;
 pub mod tenant;
@@ -14,18 +16,25 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use tokio::sync::{Semaphore, watch};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 
-pub use self::tenant::{Report, State, Tenant};
 use self::{
     paths::Keys,
+    preloaded::Preloaded,
     secrets::{Selection, TenantSecret},
 };
+pub use self::{
+    routing::Caller,
+    tenant::{Report, State, Tenant},
+};
 use crate::{
-    client::watch::Event,
-    engine::{Host, Settings},
+    client::{Api, RateLimiter, watch::Event},
+    engine::{Engine, Host, Settings},
     object::{Kind, ObjectRef},
-    policy::Profile,
+    policy::{Mode, Profile},
     reconcile::{Duty, FailureReason},
     reconcilers::{self, path_key, registration::OwnRegistration},
     sync::lock,
@@ -47,12 +56,16 @@ pub struct Shared {
     /// What each tenant's are made from.
     pub settings: Settings,
     /// A held tenant gets these, so that it is told of no owner that it does not have.
-    pub undeclared: Vec<Arc<Profile>>,
+    undeclared: Vec<Arc<Profile>>,
     selection: Selection,
     pub registration: OwnRegistration,
     pub keys: watch::Receiver<Keys>,
     pub connecting: Semaphore,
     enrolled: Mutex<BTreeMap<String, Enrolled>>,
+    /// When this replica found that each of these Secrets had gone.
+    departed: Mutex<BTreeMap<String, Instant>>,
+    pub preloaded: Arc<Preloaded>,
+    lookups: RateLimiter,
     /// The watches of Secrets that have yet to list, by namespace, each with what holds it up.
     unlisted: Mutex<BTreeMap<String, String>>,
 }
@@ -62,15 +75,13 @@ pub struct Enrolled {
     lifecycle: Tasks,
 }
 
-/// Whom a review's path names.
-pub enum Caller<'a> {
-    /// This comes with the path's subject.
-    Tenant(Arc<Tenant>, &'a str),
-    /// The token is true, but the Secret has gone or is off.
-    Departed,
-    Unknown,
-    /// The fleet cannot tell yet.
-    TooEarly,
+/// What a tenant's engine goes by, beyond the fleet's own settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Terms {
+    mode: Mode,
+    /// The position of the tenant's entry in `tenants`.
+    entry: Option<usize>,
+    is_held: bool,
 }
 
 impl Fleet {
@@ -91,6 +102,9 @@ impl Fleet {
             keys: path_key::start(&host, key, &mut tasks),
             connecting: Semaphore::new(CONNECTING_AT_ONCE),
             enrolled: Mutex::default(),
+            departed: Mutex::default(),
+            preloaded: Preloaded::start(&host, &mut tasks),
+            lookups: RateLimiter::with_burst(40 * routing::LOOKUP_SPACING),
             unlisted: Mutex::new(
                 watched.iter().map(|(namespace, _)| (namespace.clone(), String::new())).collect(),
             ),
@@ -123,22 +137,10 @@ impl Fleet {
             .values()
             .max()
             .map(|cause| format!("waiting for the first list of Secrets{cause}"));
-        unlisted.or_else(|| {
+        unlisted.or_else(|| self.shared.preloaded.not_ready_reason()).or_else(|| {
             (!self.shared.keys.borrow().is_loaded())
                 .then(|| "waiting for the key behind the tenants' paths".to_owned())
         })
-    }
-
-    /// `path` is what follows `/validate/`.
-    pub fn caller<'a>(&self, path: &'a str) -> Caller<'a> {
-        let subject = self.shared.keys.borrow().subject(path);
-        match (subject.and_then(|subject| self.shared.tenant_at(subject)), subject) {
-            (Some(tenant), _) if tenant.is_off() => Caller::Departed,
-            (Some(tenant), Some(subject)) => Caller::Tenant(tenant, subject),
-            _ if self.obstacle().is_some() => Caller::TooEarly,
-            (_, Some(_)) => Caller::Departed,
-            (_, None) => Caller::Unknown,
-        }
     }
 
     pub fn size(&self) -> usize {
@@ -174,6 +176,50 @@ impl Shared {
         entry
             .and_then(|position| self.selection.entries[position].profiles.as_ref())
             .unwrap_or(&self.settings.profiles)
+    }
+
+    pub fn terms(&self, secret: &TenantSecret, is_held: bool) -> Terms {
+        let mode = match secret.named_mode().unwrap_or(self.settings.mode) {
+            Mode::Deny if is_held => Mode::Warn,
+            mode => mode,
+        };
+        Terms { mode, entry: secret.entry, is_held }
+    }
+
+    pub fn start_engine(
+        &self,
+        api: Api,
+        subject: &str,
+        terms: Terms,
+        registration: Option<OwnRegistration>,
+    ) -> Arc<Engine> {
+        let profiles = if terms.is_held { &self.undeclared } else { self.profiles_of(terms.entry) }.to_vec();
+        let settings = Settings { profiles, mode: terms.mode, registration, ..self.settings.clone() };
+        let engine = Engine::start(api, self.host.for_tenant(enrolment::state_name(subject) + "."), settings);
+        engine.absorb(|name| self.preloaded.lease(name));
+        Arc::new(engine)
+    }
+
+    /// Returns the time of the departure, or `None` if the Secret is there after all.
+    fn mark_departed(&self, name: &str) -> Option<Instant> {
+        let (enrolled, now) = (self.enrolled(), Instant::now());
+        if enrolled.contains_key(name) {
+            return None;
+        }
+        lock(&self.departed).insert(name.to_owned(), now);
+        Some(now)
+    }
+
+    fn removal_by_hand(&self) -> String {
+        let (name, usual) = (&self.registration.name, crate::registration::DEFAULT_NAME);
+        let or_usual = if name == usual {
+            String::new()
+        } else {
+            format!(", or {usual} if that is the one which calls this guard")
+        };
+        format!(
+            "if the cluster lives on, run there: kubectl delete validatingwebhookconfiguration {name}{or_usual}"
+        )
     }
 
     pub fn crds(&self) -> Vec<&str> {
@@ -243,14 +289,16 @@ impl Shared {
         if let Some(known) = all.get(&secret.name) {
             return known.tenant.take_up(secret);
         }
+        lock(&self.departed).remove(&secret.name);
         let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret)), Tasks::default());
         tenant.span.in_scope(|| reconcilers::tenant::start(self, &tenant, &mut lifecycle));
         all.insert(tenant.name.clone(), Enrolled { tenant, lifecycle });
     }
 
-    fn dismiss(&self, name: &str) {
-        if let Some(Enrolled { tenant, .. }) = self.enrolled().remove(name) {
-            tracing::info!(parent: &tenant.span, "the tenant's Secret has gone; its registration stays");
-        }
+    fn dismiss(self: &Arc<Self>, name: &str) {
+        let Some(Enrolled { tenant, .. }) = self.enrolled().remove(name) else { return };
+        self.preloaded.forget(&enrolment::state_name(name));
+        self.mark_departed(name);
+        tracing::info!(parent: &tenant.span, "the tenant's Secret has gone; its registration stays");
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     client::{self, Api, ApiError, Collection},
     object::{Kind, Secret},
-    policy::{RequestedMode, TenantEntry, record::PREFIX},
+    policy::{Mode, RequestedMode, TenantEntry, record::PREFIX},
     text::{clipped, fingerprint},
 };
 
@@ -86,6 +86,16 @@ impl Selection {
         Ok(all)
     }
 
+    /// Asks the API server whether the Secret `NAMESPACE/NAME` is a tenant. It needs only the right to list.
+    pub async fn has_tenant(&self, api: &Api, tenant: &str) -> Result<bool, ApiError> {
+        let (namespace, name) = tenant.split_once('/').unwrap_or_default();
+        if !self.namespaces.is_empty() && !self.namespaces.iter().any(|each| each == namespace) {
+            return Ok(false);
+        }
+        let secrets = Collection::of(Kind::Secret, namespace).labelled(&self.selector).named(name);
+        Ok(!api.list(&secrets, |secret| self.read(secret)).await?.is_empty())
+    }
+
     /// Shards that share a namespace each elect a writer of their own.
     pub fn shard(&self) -> String {
         let parts = [&self.selector, &self.name_suffix, &self.namespaces.join(",")];
@@ -97,6 +107,11 @@ impl TenantSecret {
     /// The annotation wins over the entry, for breaking glass.
     pub fn requested_mode(&self) -> Result<Option<RequestedMode>> {
         Ok(self.mode.as_deref().map(str::parse).transpose().context(MODE)?.or(self.entrys_mode))
+    }
+
+    /// `None` too if the tenant is off, or the annotation names no mode.
+    pub fn named_mode(&self) -> Option<Mode> {
+        if let Ok(Some(RequestedMode::On(mode))) = self.requested_mode() { Some(mode) } else { None }
     }
 
     pub fn is_off(&self) -> bool {

@@ -1,6 +1,6 @@
 //! One tenant: how it stands, and its engine if it has one.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use tokio::{
 };
 use tracing::Span;
 
-use super::{secrets::TenantSecret, share::Share};
+use super::{enrolment::Enrolment, secrets::TenantSecret, share::Share};
 use crate::{
     engine::Engine,
     reconcile::{Condition, Conditions, Duty, Failure, FailureReason},
@@ -82,6 +82,12 @@ pub struct Tenant {
 pub struct Status {
     /// It stays through a change of the Secret that does not work.
     running: Option<Running>,
+    /// While there is no connection to the cluster, this judges its reviews by the declaration alone.
+    standby: Option<Running>,
+    /// As this replica last stored or read it.
+    pub enrolment: Option<Enrolment>,
+    /// The subjects of clusters that the Secret once led to.
+    pub former_subjects: BTreeSet<String>,
     /// The cluster that it has claimed.
     pub cluster: Option<String>,
     pub progress: Progress,
@@ -124,6 +130,7 @@ impl Tenant {
     pub(super) fn take_up(&self, secret: Arc<TenantSecret>) {
         if self.secret.send_if_modified(|present| *std::mem::replace(present, secret) != **present) {
             self.warn_of_secret();
+            self.status.send_modify(|status| status.standby = None);
         }
         if self.is_off() {
             self.stop_engine();
@@ -141,7 +148,11 @@ impl Tenant {
     }
 
     pub fn run(&self, running: Running) {
-        self.status.send_modify(|status| status.running = Some(running));
+        self.status.send_modify(|status| {
+            status.former_subjects.remove(&running.subject);
+            status.standby = None;
+            status.running = Some(running);
+        });
         if self.is_off() {
             self.stop_engine();
         }
@@ -168,6 +179,33 @@ impl Tenant {
 
     pub fn engine_of(&self, subject: &str) -> Option<Arc<Engine>> {
         Some(Arc::clone(&self.status.borrow().running.as_ref().filter(|it| it.subject == subject)?.engine))
+    }
+
+    pub fn standby_of(&self, subject: &str) -> Option<Arc<Engine>> {
+        Some(Arc::clone(&self.status.borrow().standby.as_ref().filter(|it| it.subject == subject)?.engine))
+    }
+
+    /// Returns the engine for the subject, and starts a standby if there is none. That is kept only while the
+    /// Secret is as it was when `start` was decided on.
+    pub fn stand_by(
+        &self,
+        secret: &Arc<TenantSecret>,
+        subject: &str,
+        start: impl FnOnce() -> Running,
+    ) -> Option<Arc<Engine>> {
+        self.engine_of(subject).or_else(|| self.standby_of(subject)).or_else(|| {
+            let standby = start();
+            let engine = Arc::clone(&standby.engine);
+            let present = self.secret.borrow();
+            if **present == **secret {
+                self.status.send_modify(|status| status.standby = Some(standby));
+            }
+            Some(engine)
+        })
+    }
+
+    pub fn mark_former(&self, subject: &str) {
+        self.status.send_modify(|status| status.former_subjects.extend([subject.to_owned()]));
     }
 
     /// With no engine yet, it hurries the next attempt along and waits for that.

@@ -9,11 +9,12 @@ use tokio::{net::TcpListener, time::sleep};
 
 use super::*;
 use crate::{
+    admission::review::Review,
     client::{Api, memory::MemoryApi},
     clock::Clock,
     policy::{
-        Exemptions, Mode,
-        testing::{crd, deployment, profile, record},
+        Change, Exemptions, Mode, Reason,
+        testing::{crd, deployment, profile, record, request},
     },
     reconcile::{Duty, FailureReason},
     registration::{DEFAULT_NAME, Endpoint, FailurePolicy},
@@ -250,4 +251,73 @@ async fn a_start_has_a_bounded_number_of_calls_to_the_management_cluster_under_w
     until("all to be guarded", || guarded() == 2 * MANAGEMENT_CALLS).await;
     // The election and the path key do not wait behind the tenants.
     assert!(management.state().most_in_flight <= MANAGEMENT_CALLS + 3);
+}
+
+/// The verdict on a copy's install that arrives on this path.
+async fn verdict_on_a_copy(fleet: &Fleet, path: &str) -> Result<Option<Reason>, String> {
+    let Caller::Tenant(tenant, subject) = fleet.caller(path).await.map_err(|cause| cause.to_string())? else {
+        return Ok(None);
+    };
+    let Some(engine) = fleet.engine_for(&tenant, subject).await.map_err(|cause| cause.to_string())? else {
+        return Ok(None);
+    };
+    let request = Some(request("tenant", Change::Create(deployment("b", "team"))));
+    let (uid, operation) = ("1".to_owned(), "CREATE".to_owned());
+    let review = Review { uid, operation, dry_run: true, is_reachability_probe: false, request };
+    let judged = engine.review(&review, Instant::now() + Duration::from_secs(2)).await;
+    let verdict = judged.map_err(|cause| cause.to_string())?.verdict;
+    Ok(verdict.denial().filter(|_| engine.mode() == Mode::Deny).map(|denial| denial.reason))
+}
+
+fn path_of(fleet: &Fleet, name: &str) -> String {
+    fleet.shared.keys.borrow().path(&format!("a/{name}-config")).unwrap()
+}
+
+#[tokio::test]
+async fn a_new_replica_is_ready_with_the_stored_state_and_then_needs_no_cluster_to_refuse_a_copy() {
+    let management = MemoryApi::default();
+    let ((guarded, first), (held, second)) = (tenant("guarded").await, tenant("held").await);
+    held.put(&crd("team", &[]));
+    for secret in [&first, &second] {
+        management.put(secret);
+    }
+    {
+        let (old, _host) = start(&management);
+        await_state(&old, "guarded", State::Guarded, "").await;
+        await_state(&old, "held", State::Held, "").await;
+    }
+    let (unknown, third) = tenant("unknown").await;
+    management.put(&third);
+    for api in [&guarded, &held, &unknown] {
+        api.state().is_down = true;
+    }
+    management.state().refusals.extend([("list leases", 429), ("get leases", 429)]);
+    let (new, _host) = start(&management);
+    until("the cause", || new.obstacle().unwrap().contains("stored state: cannot list leases")).await;
+    management.state().refusals.remove("list leases");
+    until("readiness", || new.obstacle().is_none()).await;
+
+    let verdict = async |name| verdict_on_a_copy(&new, &path_of(&new, name)).await;
+    assert_eq!(verdict("guarded").await, Ok(Some(Reason::OwnerConflict)));
+    assert!(!matches!(verdict("held").await, Ok(Some(_))));
+    assert!(verdict("unknown").await.unwrap_err().contains("cannot tell"));
+}
+
+#[tokio::test]
+async fn only_evidence_shows_that_a_tenant_has_left_and_then_it_stays_left() {
+    let management = MemoryApi::default();
+    let ((fleet, _host), (_api, secret)) = (start(&management), tenant("seen").await);
+    management.put(&secret);
+    await_state(&fleet, "seen", State::Guarded, "").await;
+    management.remove(&secret);
+    until("it to go", || fleet.size() == 0).await;
+    let verdict = async |name| verdict_on_a_copy(&fleet, &path_of(&fleet, name)).await;
+    assert_eq!(verdict("looked-up").await, Ok(None));
+
+    management.state().watches_lag = true;
+    management.put(&tenant("new").await.1);
+    assert!(verdict("new").await.unwrap_err().contains("cannot tell"));
+    management.state().is_down = true;
+    assert!(verdict("never-seen").await.unwrap_err().contains("cannot tell"));
+    assert_eq!([verdict("seen").await, verdict("looked-up").await], [Ok(None), Ok(None)]);
 }

@@ -8,9 +8,8 @@ use tokio::time::{sleep, timeout};
 use super::registration::OwnRegistration;
 use crate::{
     client::Api,
-    engine::{Engine, Settings},
     fleet::{
-        Shared, Tenant,
+        Shared, Tenant, Terms,
         enrolment::{self, Candidate, SwitchedOff},
         registrant::{self, Registrant},
         secrets::TenantSecret,
@@ -47,9 +46,8 @@ struct TenantReconciler {
 struct Plan {
     path: String,
     registration: String,
-    mode: Mode,
-    entry: Option<usize>,
-    is_held: bool,
+    subject: String,
+    terms: Terms,
 }
 
 pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
@@ -113,6 +111,9 @@ impl TenantReconciler {
     /// Its reviews are allowed already. This only clears up, through whichever credentials work.
     async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
         let (Shared { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
+        // Only a look at the cluster can tell whether it is to be held when it is switched on again.
+        self.fleet.preloaded.forget(&enrolment::state_name(name));
+        self.tenant.status.send_modify(|status| status.enrolment = None);
         let mut outcome = Ok(SwitchedOff::StillRegistered);
         for api in secret.connect().await.ok().iter().chain(self.last.as_ref().map(|(_, api)| api)) {
             let remove = async {
@@ -145,40 +146,37 @@ impl TenantReconciler {
         };
         let profiles = fleet.profiles_of(secret.entry);
         let enrolment = enrolment::enrol(&fleet.host, &api, &registered, candidate, profiles).await?;
-        let (subject, is_held) = (enrolment.subject(), enrolment.held.is_some());
-        let mode = match named.unwrap_or(fleet.settings.mode) {
-            Mode::Deny if is_held => Mode::Warn,
-            mode => mode,
-        };
+        let (subject, terms) = (enrolment.subject(), fleet.terms(secret, enrolment.held.is_some()));
+        tenant.status.send_modify(|status| status.enrolment = Some(enrolment.clone()));
         let path = fleet.keys.borrow().path(&subject).unwrap_or_default();
-        let plan = Plan { path, registration: registered.name, mode, entry: secret.entry, is_held };
+        let plan = Plan { path, registration: registered.name, subject: subject.clone(), terms };
         match &self.last {
             Some((last, warm)) if *last == plan && tenant.engine().is_some() => warm.switch_to(&api),
             _ => {
-                let engine = Arc::new(self.engine_for(&plan, &subject, api.clone()));
+                let registration = OwnRegistration {
+                    name: plan.registration.clone(),
+                    endpoint: fleet.registration.endpoint.joined(&plan.path),
+                    ..fleet.registration.clone()
+                };
+                let engine = fleet.start_engine(api.clone(), &subject, terms, Some(registration));
+                for name in [&subject, &tenant.name] {
+                    fleet.preloaded.forget(&enrolment::state_name(name));
+                }
                 if tenant.engine_of(&subject).is_some() {
                     drop(timeout(LONGEST_OVERLAP, engine.synced()).await);
                 }
-                tenant.run(Running { engine, subject });
-                self.last = Some((plan, api));
+                tenant.run(Running { engine, subject: subject.clone() });
+                if let Some((former, _)) =
+                    self.last.replace((plan, api)).filter(|(last, _)| last.subject != subject)
+                {
+                    tenant.mark_former(&former.subject);
+                }
             }
         }
         tenant.advance(Progress::Running { held: enrolment.held });
         // Its first lists are part of its turn.
         tenant.await_lists(LONGEST_TURN).await;
         Ok(())
-    }
-
-    fn engine_for(&self, plan: &Plan, subject: &str, api: Api) -> Engine {
-        let Shared { host, settings, registration, undeclared, .. } = &*self.fleet;
-        let registration = Some(OwnRegistration {
-            name: plan.registration.clone(),
-            endpoint: registration.endpoint.joined(&plan.path),
-            ..registration.clone()
-        });
-        let profiles = if plan.is_held { undeclared } else { self.fleet.profiles_of(plan.entry) }.to_vec();
-        let host = host.for_tenant(enrolment::state_name(subject) + ".");
-        Engine::start(api, host, Settings { profiles, mode: plan.mode, registration, ..settings.clone() })
     }
 
     /// Of two Secrets for one cluster, the one that its registration names keeps it.

@@ -28,7 +28,7 @@ use crate::{
     },
     engine::Engine,
     fleet::{
-        Caller, Tenant,
+        Caller, Fleet, Tenant,
         share::{Lane, metered},
     },
     object::Kind,
@@ -48,15 +48,6 @@ struct Handler {
     overflow: Arc<Semaphore>,
 }
 
-/// What is to answer a review.
-enum Judge<'a> {
-    Engine(&'a Engine),
-    /// It is allowed, so that a leftover registration blocks no one.
-    Nobody {
-        warning: Option<String>,
-    },
-}
-
 pub fn routes(service: Arc<Service>) -> Router {
     let mut routes = Router::new().route(&format!("{PATH}/{{*rest}}"), post(validate));
     if matches!(service.clusters, Clusters::One(_)) {
@@ -72,24 +63,24 @@ pub fn routes(service: Arc<Service>) -> Router {
 async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request) -> Response {
     let (began, (parts, body)) = (Instant::now(), request.into_parts());
     let rest_of_path = parts.uri.path().get(PATH.len() + 1..).unwrap_or_default();
-    let judge = match &handler.service.clusters {
-        Clusters::One(engine) => Judge::Engine(engine),
-        Clusters::Fleet(fleet) => match fleet.caller(rest_of_path) {
-            Caller::Tenant(tenant, subject) => {
-                let answer = handler.answer_tenant(&tenant, subject, (&parts, body), began);
+    let engine = match &handler.service.clusters {
+        Clusters::One(engine) => Some(engine),
+        Clusters::Fleet(fleet) => match fleet.caller(rest_of_path).await {
+            Ok(Caller::Tenant(tenant, subject)) => {
+                let answer = handler.answer_tenant((fleet, &tenant, subject), (&parts, body), began);
                 return Box::pin(answer.instrument(tenant.span.clone())).await;
             }
-            Caller::Departed => Judge::Nobody { warning: None },
-            Caller::TooEarly => return undecided("the guard is still starting"),
-            Caller::Unknown => return StatusCode::NOT_FOUND.into_response(),
+            Ok(Caller::Departed) => None,
+            Ok(Caller::Unknown) => return StatusCode::NOT_FOUND.into_response(),
+            Err(cause) => return handler.cannot_tell(&cause),
         },
     };
     match handler.read(body).await {
         Ok(mut review) => {
-            if let Judge::Engine(engine) = judge {
+            if let Some(engine) = engine {
                 review.dry_run |= !engine.accepts_token(rest_of_path).await;
             }
-            handler.answer(judge, &review, &parts, began..began + time_to_decide(parts.uri.query())).await
+            handler.answer(engine, &review, &parts, began..began + time_to_decide(parts.uri.query())).await
         }
         Err(rejection) => *rejection,
     }
@@ -98,8 +89,7 @@ async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request
 impl Handler {
     async fn answer_tenant(
         &self,
-        tenant: &Tenant,
-        subject: &str,
+        (fleet, tenant, subject): (&Fleet, &Tenant, &str),
         (parts, body): (&Parts, Body),
         began: Instant,
     ) -> Response {
@@ -119,15 +109,18 @@ impl Handler {
         drop(room);
         let (lane, response) = match review {
             Ok(review) => {
-                tenant.await_engine(began + time / 2).await;
-                (
-                    lane(&review),
-                    metered(
-                        &mut busy,
-                        self.judge_tenant(tenant, subject, &review, parts, began..began + time),
-                    )
-                    .await,
-                )
+                tenant.await_engine(began + time / 3).await;
+                let response = match fleet.engine_for(tenant, subject).await {
+                    Ok(engine) => {
+                        metered(
+                            &mut busy,
+                            self.answer(engine.as_deref(), &review, parts, began..began + time),
+                        )
+                        .await
+                    }
+                    Err(cause) => self.cannot_tell(&cause),
+                };
+                (lane(&review), response)
             }
             Err(rejection) => (Lane::Others, *rejection),
         };
@@ -136,28 +129,9 @@ impl Handler {
         response
     }
 
-    async fn judge_tenant(
-        &self,
-        tenant: &Tenant,
-        subject: &str,
-        review: &Review,
-        parts: &Parts,
-        time: Range<Instant>,
-    ) -> Response {
-        let engine = tenant.engine_of(subject);
-        let judge = match &engine {
-            Some(engine) => Judge::Engine(engine),
-            // The Secret now leads to another cluster, so this one has left.
-            None if tenant.engine().is_some() || tenant.is_off() => Judge::Nobody { warning: None },
-            None if tenant.status.borrow().attempts == 0 => {
-                return undecided("the guard is still connecting to this cluster");
-            }
-            // The cause is the provider's business.
-            None => Judge::Nobody {
-                warning: Some("admitted unjudged: node-readiness-guard cannot reach this cluster".to_owned()),
-            },
-        };
-        self.answer(judge, review, parts, time).await
+    fn cannot_tell(&self, cause: &dyn std::error::Error) -> Response {
+        self.service.host.counters.undecided.inc();
+        undecided(&cause.to_string())
     }
 
     async fn read(&self, body: Body) -> Result<Review, Box<Response>> {
@@ -168,9 +142,10 @@ impl Handler {
         }
     }
 
+    /// With no engine the review is allowed, so that a leftover registration blocks no one.
     async fn answer(
         &self,
-        judge: Judge<'_>,
+        engine: Option<&Engine>,
         review: &Review,
         parts: &Parts,
         time: Range<Instant>,
@@ -181,8 +156,8 @@ impl Handler {
             return reply(service, response::encode(review, None, &answer, &[], Mode::Warn));
         }
         let _busy = parts.extensions.get::<Arc<Activity>>().map(|activity| activity.busy());
-        let encoded = match judge {
-            Judge::Engine(engine) => engine.review(review, time.end).await.map(|judged| {
+        let encoded = match engine {
+            Some(engine) => engine.review(review, time.end).await.map(|judged| {
                 response::encode(
                     review,
                     judged.profile_name(),
@@ -191,9 +166,7 @@ impl Handler {
                     engine.mode(),
                 )
             }),
-            Judge::Nobody { warning } => {
-                Ok(response::encode(review, None, &Verdict::warn(warning), &[], Mode::Warn))
-            }
+            None => Ok(response::encode(review, None, &Verdict::ALLOW, &[], Mode::Warn)),
         };
         service.host.counters.duration.observe(time.start.elapsed().as_secs_f64());
         encoded.map_or_else(|cause| undecided(&cause.to_string()), |encoded| reply(service, encoded))

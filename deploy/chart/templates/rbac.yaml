@@ -46,7 +46,7 @@
   resources: [leases]
   {{- if include "guard.isFleet" . }}
   {{- $secrets = append $secrets (print (include "guard.name" .) "-paths") }}
-  verbs: [get, create, patch, delete]
+  verbs: [get, list, create, patch]
   {{- else }}
   verbs: [get, create, patch]
   resourceNames:

@@ -58,6 +58,8 @@ pub struct Fence {
     evidence: Evidence,
     /// This much of the evidence is known to be where the other replicas look.
     stored: Evidence,
+    /// False until the stored state has been read once.
+    has_merged: bool,
     rivals: Rivals,
     refusals: Refusals,
     /// This is `None` while the watches cannot tell.
@@ -98,6 +100,10 @@ impl Fence {
         } else {
             BTreeSet::new()
         }
+    }
+
+    pub fn knows_stored_state(&self) -> bool {
+        self.has_merged
     }
 
     pub fn has_unstored_evidence(&self) -> bool {
@@ -163,6 +169,7 @@ impl Fence {
     }
 
     pub fn merge(&mut self, profile: &Profile, evidence: &Evidence, rivals: &Rivals, now: Timestamp) -> News {
+        self.has_merged = true;
         self.evidence.merge(evidence);
         self.draw_conclusions(profile);
         let is_stored = self.evidence == *evidence || (self.evidence.is_blank() && evidence.is_blank());
