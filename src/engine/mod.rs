@@ -263,6 +263,10 @@ impl Engine {
         drop(self.cluster.changes().wait_for(|()| self.cluster.require_synced().is_ok()).await);
     }
 
+    pub fn api(&self) -> Api {
+        self.cluster.api.clone()
+    }
+
     pub fn tasks(&self) -> &Tasks {
         &self.tasks
     }

@@ -1,5 +1,6 @@
 //! Tenants in, engines out: one for each kubeconfig Secret in the management cluster.
 
+pub mod departure;
 pub mod enrolment;
 pub mod paths;
 mod preloaded;
@@ -22,6 +23,7 @@ use tokio::{
 };
 
 use self::{
+    departure::Departure,
     paths::Keys,
     preloaded::Preloaded,
     secrets::{Selection, TenantSecret},
@@ -61,6 +63,7 @@ pub struct Shared {
     pub registration: OwnRegistration,
     pub keys: watch::Receiver<Keys>,
     pub connecting: Semaphore,
+    removing: Semaphore,
     enrolled: Mutex<BTreeMap<String, Enrolled>>,
     /// When this replica found that each of these Secrets had gone.
     departed: Mutex<BTreeMap<String, Instant>>,
@@ -101,6 +104,7 @@ impl Fleet {
         let shared = Arc::new(Shared {
             keys: path_key::start(&host, key, &mut tasks),
             connecting: Semaphore::new(CONNECTING_AT_ONCE),
+            removing: Semaphore::new(departure::REMOVING_AT_ONCE),
             enrolled: Mutex::default(),
             departed: Mutex::default(),
             preloaded: Preloaded::start(&host, &mut tasks),
@@ -298,7 +302,10 @@ impl Shared {
     fn dismiss(self: &Arc<Self>, name: &str) {
         let Some(Enrolled { tenant, .. }) = self.enrolled().remove(name) else { return };
         self.preloaded.forget(&enrolment::state_name(name));
-        self.mark_departed(name);
-        tracing::info!(parent: &tenant.span, "the tenant's Secret has gone; its registration stays");
+        if let Some(at) = self.mark_departed(name) {
+            let (secret, api) =
+                (Arc::clone(&tenant.secret.borrow()), tenant.engine().map(|engine| engine.api()));
+            Departure::SecretGone { at, secret, api }.schedule(self, &tenant);
+        }
     }
 }

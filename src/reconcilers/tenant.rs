@@ -10,6 +10,7 @@ use crate::{
     client::Api,
     fleet::{
         Shared, Tenant, Terms,
+        departure::Departure,
         enrolment::{self, Candidate, SwitchedOff},
         registrant::{self, Registrant},
         secrets::TenantSecret,
@@ -54,6 +55,7 @@ pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
     let runner = Runner::reporting(tenant.condition.clone())
         .on(tenant.secret.subscribe())
         .on(tenant.demand.subscribe())
+        .on(fleet.preloaded.has_loaded.subscribe())
         .on(fleet.keys.clone());
     let (fleet, tenant) = (Arc::clone(fleet), Arc::clone(tenant));
     tasks.spawn("tenant", runner.run(TenantReconciler { fleet, tenant, applied: None, last: None }));
@@ -61,6 +63,9 @@ pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
 
 impl Reconciler for TenantReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
+        if !*self.fleet.preloaded.has_loaded.borrow() {
+            return Err(Halt::Unknown(Action::AwaitChange));
+        }
         let secret = Arc::clone(&self.tenant.secret.borrow());
         let path =
             self.fleet.keys.borrow().path(&self.tenant.name).ok_or(Halt::Unknown(Action::AwaitChange))?;
@@ -166,10 +171,11 @@ impl TenantReconciler {
                     drop(timeout(LONGEST_OVERLAP, engine.synced()).await);
                 }
                 tenant.run(Running { engine, subject: subject.clone() });
-                if let Some((former, _)) =
+                if let Some((former, api)) =
                     self.last.replace((plan, api)).filter(|(last, _)| last.subject != subject)
                 {
                     tenant.mark_former(&former.subject);
+                    Departure::Replaced { subject: former.subject, api }.schedule(&self.fleet, tenant);
                 }
             }
         }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
-    fence::{RIVAL, hosted},
+    fence::{OWNERS, RIVAL, hosted},
     fleet::{AS_GUARD, await_refusal, client_config, management, serve, tenant},
     harness::{
         ADMIN, Cluster, Guard, PROVIDER, REGISTRATION, TENANT,
@@ -229,4 +229,58 @@ fn one_tenants_delayed_answers_leave_connections_for_the_others() {
         }
         assert!(guard.metric("tasks") > 100.0, "the connections are not served side by side");
     });
+}
+
+#[test]
+fn a_tenant_that_leaves_is_left_clean_and_one_that_comes_back_or_moves_keeps_its_registration() {
+    let (management, tenants) = (Cluster::start(), [(); 3].map(|()| tenant()));
+    let [first, second] = ["first", "second"].map(|name| {
+        serve_with(&management, &hosted(), &format!("--selector shard={name} --registration {name}"))
+    });
+    let secret = |name: &str, kubeconfig: &str| tenant_secret(name, kubeconfig).labelled("shard", "first");
+    let secrets = ["back", "moved", "gone"].into_iter().zip(&tenants);
+    let secrets: Vec<_> =
+        secrets.map(|(name, each)| (name, secret(name, &each.inline_kubeconfig(AS_GUARD)))).collect();
+    let deleted = secret(
+        "deleted",
+        &tenants[0].inline_kubeconfig(AS_GUARD).replace(&tenants[0].url(), "https://127.0.0.1:1"),
+    );
+    management.given(&deleted);
+    for (name, secret) in &secrets {
+        management.given(secret);
+        first.await_state(name, "guarded");
+    }
+    let uid = |tenant: &Cluster| tenant.get(REGISTRATION).passes().json()["metadata"]["uid"].take();
+    let before = [&tenants[0], &tenants[1]].map(uid);
+
+    management.delete(ADMIN, &secrets[0].1).passes();
+    management.given(&secrets[0].1);
+    management.patch(ADMIN, &secrets[1].1, &json!({}).labelled("shard", "second")).passes();
+    second.await_state("moved", "guarded");
+    for secret in [&secrets[2].1, &deleted] {
+        management.delete(ADMIN, secret).passes();
+    }
+    first.await_log("removed the registration");
+    first.await_log("cannot remove the registration");
+    assert!(
+        first
+            .process
+            .log()
+            .contains("kubectl delete validatingwebhookconfiguration first, or node-readiness-guard")
+    );
+    let kinds =
+        "validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
+    assert_eq!(tenants[2].kubectl(ADMIN, &format!("get {kinds}"), "").passes().out, "");
+    assert_eq!([&tenants[0], &tenants[1]].map(uid), before);
+}
+
+#[test]
+fn fleet_status_reports_a_tenant_in_which_nobody_leads() {
+    let (management, tenant) = (Cluster::start(), tenant());
+    let guard = serve_with(&management, &hosted(), "");
+    enrol(&management, "one", &tenant);
+    guard.await_state("one", "guarded");
+    management.cli(ADMIN, "fleet status", "").says("NobodyLeads");
+    tenant.create(OWNERS, &lease("a", 0)).passes();
+    management.cli(ADMIN, "fleet status", "").never_says("NobodyLeads");
 }
