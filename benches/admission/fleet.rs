@@ -48,14 +48,22 @@ pub fn sizes() {
     let base = mib(&stage.start().process, "VmRSS");
     real_tenants(&stage);
     println!(
-        "\n| Tenants | All guarded after | Memory | For each | Open files | Idle CPU | Requests a minute to each |\n|---|---|---|---|---|---|---|"
+        "\n| Tenants | All guarded after | Most management connections | HTTP 429 | Peak memory | For each | Open files | Idle CPU | Requests a minute to each |\n|---|---|---|---|---|---|---|---|---|"
     );
     let mut enrolled = 0;
     for count in [50, USUAL, MOST] {
         stage.enrol(enrolled..count);
         enrolled = count;
         let (began, guard) = (Instant::now(), stage.start());
-        await_guarded(&guard, count);
+        let mut connections = 0;
+        thread::scope(|scope| {
+            let waiting = scope.spawn(|| await_guarded(&guard, count));
+            while !waiting.is_finished() {
+                connections = connections.max(stage.management_connections());
+                thread::sleep(Duration::from_millis(200));
+            }
+        });
+        let rejections = stage.management_rejections();
         let took = began.elapsed();
         thread::sleep(Duration::from_secs(5));
         let calls = || stage.tenants_requests("");
@@ -63,10 +71,10 @@ pub fn sizes() {
         stage.lead(count, IDLE);
         let cpu = 100.0 * cpu_time(&guard.process).saturating_sub(cpu_before).div_duration_f64(IDLE);
         let requests = number(calls() - calls_before) / number(count) * 60.0 / IDLE.as_secs_f64();
-        let (memory, files) = (mib(&guard.process, "VmRSS"), open_files(&guard.process));
+        let (memory, files) = (mib(&guard.process, "VmHWM"), open_files(&guard.process));
         let each = (memory - base) / number(count);
         println!(
-            "| {count} | {took:.1?} | {memory:.0} MiB | {each:.2} MiB | {files} | {cpu:.1} % | {requests:.1} |"
+            "| {count} | {took:.1?} | {connections} | {rejections} | {memory:.0} MiB | {each:.2} MiB | {files} | {cpu:.1} % | {requests:.1} |"
         );
     }
 }
@@ -110,7 +118,7 @@ pub fn churn() {
             report(&format!("After round {round}"), 2);
         }
     }
-    // Unused connections to the management cluster are looked at every 90 seconds, and closed at that age.
+    // Registrations are removed after a minute. Unused connections are looked at every 90 seconds, and closed at that age.
     report("Three minutes later", 185);
 }
 
@@ -126,9 +134,11 @@ pub fn restart() {
     let counts =
         || [stage.tenants_requests(""), stage.tenants_requests("patch"), stage.management_requests()];
     let (began, before) = (Instant::now(), counts());
+    let mut copies = Vec::new();
     let new = old.each_ref().map(|leaving| {
         let guard = stage.start();
         leaving.process.signal("TERM");
+        copies.push(stage.try_copies(&guard));
         guard
     });
     for guard in &new {
@@ -140,9 +150,13 @@ pub fn restart() {
     let (cpu, after): (Duration, _) = (new.iter().map(|guard| cpu_time(&guard.process)).sum(), counts());
     let [requests, writes, management] = [0, 1, 2].map(|at| number(after[at] - before[at]) / number(MOST));
     println!(
-        "\n| Restarting two replicas of {MOST} | CPU of both | Requests to each tenant | Writes to each | Management requests for each |\n|---|---|---|---|---|"
+        "\n| Restarting two replicas of {MOST} | CPU of both | Requests to each tenant | Writes to each | Management requests for each | Copies admitted | Undecided |\n|---|---|---|---|---|---|---|"
     );
-    println!("| {took:.0?} | {cpu:.0?} | {requests:.1} | {writes:.2} | {management:.1} |");
+    let [admitted, undecided] = [0, 1].map(|which| copies.iter().map(|each| each[which]).sum::<usize>());
+    println!(
+        "| {took:.0?} | {cpu:.0?} | {requests:.1} | {writes:.2} | {management:.1} | {admitted} | {undecided} |"
+    );
+    assert_eq!(admitted, 0);
 }
 
 pub fn isolation(review: &str) {

@@ -24,8 +24,8 @@ use tokio_rustls::client::TlsStream;
 
 use crate::{
     harness::{
-        ADMIN, Cluster, Guard,
-        objects::{Edit, controller, crd, lease, namespace, review},
+        ADMIN, Cluster, Guard, Outcome,
+        objects::{Edit, controller, crd, installation, lease, namespace, review},
         tenant_secret,
         tls::{Dialer, acceptor, post_header},
     },
@@ -35,6 +35,8 @@ use crate::{
 };
 
 pub const MOST: usize = 2000;
+/// The namespace of upstream's install.
+const HOME: &str = "nrr-system";
 /// This stands for the Service, and is never dialled.
 const URL: &str = "https://127.0.0.1:1";
 const FLAGS: &str =
@@ -60,7 +62,7 @@ impl Tenant {
     fn new(number: usize) -> Self {
         let api = MemoryApi::default();
         let system = namespace("kube-system").with(&["metadata", "uid"], number.to_string());
-        for object in [system, crd(), controller("kube-system", "acme")] {
+        for object in [system, crd()].into_iter().chain(installation(HOME, "nrr-controller-manager")) {
             api.put(&object);
         }
         Self { api, to_guard: None.into() }
@@ -100,8 +102,20 @@ impl Stage {
     pub fn new() -> Self {
         rlimit::increase_nofile_limit(1 << 20).unwrap();
         let (management, servers) = (Cluster::start(), Runtime::new().unwrap());
-        management
-            .write("owner.yaml", "owner: {name: acme, writers: ['group:operators'], runsAs: ['user:nrc']}");
+        let runs_as = format!("user:system:serviceaccount:{HOME}:nrr-controller-manager");
+        management.write(
+            "owner.yaml",
+            format!("owner: {{name: acme, writers: ['group:operators'], runsAs: ['{runs_as}']}}"),
+        );
+        // Unlike an admin, a service account is subject to API Priority and Fairness.
+        for words in [
+            "create serviceaccount guard",
+            "create clusterrolebinding guard --clusterrole cluster-admin --serviceaccount default:guard",
+        ] {
+            management.kubectl(ADMIN, words, "").passes();
+        }
+        let token = management.kubectl(ADMIN, "create token guard", "").passes().out;
+        management.write_kubeconfig("guard", &management.url(), &json!({"token": token.trim()}));
         let (tenants, newest) =
             (Arc::new((0..MOST).map(Tenant::new).collect::<Vec<_>>()), Arc::new(Mutex::new(1)));
         let listener = servers.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -145,7 +159,7 @@ impl Stage {
             self.tenants[..count].iter().cycle().enumerate().take_while(|_| began.elapsed() < duration)
         {
             thread::sleep(spacing.mul_f64(number(turn)).saturating_sub(began.elapsed()));
-            tenant.api.put(&lease("kube-system", 0));
+            tenant.api.put(&lease(HOME, 0));
         }
     }
 
@@ -160,11 +174,48 @@ impl Stage {
     }
 
     pub fn start_at(&self, url: &str) -> Guard {
-        Guard::spawn(&self.management, ADMIN, &format!("fleet --url {url} {FLAGS}")).ready()
+        Guard::spawn(&self.management, "guard", &format!("fleet --url {url} {FLAGS}")).ready()
     }
 
     pub fn target(&self, guard: &Guard, number: usize, review: &str, reason: &'static str) -> Target {
         Target::new(&self.management, guard.port, &self.tenants[number].path(), review, reason)
+    }
+
+    /// Tries a copy's install and its Lease in every tenant. Returns how many were admitted, and how many undecided.
+    pub fn try_copies(&self, guard: &Guard) -> [usize; 2] {
+        let attempts = [controller("b", "team"), lease("b", 0)]
+            .map(|object| review(&object).with(&["request", "dryRun"], true).to_string());
+        let try_in = |tenants: &[Tenant]| {
+            let mut counts = [0; 2];
+            for url in tenants.iter().map(|tenant| guard.url() + &tenant.path()) {
+                for attempt in &attempts {
+                    let answer = Outcome::of_response(self.management.agent.post(&url).send(attempt));
+                    counts[0] += usize::from(answer.mentions("\"allowed\":true"));
+                    counts[1] += usize::from(!answer.ok);
+                }
+            }
+            counts
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> =
+                self.tenants.chunks(MOST / 16).map(|some| scope.spawn(|| try_in(some))).collect();
+            let counts: Vec<_> = workers.into_iter().map(|worker| worker.join().unwrap()).collect();
+            [0, 1].map(|which| counts.iter().map(|each| each[which]).sum())
+        })
+    }
+
+    /// The connections that are open to the management cluster, the benchmark's own few included.
+    pub fn management_connections(&self) -> usize {
+        let established = format!(" 0100007F:{:04X} 01 ", self.management.port);
+        std::fs::read_to_string("/proc/net/tcp").unwrap().matches(&established).count()
+    }
+
+    /// The requests that API Priority and Fairness has answered with 429 so far.
+    pub fn management_rejections(&self) -> usize {
+        let page = self.management.get("/metrics").out;
+        let lines =
+            page.lines().filter(|line| line.starts_with("apiserver_flowcontrol_rejected_requests_total"));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
     }
 
     /// Counts the calls so far whose `VERB PLURAL` starts like this.
