@@ -34,17 +34,16 @@ remove_stand_in() {
 
 probe=$(mktemp)
 trap 'rm -f "$probe"' EXIT
-sed 's|/contact:.*|/writers: status-probe|' "$examples/crd.yaml" > "$probe"
-expect '(InvalidRecord|NotAWriter|AuditMode):' create --dry-run=server -f "$probe" > /dev/null
-case $said in
-  *AuditMode:*) mode=audit ;;
-  *"warn mode only"*) mode=warn ;;
-  *) mode=deny ;;
-esac
+# The guard refuses this probe in every mode.
+sed -E 's|^( *node-readiness-guard/)contact:.*|\1writers: status-probe\n\1report: "true"|' "$examples/crd.yaml" > "$probe"
+expect '(InvalidRecord|NotAWriter):' create --dry-run=server -f "$probe" > /dev/null
+summary=$(kube get validatingwebhookconfigurations -o 'jsonpath={range .items[*]}{.metadata.annotations.node-readiness-guard/summary}{"\n"}{end}' |
+  grep -m1 "${crd#crd/}") || fail "no registration guards ${crd#crd/}"
+mode=$(sed -E 's/.*"mode":"([a-z]+)".*/\1/' <<< "$summary")
 echo "ok: the guard answers, in $mode mode"
 
-if [ $mode != audit ]; then
-  if [[ $said != *DeclaredOwner:* && -z $(kube get $crd --ignore-not-found -o name) ]]; then
+if [ "$mode" != audit ]; then
+  if [[ $summary == *'"declared":[]'* && -z $(kube get $crd --ignore-not-found -o name) ]]; then
     kube create -f "$examples/crd.yaml" > /dev/null
     trap 'rm -f "$probe"; remove_stand_in' EXIT
     kube wait --for condition=Established $crd > /dev/null

@@ -36,11 +36,9 @@ pub enum Code {
     Unconfirmed,
     SharedIdentity,
     StrandedTaint,
-    OutdatedRegistration,
     NoRunsAs,
     IneffectiveLabel,
     Unprotected,
-    AuditMode,
     DeclaredOwner,
     Unclaimed,
     NotEnforcing,
@@ -100,12 +98,6 @@ pub struct Finding {
 impl Finding {
     pub fn new(code: Code, message: &str) -> Self {
         Self { severity: code.severity(), code, message: printable(message).into_owned() }
-    }
-
-    /// The reverse of `to_string`, by which a guard of 0.2.0 passes its own findings on as warnings.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (code, message) = text.split_once(": ")?;
-        Some(Self::new(code.parse().ok()?, message))
     }
 }
 

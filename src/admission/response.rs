@@ -60,7 +60,7 @@ pub fn encode(
     findings: &[Finding],
     mode: Mode,
 ) -> serde_json::Result<Vec<u8>> {
-    let Answer { mut refusal, mut warnings } = mode.apply(verdict);
+    let Answer { mut refusal, warnings } = mode.apply(verdict);
     let mut details = None;
     if review.dry_run
         && review.request.as_ref().is_some_and(Request::asks_for_a_report)
@@ -68,9 +68,6 @@ pub fn encode(
     {
         refusal = Mode::Deny.apply(verdict).refusal;
         details = Some(json!({"causes": Report { mode, findings: findings.to_vec() }.causes()}));
-    } else {
-        // The commands of 0.2.0, and the smoke script, read them like this.
-        warnings.extend(findings.iter().map(Finding::to_string));
     }
     let reason = verdict.denial().map(|denial| denial.reason.code());
     let response = Response {

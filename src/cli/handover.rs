@@ -230,7 +230,7 @@ async fn is_from_an_old_replica(survey: &Survey<'_>, profile: &Profile, refusal:
     refusal.contains(OWNER_IS_DECLARED)
         && enforcement::summary(survey, profile, DEFAULT_NAME)
             .await
-            .is_ok_and(|found| found.is_some_and(|it| !it.is_outdated && !it.declared.contains(&profile.crd)))
+            .is_ok_and(|found| found.is_some_and(|it| !it.declared.contains(&profile.crd)))
 }
 
 /// The CRD, null if it is missing, and its record.

@@ -230,13 +230,10 @@ impl Api {
         (warnings, outcome.map_err(|cause| cause.during("create", collection)))
     }
 
-    pub async fn attempt_patch(
-        &self,
-        object: &ObjectRef,
-        change: Value,
-    ) -> (Vec<String>, Result<(), ApiError>) {
-        let (warnings, outcome) = self.attempt(self.patching(object, &Patch::Merge(change))).await;
-        (warnings, outcome.map_err(|cause| cause.during("patch", object)))
+    /// A merge patch that waits out a webhook which hangs.
+    pub async fn attempt_patch(&self, object: &ObjectRef, change: Value) -> Result<(), ApiError> {
+        let (_, outcome) = self.attempt(self.patching(object, &Patch::Merge(change))).await;
+        outcome.map_err(|cause| cause.during("patch", object))
     }
 
     async fn attempt(&self, call: Call) -> (Vec<String>, Result<(), Cause>) {

@@ -10,7 +10,7 @@ use crate::{
     client::{ApiError, Cause, Collection},
     object::{Kind, ObjectRef},
     policy::{
-        Mode, Profile, Reason,
+        Mode, Profile,
         record::{PROBE, REPORT, WRITERS},
     },
     registration::{DEFAULT_NAME, Summary, WEBHOOK_SUFFIX},
@@ -87,22 +87,24 @@ pub async fn probe(
     let api = survey.api.with_dry_run(true);
     // Admission sees a create whether or not the CRD exists.
     let all = Collection::of(Kind::CustomResourceDefinition, "");
-    let (mut enforcement, mut findings) = interpret(api.attempt_create(&all, &stand_in(profile)).await)?;
-    if enforcement == Enforcement::Unknown {
+    let mut answer = interpret(api.attempt_create(&all, &stand_in(profile)).await.1)?;
+    if matches!(answer, ProbeAnswer::Refused) {
         let change = json!({"metadata": {"annotations": {WRITERS: PROBE, REPORT: "true"}}});
-        (enforcement, findings) = interpret(api.attempt_patch(&profile.crd_ref(), change).await)?;
+        answer = interpret(api.attempt_patch(&profile.crd_ref(), change).await)?;
     }
-    let silence = match enforcement {
-        Enforcement::Off if findings.iter().any(|each| each.code == Code::AuditMode) => {
-            Some(Silence::AuditMode)
-        }
-        Enforcement::Off => silence(survey, profile, registration).await?,
-        _ => None,
+    let (enforcement, silence, findings) = match answer {
+        ProbeAnswer::Report(Report { mode, findings }) => match mode {
+            Mode::Deny => (Enforcement::Deny, None, findings),
+            Mode::Warn => (Enforcement::Warn, None, findings),
+            Mode::Audit => (Enforcement::Off, Some(Silence::AuditMode), findings),
+        },
+        ProbeAnswer::Passed => match silence(survey, profile, registration).await? {
+            Some(Silence::FailedOpen) => (Enforcement::Unreachable, Some(Silence::FailedOpen), Vec::new()),
+            silence => (Enforcement::Off, silence, Vec::new()),
+        },
+        ProbeAnswer::CallFailed => (Enforcement::Unreachable, None, Vec::new()),
+        ProbeAnswer::Refused => (Enforcement::Unknown, None, Vec::new()),
     };
-    if silence == Some(Silence::FailedOpen) {
-        enforcement = Enforcement::Unreachable;
-    }
-    findings.retain(|each| each.code != Code::AuditMode);
     let mut probed = Probed { enforcement, silence, findings };
     let code = match enforcement {
         Enforcement::Deny | Enforcement::Unknown => None,
@@ -128,34 +130,27 @@ fn stand_in(profile: &Profile) -> Value {
     })
 }
 
-fn interpret(
-    (warnings, outcome): (Vec<String>, Result<(), ApiError>),
-) -> Result<(Enforcement, Vec<Finding>), ApiError> {
-    if let Err(ApiError { cause: Cause::Refused { causes, .. }, .. }) = &outcome
-        && let Some(Report { mode, findings }) = Report::from_causes(causes)
-    {
-        let enforcement = match mode {
-            Mode::Deny => Enforcement::Deny,
-            Mode::Warn => Enforcement::Warn,
-            Mode::Audit => Enforcement::Off,
-        };
-        return Ok((enforcement, findings));
-    }
-    Ok((classify(outcome, &warnings)?, warnings.iter().filter_map(|each| Finding::parse(each)).collect()))
+/// What became of the dry run.
+enum ProbeAnswer {
+    /// The guard refused it, as it does in every mode, and sent its report along.
+    Report(Report),
+    /// The guard did not judge it.
+    Passed,
+    /// The API server could not call the guard.
+    CallFailed,
+    /// Something else refused it first, such as RBAC.
+    Refused,
 }
 
-/// There was no report, so the guard is away, or is of 0.2.0 or earlier and answers only in words.
-fn classify(outcome: Result<(), ApiError>, warnings: &[String]) -> Result<Enforcement, ApiError> {
-    let is_ours = |text: &str| Reason::quoted_in(text).is_some();
-    Ok(match outcome.as_ref().map_err(|error| &error.cause) {
-        Err(Cause::Refused { message, .. }) if is_ours(message) => Enforcement::Deny,
-        _ if warnings.iter().any(|each| is_ours(each)) => Enforcement::Warn,
-        Err(Cause::Refused { code: 500, message, .. }) if message.contains(WEBHOOK_SUFFIX) => {
-            Enforcement::Unreachable
-        }
-        Ok(()) | Err(Cause::Refused { code: 409, .. }) => Enforcement::Off,
-        Err(Cause::Refused { .. }) => Enforcement::Unknown,
-        Err(_) => outcome.map(|()| Enforcement::Unknown)?,
+fn interpret(outcome: Result<(), ApiError>) -> Result<ProbeAnswer, ApiError> {
+    let Err(error) = outcome else { return Ok(ProbeAnswer::Passed) };
+    let Cause::Refused { code, message, causes, .. } = &error.cause else { return Err(error) };
+    Ok(match (Report::from_causes(causes), code) {
+        (Some(report), _) => ProbeAnswer::Report(report),
+        (None, 500) if message.contains(WEBHOOK_SUFFIX) => ProbeAnswer::CallFailed,
+        // AlreadyExists comes after admission.
+        (None, 409) => ProbeAnswer::Passed,
+        (None, _) => ProbeAnswer::Refused,
     })
 }
 

@@ -1,10 +1,7 @@
-//! What weakens the fence, as far as the record and the registration show it.
+//! What weakens the fence, as far as the record shows it.
 
 use super::{Code, Finding};
-use crate::{
-    policy::{Profile, Record, Writer, fence::Gate},
-    registration::Summary,
-};
+use crate::policy::{Profile, Record, Writer, fence::Gate};
 
 /// Distributions and GitOps tools hand these to whoever sets a cluster up, or to everyone.
 const SHARED_USERS: [&str; 11] = [
@@ -37,7 +34,7 @@ fn is_shared(identity: &Writer) -> bool {
     }
 }
 
-pub fn find(profile: &Profile, record: &Record, summary: Option<&Summary>) -> Vec<Finding> {
+pub fn find(profile: &Profile, record: &Record) -> Vec<Finding> {
     if !record.fences_by_identity() || Gate::all(profile).is_empty() {
         return Vec::new();
     }
@@ -47,9 +44,5 @@ pub fn find(profile: &Profile, record: &Record, summary: Option<&Summary>) -> Ve
         );
         Finding::new(Code::SharedIdentity, &message)
     });
-    let message = "the registration is from 0.2.0 or earlier, so the fence may never be confirmed, and lets \
-                   writers through; upgrade the guard, and if you applied the output of `webhook-config`, print it again";
-    let outdated =
-        summary.filter(|it| it.is_outdated).map(|_| Finding::new(Code::OutdatedRegistration, message));
-    shared.chain(outdated).collect()
+    shared.collect()
 }

@@ -77,7 +77,7 @@ impl Cluster {
         else {
             return Ok(Judgement { cache: None, verdict: Verdict::ALLOW, findings: Vec::new() });
         };
-        let findings = if review.dry_run && request.is_probe() {
+        let findings = if review.dry_run && request.asks_for_a_report() {
             Box::pin(self.own_findings(&request.object.name, part_of(deadline))).await
         } else {
             Vec::new()

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{Cluster, learning};
 use crate::{
     finding::{self, Code, Finding},
-    policy::{Mode, Record},
+    policy::Record,
     reconcile::Failure,
 };
 
@@ -20,9 +20,6 @@ impl Cluster {
             },
         );
         let mut findings: Vec<_> = failing.collect();
-        if self.settings.mode == Mode::Audit {
-            findings.push(Finding::new(Code::AuditMode, "the guard admits everything silently"));
-        }
         for cache in self.caches.iter().filter(|cache| cache.profile.crd == crd) {
             let shown = Record::read(&cache.profile, cache.index().crd());
             if let Some(declared) = cache.profile.declared().filter(|declared| ***declared != shown) {

@@ -55,7 +55,8 @@ impl Registrant {
     }
 
     fn guards_any_of(&self, crds: &[&str]) -> bool {
-        crds.is_empty() || self.summary.crds.iter().any(|crd| crds.contains(&crd.as_str()))
+        let guarded = &self.summary.crds;
+        crds.is_empty() || guarded.is_empty() || guarded.iter().any(|crd| crds.contains(&crd.as_str()))
     }
 
     /// Returns what follows `/validate/`, which only a fleet's registration has.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Registration, WEBHOOK_SUFFIX, is_probe_entry};
-use crate::policy::{Exemptions, Mode, Profile, Record, inventory::Sightings};
+use crate::policy::{Exemptions, Profile, Record, inventory::Sightings};
 
 pub const ANNOTATION: &str = "node-readiness-guard/summary";
 
@@ -37,9 +37,6 @@ pub struct Summary {
     /// The name of the ValidatingWebhookConfiguration.
     #[serde(skip)]
     pub name: String,
-    /// A release up to 0.2.0 made it, and those hide the writes that confirm the fence.
-    #[serde(skip)]
-    pub is_outdated: bool,
 }
 
 /// Many profiles usually have the same owner, which is then stored once.
@@ -91,41 +88,13 @@ impl Summary {
         profile.with_owner(profile.owner.clone().or_else(declaration))
     }
 
-    /// Returns `None` for a configuration that sends nothing to a guard.
+    /// Returns `None` for a configuration that sends nothing to a guard, or has no summary.
     pub fn of(stored: &ValidatingWebhookConfiguration) -> Option<Self> {
         let webhooks = stored.webhooks.as_ref()?;
         webhooks.iter().find(|each| each.name.ends_with(WEBHOOK_SUFFIX))?;
-        let annotation = stored.metadata.annotations.as_ref().and_then(|all| all.get(ANNOTATION));
-        let summary = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| {
-            // The entry for protected objects names no one but the exempt.
-            let exempt = quoted_in(webhooks, "protected");
-            let exempt = Exemptions { users: exempt.clone(), groups: exempt };
-            let fails_closed = webhooks.iter().any(|each| each.failure_policy.as_deref() == Some("Fail"));
-            let mode = if fails_closed { Mode::Deny.name() } else { "" }.to_owned();
-            Self {
-                crds: quoted_in(webhooks, "ownership"),
-                exempt,
-                mode,
-                is_outdated: true,
-                ..Self::default()
-            }
-        });
+        let summary: Self =
+            serde_json::from_str(stored.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()?;
         let name = stored.metadata.name.clone().unwrap_or_default();
         Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, ..summary })
     }
-}
-
-/// Collects the string literals in an entry's conditions, which is all that the older releases left to go by.
-fn quoted_in(webhooks: &[ValidatingWebhook], entry: &str) -> Vec<String> {
-    let entries = webhooks.iter().filter(|each| each.name == format!("{entry}{WEBHOOK_SUFFIX}"));
-    let mut literals = Vec::new();
-    for condition in entries.flat_map(|each| each.match_conditions.iter().flatten()) {
-        let mut rest = condition.expression.as_str();
-        while let Some(start) = rest.find('"') {
-            let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter();
-            literals.extend(values.next().and_then(Result::<String, _>::ok));
-            rest = &rest[start + values.byte_offset().max(1)..];
-        }
-    }
-    literals
 }

@@ -123,35 +123,19 @@ fn two_copies_that_disagree_flap_without_the_guard_and_settle_with_it() {
 }
 
 #[test]
-fn a_printed_registration_confirms_the_fence_and_status_says_to_replace_the_released_one() {
+fn a_printed_registration_confirms_the_fence() {
     let cluster = Cluster::start();
     cluster.given_record("", &[]);
     cluster.write("config.yaml", include_str!("../fixtures/v2/config.yaml"));
-    let guard = Guard::replica(&cluster, "--config config.yaml");
-    let released =
-        include_str!("../fixtures/v2/registration.yaml").replace("https://127.0.0.1:1", &guard.url());
-    cluster.kubectl(ADMIN, "create -f -", released).passes();
-    let trusted = format!("webhook-config --url {} --ca-file ca.crt", guard.url());
-    let printed: Value = serde_saphyr::from_str(&cluster.cli(ADMIN, &trusted, "").out).unwrap();
-    let mut stored = cluster.get(REGISTRATION).json();
-    for webhook in stored["webhooks"].as_array_mut().unwrap() {
-        webhook["clientConfig"] = printed["webhooks"][0]["clientConfig"].clone();
-    }
-    cluster.kubectl(ADMIN, "replace -f -", stored).passes();
-    cluster.await_registration();
-
+    let _guard = Guard::start(&cluster, "--config config.yaml");
     let status = |user| cluster.cli(user, "status", "");
-    cluster.create(OWNERS, &lease("a", 0)).passes();
+
     cluster.dry_run(RIVAL, &lease("b", 0)).denied("LeaderElsewhere");
-    status(PROVIDER)
-        .says("print it again")
-        .says("Unconfirmed")
-        .says("SharedIdentity: runsAs has user:kubernetes-admin");
+    status(PROVIDER).says("Unconfirmed").says("SharedIdentity: runsAs has user:kubernetes-admin");
     status(ADMIN).says("you are exempt");
 
-    guard.register(&cluster, "--config config.yaml");
-    cluster.kubectl(OWNERS, "create -f -", lease("b", 0)).passes();
-    status(PROVIDER).says("Unconfirmed").never_says("print it again");
+    cluster.kubectl(OWNERS, "create -f -", lease("a", 0)).passes();
+    status(PROVIDER).says("Unconfirmed");
     cluster.patch(OWNERS, &lease("a", 0), &lease("a", 0)).passes();
     status(PROVIDER).never_says("Unconfirmed");
 }

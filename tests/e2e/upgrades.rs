@@ -20,7 +20,7 @@ fn the_first_chart_upgrades_changes_its_certificate_source_and_rolls_back() {
         cluster.deploy(helm, FIRST_CHART, "--set mode=warn").passes();
         let released = webhooks();
 
-        cluster.deploy(helm, GUARD_CHART, "--reuse-values").passes();
+        cluster.deploy(helm, GUARD_CHART, "--reset-then-reuse-values").passes();
         let first = run();
         assert_eq!(std::fs::read_to_string(cluster.file("config/profiles.yaml")).unwrap(), "{}\n");
         cluster.get(REGISTRATION).says("relabelling").never_says("\"Fail\"");

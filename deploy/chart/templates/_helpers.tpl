@@ -34,18 +34,11 @@ labels:
 {{- end -}}
 {{- end -}}
 
-{{/*
-The guard's configuration, as YAML. `--reuse-values` carries along 0.1.0's copy of the built-in
-profile, which lacks the later keys. It is known by its checksum, and stands for the built-in one.
-*/}}
+{{/* The guard's configuration, as YAML. */}}
 {{- define "guard.config" -}}
 {{- $config := dict -}}
 {{- with .Values.owner }}{{ $_ := set $config "owner" . }}{{ end -}}
-{{- with .Values.profiles -}}
-  {{- if ne (toJson . | sha256sum) "6f0ae37987ccf502524e5c45ea91903983b222bd7dc2c277fa5e8c0bde0fd492" -}}
-    {{- $_ := set $config "profiles" . -}}
-  {{- end -}}
-{{- end -}}
+{{- with .Values.profiles }}{{ $_ := set $config "profiles" . }}{{ end -}}
 {{- range $position, $entry := .Values.tenants -}}
   {{- if not (include "guard.isFleet" $) }}{{ fail "tenants needs fleet.enabled=true" }}{{ end -}}
   {{- if not (or $entry.names $entry.selector) }}{{ fail (printf "tenants[%d].names: give names or selector" $position) }}{{ end -}}

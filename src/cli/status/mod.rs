@@ -148,7 +148,7 @@ impl Inquiry<'_, '_> {
         self.advise_on_record(is_declared);
         let protected = self.inspect_inventory(record, &controllers, workloads).await?;
         self.advise_on_identity(record, &controllers);
-        self.findings.extend(fence::find(profile, record, self.registration));
+        self.findings.extend(fence::find(profile, record));
 
         let caller = self.survey.api.caller().await;
         let caller = self.survey.permitted("who you are", caller)?.unwrap_or_default();
