@@ -94,7 +94,7 @@ fn events(api: &MemoryApi, reason: &str) -> usize {
 impl Engine {
     async fn ask(&self, by: &str, change: Change<Value>, dry_run: bool) -> Result<Verdict, String> {
         let kind: Kind = serde_json::from_value(change.latest()["kind"].clone()).unwrap();
-        let request = request_from_values(kind, user(by), &change).ok();
+        let request = Some(request_from_values(kind, user(by), &change).expect("the fixture is malformed"));
         let review = Review {
             uid: "1".to_owned(),
             operation: "CREATE".to_owned(),
