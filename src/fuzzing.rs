@@ -4,11 +4,11 @@
 use std::sync::LazyLock;
 
 use crate::{
-    admission::{response, review},
-    diagnose::Prediction,
-    manifest,
-    object::Meta,
-    policy::{Mode, Owner, Profile, Record, config, image, record, rules},
+    cli::{diagnose::Prediction, manifest},
+    config::{self, Mode, Owner, Profile, Record, image, record},
+    k8s::object::Meta,
+    rules::decision,
+    webhook::{response, review},
 };
 
 static PROFILE: LazyLock<Profile> =
@@ -19,7 +19,7 @@ pub fn review(body: &[u8]) {
     let Ok(review @ review::Review { request: Some(request), .. }) = &review::parse(body) else { return };
     let claimed = Record { owner: Some(Owner::new("acme")), ..Record::default() };
     for record in [&claimed, &Record::read(&PROFILE, request.stored_crd(&PROFILE))] {
-        let verdict = rules::decide_at_once(rules::Facts::new(&PROFILE, record, &[], &[]), request);
+        let verdict = decision::decide_at_once(decision::Facts::new(&PROFILE, record, &[], &[]), request);
         assert!(verdict.denial().is_none_or(|denial| !denial.explanation.contains(char::is_control)));
         response::encode(review, None, &verdict, &[], Mode::Deny).unwrap();
     }
@@ -77,7 +77,7 @@ pub fn manifest(bytes: &[u8]) {
 mod tests {
     use proptest::{collection::vec, prelude::*, sample::Index};
 
-    use crate::policy::testing::{IMAGE, seeded};
+    use crate::testing::{IMAGE, seeded};
 
     proptest! {
         #![proptest_config(seeded())]

@@ -2,27 +2,22 @@
 //!
 //! The product is the command line. Data flows one way: request, facts, verdict, mode, answer.
 
-mod admission;
 mod cli;
-mod client;
-mod clock;
-mod diagnose;
-mod engine;
-mod finding;
+mod cluster;
+mod config;
 mod fleet;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod manifest;
-mod object;
-mod policy;
-mod reconcile;
-mod reconcilers;
-mod registration;
+mod k8s;
+mod rules;
+mod runtime;
 mod server;
 mod sync;
-mod tasks;
 mod telemetry;
+#[cfg(test)]
+mod testing;
 mod text;
 mod tls;
+mod webhook;
 
 pub use cli::run;

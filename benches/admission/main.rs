@@ -8,7 +8,7 @@ mod harness;
 
 mod fleet;
 mod load;
-#[path = "../../src/client/memory.rs"]
+#[path = "../../src/testing/memory_api.rs"]
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod memory;
 mod peers;

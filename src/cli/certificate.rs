@@ -8,18 +8,19 @@ use tokio_rustls::TlsAcceptor;
 
 use super::options;
 use crate::{
-    client::credentials::Credentials,
-    engine::Host,
-    object::{Kind, ObjectRef},
-    reconcile::{Duty, Runner},
-    reconcilers::{certificate::CertificateReconciler, files::CertificateFilesReconciler},
-    registration::{DEFAULT_NAME, Endpoint},
-    tasks::Tasks,
+    cluster::Host,
+    k8s::{
+        client::credentials::Credentials,
+        object::{Kind, ObjectRef},
+    },
+    runtime::{Duty, Runner, Tasks},
     tls::{
         self, Laggards, Serving, Trust,
-        files::{AuthorityFile, Files},
+        files::{AuthorityFile, Files, FilesReconciler},
         pem,
+        self_managed::CertificateReconciler,
     },
+    webhook::registration::{DEFAULT_NAME, Endpoint},
 };
 
 #[derive(clap::Args)]
@@ -112,7 +113,7 @@ impl Certificate {
         let Source { serving, trust, files, endpoint, .. } = source;
         if let Some(files) = files {
             let runner = Runner::reporting(conditions.of(Duty::Certificate, ""));
-            tasks.spawn("certificate files", runner.run(CertificateFilesReconciler(files, serving)));
+            tasks.spawn("certificate files", runner.run(FilesReconciler(files, serving)));
             return Ok(());
         }
         let (secret_api, secret_namespace) = if self.tls_secret_local {

@@ -3,10 +3,9 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Outcome, output};
+use super::{Outcome, manifest::Place, output};
 use crate::{
-    finding::{Code, Finding, Severity},
-    manifest::Place,
+    rules::finding::{Code, Finding, Severity},
     text::printable,
 };
 

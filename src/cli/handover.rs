@@ -7,17 +7,25 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Outcome, options, output, record_change::RecordChange};
-use crate::{
-    client::{Api, ApiError, Cause, record_patch},
+use super::{
+    Outcome,
     diagnose::{Survey, enforcement},
-    object::Meta,
-    policy::{
-        Controller, Owner, Profile, Reason, Record, Writer,
-        handover::{Handover, Terms},
-        rules::OWNER_IS_DECLARED,
+    options, output,
+    record_change::RecordChange,
+    record_patch,
+};
+use crate::{
+    config::{Owner, Profile, Record, Writer},
+    k8s::{
+        client::{Api, ApiError, Cause},
+        object::Meta,
     },
-    registration::DEFAULT_NAME,
+    rules::{
+        Controller, Reason,
+        decision::OWNER_IS_DECLARED,
+        handover::{Handover, Terms},
+    },
+    webhook::registration::DEFAULT_NAME,
 };
 
 /// For writes that raced with something other than the record, such as a GitOps annotation.

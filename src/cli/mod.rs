@@ -2,12 +2,15 @@
 
 mod certificate;
 mod check;
+pub(crate) mod diagnose;
 mod findings;
 mod fleet;
 mod handover;
+pub(crate) mod manifest;
 mod options;
 mod output;
 mod record_change;
+mod record_patch;
 mod serve;
 mod serving;
 mod stamp;

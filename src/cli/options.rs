@@ -9,16 +9,17 @@ use clap::{
 };
 use strum::VariantNames;
 
-use super::output;
-use crate::{
-    client::{Api, credentials::Credentials},
+use super::{
     manifest::{self, Document},
-    object::syntax,
-    policy::{
-        Exemptions, Mode, Owner, Profile, TenantEntry,
-        config::{self, Config},
+    output,
+};
+use crate::{
+    config::{self, Config, Exemptions, Mode, Owner, Profile, TenantEntry},
+    k8s::{
+        client::{Api, credentials::Credentials},
+        object::syntax,
     },
-    registration::{self, Endpoint, FailurePolicy},
+    webhook::registration::{self, Endpoint, FailurePolicy},
 };
 
 #[derive(Args)]

@@ -1,7 +1,8 @@
 //! What `claim`, `transfer` and `release` print.
 
 use crate::{
-    policy::{Profile, Record, Writer, handover::Handover},
+    config::{Profile, Record, Writer},
+    rules::handover::Handover,
     text::printable,
 };
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Outcome, options, serving::Serving};
-use crate::registration::Endpoint;
+use crate::webhook::registration::Endpoint;
 
 /// Answer the API server's admission reviews
 #[derive(clap::Args)]

@@ -7,16 +7,13 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Outcome, certificate::Certificate, options};
 use crate::{
-    clock::Clock,
-    engine::{Engine, Host, Settings},
+    cluster::{Engine, Host, OwnRegistration, Settings},
+    config::{Config, Mode},
     fleet::{Fleet, secrets::Selection},
-    policy::{Mode, config::Config},
-    reconcile::{Duty, Runner},
-    reconcilers::{files::CredentialsReconciler, registration::OwnRegistration},
-    registration::Endpoint,
+    runtime::{Clock, CredentialsReconciler, Duty, Runner, Tasks},
     server::{Clusters, Listener, Server, Service},
-    tasks::Tasks,
     telemetry::logging::{self, Log},
+    webhook::registration::Endpoint,
 };
 
 #[derive(clap::Args)]

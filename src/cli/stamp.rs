@@ -2,12 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Outcome, options, output};
-use crate::{
-    diagnose::stamping,
-    manifest::Document,
-    policy::{Owner, PROTECT},
-};
+use super::{Outcome, diagnose::stamping, manifest::Document, options, output};
+use crate::{config::Owner, rules::PROTECT};
 
 /// Print manifests with the owner label merged into every object's own labels
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 
 use super::{Outcome, options, output};
 use crate::{
-    policy::Mode,
-    registration::{DEFAULT_NAME, Endpoint, Guarded, Registration},
+    config::Mode,
     tls::pem,
+    webhook::registration::{DEFAULT_NAME, Endpoint, Guarded, Registration},
 };
 
 /// Print the ValidatingWebhookConfiguration; give it the mode, config and exemptions that `serve` has

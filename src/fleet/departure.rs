@@ -20,7 +20,7 @@ use super::{
     registrant::{self, Registrant},
     secrets::TenantSecret,
 };
-use crate::{client::Api, sync::lock};
+use crate::{k8s::client::Api, sync::lock};
 
 /// The waits before each attempt. Most often the cluster was deleted, and none can succeed.
 const WAITS: [Duration; 3] = [Duration::from_mins(1), Duration::from_secs(30), Duration::from_mins(1)];

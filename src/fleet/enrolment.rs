@@ -8,12 +8,15 @@ use serde_json::{Value, json};
 
 use super::{paths, registrant::Registrant, tenant::Published};
 use crate::{
-    client::{Api, ApiError, Collection},
-    engine::{Host, state},
-    object::{Kind, Meta, Object, ObjectRef, Workload},
-    policy::{Controller, Mode, Profile, Record},
-    registration::{Endpoint, OLDEST_KUBERNETES},
+    cluster::{Host, shared_state},
+    config::{Mode, Profile, Record},
+    k8s::{
+        client::{Api, ApiError, Collection},
+        object::{Kind, Meta, Object, ObjectRef, Workload},
+    },
+    rules::Controller,
     text::{clipped, fingerprint},
+    webhook::registration::{Endpoint, OLDEST_KUBERNETES},
 };
 
 const ANNOTATION: &str = "node-readiness-guard/enrolment";
@@ -65,7 +68,7 @@ impl Enrolment {
     }
 
     pub fn stored_in(lease: &Meta) -> Option<Self> {
-        state::part(lease, ANNOTATION)
+        shared_state::part(lease, ANNOTATION)
     }
 
     /// Whether the tenant is held under the mode that is named for it. `None` if only a look at its cluster can tell.
@@ -133,7 +136,7 @@ async fn update(
     loop {
         let stored = host.api.metadata(&lease).await?;
         let Some(part) = change(stored.as_ref().unwrap_or(&Meta::default())) else { return Ok(()) };
-        if write(host, &lease, stored.as_ref(), state::setting([(annotation, part)])).await? {
+        if write(host, &lease, stored.as_ref(), shared_state::setting([(annotation, part)])).await? {
             return Ok(());
         }
     }
@@ -165,7 +168,7 @@ pub async fn enrol(
     let lease = lease(host, candidate.tenant);
     loop {
         let read = host.api.metadata(&lease).await?;
-        let stored: Option<Enrolment> = read.as_ref().and_then(|read| state::part(read, ANNOTATION));
+        let stored: Option<Enrolment> = read.as_ref().and_then(|read| shared_state::part(read, ANNOTATION));
         let is_known =
             stored.as_ref().is_some_and(|it| it.cluster == candidate.cluster && it.switched_off.is_none());
         ensure!(
@@ -176,7 +179,7 @@ pub async fn enrol(
         if must_look && read.is_some() {
             enrolment.held = other_owner(api, profiles).await?;
         }
-        let change = state::setting([(ANNOTATION, json!(enrolment))]);
+        let change = shared_state::setting([(ANNOTATION, json!(enrolment))]);
         if stored.as_ref() == Some(&enrolment) || write(host, &lease, read.as_ref(), change).await? {
             return Ok(enrolment);
         }
@@ -218,7 +221,7 @@ async fn other_owner(api: &Api, profiles: &[Arc<Profile>]) -> Result<Option<Stri
 /// This has the tenant looked at afresh if it is switched on again.
 pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Result<(), ApiError> {
     let change = |lease: &Meta| {
-        let stored: Enrolment = state::part(lease, ANNOTATION)?;
+        let stored: Enrolment = shared_state::part(lease, ANNOTATION)?;
         let is_news = ![Some(progress), Some(SwitchedOff::Unregistered)].contains(&stored.switched_off);
         is_news.then(|| json!(Enrolment { switched_off: Some(progress), ..stored }))
     };
@@ -227,7 +230,8 @@ pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Res
 
 pub async fn publish(host: &Host, status: &Published) -> Result<(), ApiError> {
     let change = |lease: &Meta| {
-        let is_stored = state::part(lease, STATUS).is_some_and(|stored: Published| stored.is_like(status));
+        let is_stored =
+            shared_state::part(lease, STATUS).is_some_and(|stored: Published| stored.is_like(status));
         (!is_stored).then(|| json!(status))
     };
     update(host, &status.name, STATUS, change).await
@@ -254,10 +258,10 @@ impl Stored {
         };
         let Some(leases) = leases else { return Self::default() };
         let mut statuses: Vec<Published> =
-            leases.iter().filter_map(|each| state::part(each, STATUS)).collect();
+            leases.iter().filter_map(|each| shared_state::part(each, STATUS)).collect();
         // A tenant that has moved has a status from each release.
         statuses.sort_by_key(|status| status.since);
-        let enrolments = leases.iter().filter_map(|each| state::part::<Enrolment>(each, ANNOTATION));
+        let enrolments = leases.iter().filter_map(|each| shared_state::part::<Enrolment>(each, ANNOTATION));
         let registered = enrolments.filter(|each| each.switched_off != Some(SwitchedOff::Unregistered));
         Self {
             statuses: statuses.into_iter().map(|status| (status.name.clone(), status)).collect(),

@@ -2,12 +2,15 @@
 
 pub mod departure;
 pub mod enrolment;
+mod path_key;
 pub mod paths;
 mod preloaded;
+mod reconciler;
 pub mod registrant;
 mod routing;
 pub mod secrets;
 pub mod share;
+mod statuses;
 pub mod tenant;
 #[cfg(test)]
 mod tests;
@@ -33,14 +36,14 @@ pub use self::{
     tenant::{Report, State, Tenant},
 };
 use crate::{
-    client::{Api, RateLimiter, watch::Event},
-    engine::{Engine, Host, Settings},
-    object::{Kind, ObjectRef},
-    policy::{Mode, Profile},
-    reconcile::{Duty, FailureReason},
-    reconcilers::{self, path_key, registration::OwnRegistration},
+    cluster::{Engine, Host, OwnRegistration, Settings},
+    config::{Mode, Profile},
+    k8s::{
+        client::{Api, RateLimiter, watch::Event},
+        object::{Kind, ObjectRef},
+    },
+    runtime::{Duty, FailureReason, Tasks},
     sync::lock,
-    tasks::Tasks,
 };
 
 const CONNECTING_AT_ONCE: usize = 64;
@@ -127,7 +130,7 @@ impl Fleet {
                 watch.run(move |secret| selection.read(secret), Option::is_some, on_secret),
             );
         }
-        reconcilers::tenant_statuses::start(&shared, &mut tasks);
+        statuses::start(&shared, &mut tasks);
         Self { shared, tasks }
     }
 
@@ -215,7 +218,7 @@ impl Shared {
     }
 
     fn removal_by_hand(&self) -> String {
-        let (name, usual) = (&self.registration.name, crate::registration::DEFAULT_NAME);
+        let (name, usual) = (&self.registration.name, crate::webhook::registration::DEFAULT_NAME);
         let or_usual = if name == usual {
             String::new()
         } else {
@@ -295,7 +298,7 @@ impl Shared {
         }
         lock(&self.departed).remove(&secret.name);
         let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret)), Tasks::default());
-        tenant.span.in_scope(|| reconcilers::tenant::start(self, &tenant, &mut lifecycle));
+        tenant.span.in_scope(|| reconciler::start(self, &tenant, &mut lifecycle));
         all.insert(tenant.name.clone(), Enrolled { tenant, lifecycle });
     }
 

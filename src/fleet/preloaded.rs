@@ -12,12 +12,13 @@ use tokio::sync::watch;
 
 use super::enrolment::STATE_PREFIX;
 use crate::{
-    client::{Api, Collection},
-    engine::Host,
-    object::{Kind, Meta, Object},
-    reconcile::{Action, Condition, Context, Duty, Outcome, Reconciler, Runner},
+    cluster::Host,
+    k8s::{
+        client::{Api, Collection},
+        object::{Kind, Meta, Object},
+    },
+    runtime::{Action, Condition, Context, Duty, Outcome, Reconciler, Runner, Tasks},
     sync::lock,
-    tasks::Tasks,
 };
 
 pub struct Preloaded {

@@ -6,11 +6,13 @@ use serde_json::json;
 
 use super::paths;
 use crate::{
-    client::{Api, ApiError},
-    object::{Kind, ObjectRef},
-    policy::Mode,
-    registration::{DEFAULT_NAME, Endpoint, PATH, Summary},
+    config::Mode,
+    k8s::{
+        client::{Api, ApiError},
+        object::{Kind, ObjectRef},
+    },
     text::fingerprint,
+    webhook::registration::{DEFAULT_NAME, Endpoint, PATH, Summary},
 };
 
 pub struct Registrant {

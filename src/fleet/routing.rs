@@ -14,8 +14,8 @@ use super::{
     tenant::Running,
 };
 use crate::{
-    client::{Api, ApiError},
-    engine::Engine,
+    cluster::Engine,
+    k8s::client::{Api, ApiError},
     sync::lock,
 };
 

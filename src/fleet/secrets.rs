@@ -5,9 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::{
-    client::{self, Api, ApiError, Collection},
-    object::{Kind, Secret},
-    policy::{Mode, RequestedMode, TenantEntry, record::PREFIX},
+    config::{Mode, RequestedMode, TenantEntry, record::PREFIX},
+    k8s::{
+        client::{self, Api, ApiError, Collection},
+        object::{Kind, Secret},
+    },
     text::{clipped, fingerprint},
 };
 

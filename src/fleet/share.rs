@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::client::RateLimiter;
+use crate::k8s::client::RateLimiter;
 
 /// A tenant may keep a thread busy for one part in this many.
 const PARTS: u32 = 10;

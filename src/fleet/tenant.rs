@@ -12,8 +12,8 @@ use tracing::Span;
 
 use super::{enrolment::Enrolment, secrets::TenantSecret, share::Share};
 use crate::{
-    engine::Engine,
-    reconcile::{Condition, Conditions, Duty, Failure, FailureReason},
+    cluster::Engine,
+    runtime::{Condition, Conditions, Duty, Failure, FailureReason},
     text::clipped,
 };
 

@@ -9,16 +9,16 @@ use tokio::{net::TcpListener, time::sleep};
 
 use super::*;
 use crate::{
-    admission::review::Review,
-    client::{Api, memory::MemoryApi},
-    clock::Clock,
-    policy::{
-        Change, Exemptions, Mode, Reason,
-        testing::{crd, deployment, profile, record, request},
-    },
-    reconcile::{Duty, FailureReason},
-    registration::{DEFAULT_NAME, Endpoint, FailurePolicy},
+    config::{Exemptions, Mode},
+    k8s::client::Api,
+    rules::{Change, Reason},
+    runtime::{Clock, Duty, FailureReason},
+    testing::{crd, deployment, memory_api::MemoryApi, profile, record, request},
     tls::Trust,
+    webhook::{
+        registration::{DEFAULT_NAME, Endpoint, FailurePolicy},
+        review::Review,
+    },
 };
 
 fn start(management: &MemoryApi) -> (Fleet, Tasks) {

@@ -13,10 +13,10 @@ use strum::VariantArray;
 
 use super::{Clusters, Service};
 use crate::{
-    engine::{Engine, Snapshot},
+    cluster::{Engine, Snapshot},
     fleet::{Fleet, State},
-    policy::installations,
-    reconcile::{Duty, Failure},
+    rules::installations,
+    runtime::{Duty, Failure},
 };
 
 pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {

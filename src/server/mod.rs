@@ -19,9 +19,9 @@ use tokio_rustls::TlsAcceptor;
 use self::connection::Phase;
 pub use self::listener::Listener;
 use crate::{
-    engine::{Engine, Host},
+    cluster::{Engine, Host},
     fleet::{Fleet, share},
-    tasks::Tasks,
+    runtime::Tasks,
     telemetry::logging::DroppedLines,
     tls::Serving,
 };

@@ -22,19 +22,21 @@ use super::{
     connection::Activity,
 };
 use crate::{
-    admission::{
-        probe, response,
-        review::{self, Review},
-    },
-    engine::Engine,
+    cluster::Engine,
+    config::Mode,
     fleet::{
         Caller, Fleet, Tenant,
         share::{Lane, metered},
     },
-    object::Kind,
-    policy::{Mode, Verdict},
-    registration::PATH,
+    k8s::object::Kind,
+    rules::Verdict,
     text::printable,
+    webhook::{
+        probe,
+        registration::PATH,
+        response,
+        review::{self, Review},
+    },
 };
 
 /// Connections of tenants that are past their share. They are kept apart, so that they crowd out no other tenant's.

@@ -22,7 +22,7 @@ use super::{
     Pair,
     pem::{self, Certificate, Validity},
 };
-use crate::object::Secret;
+use crate::k8s::object::Secret;
 
 const AUTHORITY_LIFETIME: Duration = Duration::from_hours(10 * 366 * 24);
 /// For API servers whose clock is behind.

@@ -7,6 +7,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,9 +19,10 @@ use super::{
     Laggards, Pair, Serving, Trust,
     pem::{self, Certificate},
 };
+use crate::runtime::{self, Action, Outcome, Reconciler};
 
 /// Polled by path, as inotify misses the symlink swap by which a kubelet updates a mounted Secret.
-pub const POLL: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_secs(2);
 /// Every API server gets this long to load a new `caBundle` from its watch.
 const SETTLE: Duration = Duration::from_secs(5);
 /// An earlier CA is offered for this long after this replica has stopped serving under it.
@@ -42,6 +44,15 @@ pub struct AuthorityFile {
     offered: Vec<(Certificate, Instant)>,
     /// When a CA was last added, or a registration last lacked one.
     unpublished_at: Instant,
+}
+
+pub struct FilesReconciler(pub Files, pub Arc<Serving>);
+
+impl Reconciler for FilesReconciler {
+    async fn reconcile(&mut self, _: &mut runtime::Context) -> Outcome {
+        self.0.reload(&self.1).context("keeping the last good certificate")?;
+        Ok(Action::Requeue(POLL))
+    }
 }
 
 impl Files {

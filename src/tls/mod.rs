@@ -1,9 +1,12 @@
 //! The serving certificate: where it comes from, and how it is replaced while the guard runs.
 
 pub mod authority;
+pub mod bundle;
+mod ca_bundle;
 pub mod files;
 mod pair;
 pub mod pem;
+pub mod self_managed;
 mod serving;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};

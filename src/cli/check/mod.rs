@@ -5,13 +5,16 @@ mod predicted;
 use anyhow::{Context, Result};
 
 use self::predicted::{Destination, Report};
-use super::{Outcome, findings::Reporting, options};
-use crate::{
-    client::Api,
+use super::{
+    Outcome,
     diagnose::{Prediction, Survey, enforcement},
+    findings::Reporting,
     manifest::Manifest,
-    object::Kind,
-    policy::{Owner, Profile},
+    options,
+};
+use crate::{
+    config::{Owner, Profile},
+    k8s::{client::Api, object::Kind},
 };
 
 /// Say what the guard would make of manifests, before they are applied; writes nothing

@@ -6,11 +6,15 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::{
-    cli::{findings::Located, output},
-    diagnose::{Carriers, Code, Finding, Prediction, SelectingWorkload, apply::Counterpart, labels},
-    manifest::{Manifest, Place},
-    object::Kind,
-    policy::{Profile, Verdict},
+    cli::{
+        diagnose::{Carriers, Code, Finding, Prediction, SelectingWorkload, apply::Counterpart, labels},
+        findings::Located,
+        manifest::{Manifest, Place},
+        output,
+    },
+    config::Profile,
+    k8s::object::Kind,
+    rules::Verdict,
 };
 
 /// What the manifests would meet.

@@ -12,12 +12,12 @@ use indicatif::ProgressBar;
 
 use super::{Outcome, options, serving::Serving};
 use crate::{
+    config::TenantEntry,
     fleet::{
         enrolment::Stored,
         secrets::{Selection, TenantSecret},
     },
-    policy::TenantEntry,
-    registration::{DEFAULT_NAME, Endpoint},
+    webhook::registration::{DEFAULT_NAME, Endpoint},
 };
 
 const TENANTS_AT_ONCE: usize = 64;

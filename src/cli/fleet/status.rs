@@ -10,22 +10,27 @@ use super::Round;
 use crate::{
     cli::{
         Outcome,
+        diagnose::{
+            Code, Finding, Survey,
+            enforcement::{self, Enforcement},
+        },
         findings::{Located, Reporting},
         options, output,
     },
-    client::{Api, Collection},
-    diagnose::{
-        Code, Finding, Survey,
-        enforcement::{self, Enforcement},
-    },
-    finding::{self, Severity},
+    config::{Mode, Owner, Profile, RequestedMode, TenantEntry},
     fleet::{
         enrolment::{self, Stored},
         registrant::Registrant,
         secrets::TenantSecret,
     },
-    object::{Kind, Lease, Object},
-    policy::{Mode, Owner, Profile, RequestedMode, TenantEntry, rules::Facts},
+    k8s::{
+        client::{Api, Collection},
+        object::{Kind, Lease, Object},
+    },
+    rules::{
+        decision::Facts,
+        finding::{self, Severity},
+    },
     text::clipped,
 };
 

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use super::Round;
 use crate::{
     cli::{Outcome, options, output},
-    client::Api,
     fleet::{enrolment::Stored, registrant, secrets::TenantSecret},
+    k8s::client::Api,
 };
 
 /// A guard that is running puts a registration back sooner than this.

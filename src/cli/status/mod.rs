@@ -12,24 +12,25 @@ use serde_json::Value;
 use self::view::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, Report};
 use super::{
     Outcome,
-    findings::{Located, Reporting},
-    options,
-};
-use crate::{
     diagnose::{
         Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
         enforcement, fence, labels,
         protection::{ProtectedObject, Protection, Search},
         releases, stranded, strays,
     },
-    finding,
-    object::{Kind, Lease, Object, Workload},
-    policy::{
-        Controller, Owner, Profile, Record, Standing,
+    findings::{Located, Reporting},
+    options,
+};
+use crate::{
+    config::{Owner, Profile, Record},
+    k8s::object::{Kind, Lease, Object, Workload},
+    rules::{
+        Controller, Standing,
+        decision::Facts,
+        finding,
         inventory::{self, Inventory, Sightings},
-        rules::Facts,
     },
-    registration::{DEFAULT_NAME, Summary},
+    webhook::registration::{DEFAULT_NAME, Summary},
 };
 
 /// Show who owns the controller, what is running and who leads

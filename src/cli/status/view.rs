@@ -7,10 +7,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    cli::{findings::Located, output::table},
-    diagnose::{declaration::SuggestedOwner, enforcement::Probed, protection::ProtectedObject},
-    object::{Kind, Lease, Workload},
-    policy::{Controller, Installation, Owner, Record, Standing},
+    cli::{
+        diagnose::{declaration::SuggestedOwner, enforcement::Probed, protection::ProtectedObject},
+        findings::Located,
+        output::table,
+    },
+    config::{Owner, Record},
+    k8s::object::{Kind, Lease, Workload},
+    rules::{Controller, Installation, Standing},
     text::printable,
 };
 

@@ -1,0 +1,200 @@
+//! Finding out whether the guard enforces, by asking for something that it always refuses.
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Code, Finding, Survey};
+use crate::{
+    config::{
+        Mode, Profile,
+        record::{PROBE, REPORT, WRITERS},
+    },
+    k8s::{
+        client::{ApiError, Cause, Collection},
+        object::{Kind, ObjectRef},
+    },
+    webhook::{
+        registration::{DEFAULT_NAME, Summary, WEBHOOK_SUFFIX},
+        report::Report,
+    },
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforcement {
+    Deny,
+    Warn,
+    /// Not registered, in audit mode, or the caller is exempt.
+    Off,
+    Unreachable,
+    /// The caller may not try.
+    Unknown,
+}
+
+/// Why the probe passed in silence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Silence {
+    NotRegistered,
+    AuditMode,
+    Exempt,
+    /// It is not answering, and in its mode nothing depends on that.
+    FailedOpen,
+}
+
+#[derive(Serialize)]
+pub struct Probed {
+    pub enforcement: Enforcement,
+    /// `None` too if the caller may not look.
+    #[serde(rename = "enforcementCause")]
+    silence: Option<Silence>,
+    /// The guard's own, and one for anything short of enforcing.
+    #[serde(skip)]
+    pub findings: Vec<Finding>,
+}
+
+impl Probed {
+    pub fn describe(&self) -> &'static str {
+        match (self.enforcement, self.silence) {
+            (Enforcement::Deny, _) => "enforcing",
+            (Enforcement::Warn, _) => "not enforcing: it is in warn mode",
+            (_, Some(Silence::NotRegistered)) => "not enforcing: it is not registered",
+            (_, Some(Silence::AuditMode)) => "not enforcing: it is in audit mode",
+            (_, Some(Silence::Exempt)) => "not enforcing for you: you are exempt",
+            (_, Some(Silence::FailedOpen)) => "registered but not answering: everything passes unjudged",
+            (Enforcement::Off, None) => {
+                "not enforcing for you: it is not registered, it is in audit mode, or you are exempt"
+            }
+            (Enforcement::Unreachable, None) => {
+                "registered but not answering: new installations and changes of ownership are refused"
+            }
+            (Enforcement::Unknown, None) => "unknown: finding out takes the right to create or patch the CRD",
+        }
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        match (self.enforcement, self.silence) {
+            (Enforcement::Deny | Enforcement::Unreachable, None) => Some(Mode::Deny),
+            (Enforcement::Warn, _) => Some(Mode::Warn),
+            (_, silence) => (silence == Some(Silence::AuditMode)).then_some(Mode::Audit),
+        }
+    }
+}
+
+/// A dry run of writing the CRD with a malformed record. The guard answers it with its own findings too.
+pub async fn probe(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+    registration: &str,
+) -> Result<Probed, ApiError> {
+    let api = survey.api.with_dry_run(true);
+    // Admission sees a create whether or not the CRD exists.
+    let all = Collection::of(Kind::CustomResourceDefinition, "");
+    let mut answer = interpret(api.attempt_create(&all, &stand_in(profile)).await.1)?;
+    if matches!(answer, ProbeAnswer::Refused) {
+        let change = json!({"metadata": {"annotations": {WRITERS: PROBE, REPORT: "true"}}});
+        answer = interpret(api.attempt_patch(&profile.crd_ref(), change).await)?;
+    }
+    let (enforcement, silence, findings) = match answer {
+        ProbeAnswer::Report(Report { mode, findings }) => match mode {
+            Mode::Deny => (Enforcement::Deny, None, findings),
+            Mode::Warn => (Enforcement::Warn, None, findings),
+            Mode::Audit => (Enforcement::Off, Some(Silence::AuditMode), findings),
+        },
+        ProbeAnswer::Passed => match silence(survey, profile, registration).await? {
+            Some(Silence::FailedOpen) => (Enforcement::Unreachable, Some(Silence::FailedOpen), Vec::new()),
+            silence => (Enforcement::Off, silence, Vec::new()),
+        },
+        ProbeAnswer::CallFailed => (Enforcement::Unreachable, None, Vec::new()),
+        ProbeAnswer::Refused => (Enforcement::Unknown, None, Vec::new()),
+    };
+    let mut probed = Probed { enforcement, silence, findings };
+    let code = match enforcement {
+        Enforcement::Deny | Enforcement::Unknown => None,
+        Enforcement::Unreachable => Some(Code::NotAnswering),
+        Enforcement::Warn | Enforcement::Off => Some(Code::NotEnforcing),
+    };
+    probed
+        .findings
+        .extend(code.map(|code| Finding::new(code, &format!("the guard is {}", probed.describe()))));
+    Ok(probed)
+}
+
+fn stand_in(profile: &Profile) -> Value {
+    let (plural, group) = profile.resource();
+    let annotations =
+        json!({WRITERS: PROBE, REPORT: "true", "api-approved.kubernetes.io": "unapproved, never stored"});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    json!({
+        "apiVersion": Kind::CustomResourceDefinition.api_version(),
+        "kind": Kind::CustomResourceDefinition,
+        "metadata": {"name": profile.crd, "annotations": annotations},
+        "spec": {"group": group, "scope": "Cluster", "names": {"plural": plural, "kind": "Probe"}, "versions": [version]},
+    })
+}
+
+/// What became of the dry run.
+enum ProbeAnswer {
+    /// The guard refused it, as it does in every mode, and sent its report along.
+    Report(Report),
+    /// The guard did not judge it.
+    Passed,
+    /// The API server could not call the guard.
+    CallFailed,
+    /// Something else refused it first, such as RBAC.
+    Refused,
+}
+
+fn interpret(outcome: Result<(), ApiError>) -> Result<ProbeAnswer, ApiError> {
+    let Err(error) = outcome else { return Ok(ProbeAnswer::Passed) };
+    let Cause::Refused { code, message, causes, .. } = &error.cause else { return Err(error) };
+    Ok(match (Report::from_causes(causes), code) {
+        (Some(report), _) => ProbeAnswer::Report(report),
+        (None, 500) if message.contains(WEBHOOK_SUFFIX) => ProbeAnswer::CallFailed,
+        // AlreadyExists comes after admission.
+        (None, 409) => ProbeAnswer::Passed,
+        (None, _) => ProbeAnswer::Refused,
+    })
+}
+
+async fn silence(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+    registration: &str,
+) -> Result<Option<Silence>, ApiError> {
+    Ok(match summary(survey, profile, registration).await {
+        Err(error) if error.is_forbidden() => None,
+        found => Some(match found? {
+            None => Silence::NotRegistered,
+            Some(summary) if summary.exempt.cover(&survey.api.caller().await?) => Silence::Exempt,
+            Some(_) => Silence::FailedOpen,
+        }),
+    })
+}
+
+/// Like [`summary`], but a registration that the caller may not read counts as none.
+pub async fn readable_summary(survey: &Survey<'_>, profile: &Profile) -> Result<Option<Summary>, ApiError> {
+    match summary(survey, profile, DEFAULT_NAME).await {
+        Err(error) if error.is_forbidden() => Ok(None),
+        found => found,
+    }
+}
+
+/// Finds the registration that guards the profile. A caller who may not list them gets the one of that name.
+pub async fn summary(
+    survey: &Survey<'_>,
+    profile: &Profile,
+    name: &str,
+) -> Result<Option<Summary>, ApiError> {
+    let kind = Kind::ValidatingWebhookConfiguration;
+    let ours = |stored: ValidatingWebhookConfiguration| {
+        Summary::of(&stored).filter(|it| it.crds.contains(&profile.crd))
+    };
+    match survey.api.list(&Collection::of(kind, ""), ours).await {
+        Err(error) if error.is_forbidden() => {
+            Ok(survey.api.get(&ObjectRef::cluster_scoped(kind, name)).await?.and_then(ours))
+        }
+        listed => Ok(listed?.pop()),
+    }
+}

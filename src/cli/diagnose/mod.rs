@@ -1,0 +1,22 @@
+//! What `check` and `status` find.
+
+pub mod apply;
+pub mod belongings;
+pub mod dead_webhooks;
+pub mod declaration;
+pub mod enforcement;
+pub mod fence;
+pub mod labels;
+mod prediction;
+pub mod protection;
+pub mod releases;
+mod selectors;
+pub mod stamping;
+pub mod stranded;
+pub mod strays;
+mod survey;
+
+pub use crate::rules::finding::{Code, Finding};
+pub use prediction::Prediction;
+pub use selectors::{Carriers, SelectingWorkload, service_selector};
+pub use survey::Survey;

@@ -1,0 +1,144 @@
+//! The verdicts that manifests would get if kubectl applied them in order.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Finding,
+    apply::{Counterpart, applied},
+    strays::{self, Stray},
+};
+use crate::{
+    cli::manifest::Manifest,
+    config::{Owner, Profile, Record, Writer},
+    k8s::object::{Kind, Meta, Object, ObjectRef, User, Workload},
+    rules::{
+        Change, Controller, NamespaceState, Verdict,
+        decision::{self, Facts},
+    },
+    webhook::review::write::request_from_values,
+};
+
+/// A cluster that takes in each admitted object, so that later ones are judged beside it.
+pub struct Prediction<'a> {
+    profile: &'a Profile,
+    caller: User,
+    stored: HashMap<ObjectRef, Value>,
+    applied: HashSet<ObjectRef>,
+    has_new_record: bool,
+    existing: Vec<Controller>,
+    pub record: Arc<Record>,
+}
+
+impl<'a> Prediction<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        caller: User,
+        crd: Option<Value>,
+        existing: Vec<Controller>,
+    ) -> serde_json::Result<Self> {
+        let mut prediction = Self {
+            profile,
+            caller,
+            stored: HashMap::new(),
+            applied: HashSet::new(),
+            has_new_record: false,
+            existing,
+            record: profile.record(None),
+        };
+        crd.map_or(Ok(()), |crd| prediction.store(profile.crd_ref(), crd))?;
+        Ok(prediction)
+    }
+
+    /// An empty cluster that `owner` has claimed. If the manifests hold that owner's record, it counts.
+    pub fn offline(profile: &'a Profile, owner: &Owner, manifests: &[Manifest]) -> serde_json::Result<Self> {
+        let own = manifests
+            .iter()
+            .find(|each| each.kind() == Some(Kind::CustomResourceDefinition) && each.name() == profile.crd);
+        let crd = match own {
+            Some(own) if own.label(&profile.owner_label).map(Owner::new).as_ref() == Some(owner) => {
+                own.value.clone()
+            }
+            _ => json!({
+                "metadata": {"name": profile.crd, "labels": {&profile.owner_label: owner}},
+                "spec": own.map(|own| &own.value["spec"]),
+            }),
+        };
+        let mut prediction = Self::new(profile, User::default(), Some(crd), Vec::new())?;
+        // With no cluster there is no caller, so identity cannot be what is refused.
+        match prediction.record.writers.first() {
+            Some(Writer::User(name)) => prediction.caller.name.clone_from(name),
+            Some(Writer::Group(name)) => prediction.caller.groups.push(name.clone()),
+            None => {}
+        }
+        Ok(prediction)
+    }
+
+    /// `None` if the guard would not be asked. `live` is the object of that name in the cluster.
+    pub fn apply(
+        &mut self,
+        manifest: &Manifest,
+        live: Option<&Counterpart>,
+    ) -> serde_json::Result<Option<Verdict>> {
+        let Some(kind) = manifest.kind() else { return Ok(None) };
+        let object = Meta::deserialize(&manifest.value["metadata"])?.to_ref(kind);
+        let merged = live.filter(|_| !self.applied.contains(&object)).and_then(|live| live.merged.as_ref());
+        let change = match (self.stored.get(&object).or(live.map(|live| &live.stored)), merged) {
+            (None, _) => Change::Create(manifest.value.clone()),
+            (Some(old), Some(Ok(new))) => Change::Update { old: old.clone(), new: new.clone() },
+            (Some(old), _) => match applied(old, &manifest.value) {
+                Some(new) => Change::Update { old: old.clone(), new },
+                None => return Ok(None),
+            },
+        };
+        let request = request_from_values(kind, self.caller.clone(), &change)?;
+        if !decision::concerns(self.profile, &self.record, &request) {
+            return Ok(None);
+        }
+        // The guard's own answer holds for as long as the record that it went by.
+        if let Some(Err(denial)) = merged.filter(|_| !self.has_new_record) {
+            return Ok(Some(Verdict::Deny(denial.clone())));
+        }
+        let facts = Facts::new(self.profile, &self.record, &self.existing, &[]);
+        let verdict = decision::decide_at_once(facts, &request);
+        if verdict.denial().is_none() {
+            let before = Arc::clone(&self.record);
+            self.applied.insert(object.clone());
+            self.store(object, change.latest().clone())?;
+            self.has_new_record |= before != self.record;
+        }
+        Ok(Some(verdict))
+    }
+
+    /// For a copy of a kind that the guard would not be asked about.
+    pub fn stray(&self, manifest: &Manifest) -> Option<Finding> {
+        let is_unseen = manifest.kind().is_none() && manifest.value["metadata"]["ownerReferences"].is_null();
+        let workload = strays::controller_in(self.profile, manifest.kind_name(), &manifest.value)
+            .filter(|_| is_unseen)?;
+        Stray::new(self.profile, manifest.kind_name(), &workload).finding(
+            self.profile,
+            &self.record,
+            &self.existing,
+        )
+    }
+
+    fn store(&mut self, object: ObjectRef, value: Value) -> serde_json::Result<()> {
+        if object == self.profile.crd_ref() {
+            self.record = self.profile.record(Some(&Meta::deserialize(&value["metadata"])?));
+        } else if Kind::APPS.contains(&object.kind) {
+            self.existing.retain(|each| each.workload != object);
+            let workload = Workload::new(object.kind, Object::deserialize(&value)?);
+            self.existing.extend(
+                Controller::run_by(self.profile, &workload)
+                    .filter(|each| each.exists(NamespaceState::Active)),
+            );
+        }
+        self.stored.insert(object, value);
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Keeps the replicas agreed on what requests have shown them: the fence's evidence, rivals and adopters.
+
+use futures_util::FutureExt;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::{
+    cluster::{Cluster, ProfileCache, shared_state},
+    config::Mode,
+    k8s::{client::ApiError, object::Meta},
+    rules::{
+        decision::fence_by_identity::Observation,
+        fence::{Evidence, News},
+        finding::{self, Finding},
+    },
+    runtime::Duty,
+    text::clipped,
+};
+
+const RIVALS: &str = "node-readiness-guard/fence";
+const ADOPTERS: &str = "node-readiness-guard/adopters";
+const EVIDENCE: &str = "node-readiness-guard/fence-evidence";
+
+/// Tells the other replicas before the request is answered, as its author's next write may go to one of them.
+pub async fn learn(
+    cluster: &Cluster,
+    cache: &ProfileCache,
+    user_name: &str,
+    seen: Observation<'_>,
+    deadline: Instant,
+) {
+    let (clock, profile) = (cluster.host.clock, &*cache.profile);
+    let was_refusing = cache.index().fence.is_refusing(clock.uptime());
+    let is_news = match seen {
+        Observation::Controller(gate) => cache.index().fence.confirm(profile, gate),
+        Observation::OnlyController(gate) => {
+            cache.index().fence.fail_open(gate, &[clipped(user_name).into_owned()].into());
+            true
+        }
+        Observation::Rival(gate, lease) => {
+            if cluster.settings.mode == Mode::Deny && !profile.has_strict_fence() {
+                cache.index().fence.refused(gate, user_name, lease, clock.uptime());
+            }
+            let is_new = cache.index().fence.add_rival(user_name, clock.steady());
+            if is_new {
+                let Finding { code, message, .. } =
+                    finding::rivals(cache.snapshot().facts(profile), &[user_name.to_owned()]);
+                tracing::warn!(profile = profile.name, detail = message, "a rival showed itself");
+                cluster.events.warn(cache, code.name(), &message);
+            }
+            is_new
+        }
+    };
+    if is_news {
+        sync(cluster, cache, deadline).await;
+    }
+    if is_news || was_refusing != cache.index().fence.is_refusing(clock.uptime()) {
+        cache.fence_changed.send_replace(());
+    }
+}
+
+/// If this fails or is not its turn, the replica goes by what it knows itself.
+pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
+    if !cluster.state.may_serve_a_review() {
+        return;
+    }
+    if let outcome @ Err(_) = exchange(cluster, cache, deadline).await {
+        cluster.conditions.of(Duty::Fence, &cache.profile.name).note(&outcome);
+        cache.fence_changed.send_replace(());
+    }
+}
+
+/// Takes in a Lease that was read earlier, so that the replica knows the fence before it can read the Lease itself.
+pub fn absorb(cluster: &Cluster, cache: &ProfileCache, lease: &Meta) {
+    let (evidence, rivals) = (shared_state::part(lease, EVIDENCE), shared_state::part(lease, RIVALS));
+    let (now, mut index) = (cluster.host.clock.steady(), cache.index());
+    index.fence.merge(&cache.profile, &evidence.unwrap_or_default(), &rivals.unwrap_or_default(), now);
+    index.adopters.merge(&shared_state::part(lease, ADOPTERS).unwrap_or_default(), now);
+}
+
+pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) -> Result<(), ApiError> {
+    let Cluster { state, host, .. } = cluster;
+    let what_is_registered = || {
+        let fence = &cache.index().fence;
+        (fence.settled(), fence.evidence().lease_namespaces().clone())
+    };
+    let before = what_is_registered();
+    let mut update = state.update(&cache.profile, false, deadline);
+    loop {
+        let lease = update.read().await?;
+        let stored: Evidence = shared_state::part(&lease, EVIDENCE).unwrap_or_default();
+        let rivals = shared_state::part(&lease, RIVALS).unwrap_or_default();
+        let News { mut evidence, rivals } =
+            cache.index().fence.merge(&cache.profile, &stored, &rivals, host.clock.steady());
+        // In a rollout that changes `runsAs`, the old replicas must not undo what the new ones store.
+        let is_anothers =
+            evidence.as_ref().is_some_and(|own| !own.is_about_the_same(&stored)) && !stored.is_blank();
+        if is_anothers && !update.swap.in_time(host.election.is_leader().map(Ok)).await? {
+            evidence = None;
+        }
+        let adopters = {
+            let (own, theirs) =
+                (&mut cache.index().adopters, shared_state::part(&lease, ADOPTERS).unwrap_or_default());
+            own.merge(&theirs, host.clock.steady()).then(|| json!(own))
+        };
+        if evidence.is_none() && rivals.is_none() && adopters.is_none() {
+            break;
+        }
+        let parts = evidence
+            .iter()
+            .map(|part| (EVIDENCE, json!(part)))
+            .chain(rivals.map(|part| (RIVALS, json!(part))));
+        let parts = parts.chain(adopters.map(|part| (ADOPTERS, part)));
+        if update.swap.write(shared_state::setting(parts)).await? {
+            if let Some(evidence) = evidence {
+                cache.index().fence.has_stored(evidence);
+            }
+            break;
+        }
+    }
+    if what_is_registered() != before {
+        cluster.changed.send_replace(());
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Keeps the ValidatingAdmissionPolicy and its binding, for as long as there are writers and a registration.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Cluster, OwnRegistration},
+    k8s::{
+        client::ApiError,
+        object::{Kind, ObjectRef},
+    },
+    runtime::{
+        self, Action, Cached, Content, Context, Duty, Outcome, Overwrite, Reconciler, Runner, Stored,
+        StoredRegistration, Tasks,
+    },
+};
+
+const KINDS: [Kind; 2] = [Kind::ValidatingAdmissionPolicy, Kind::ValidatingAdmissionPolicyBinding];
+
+struct PolicyReconciler {
+    cluster: Arc<Cluster>,
+    own: OwnRegistration,
+    registration: Cached<StoredRegistration>,
+    /// This is a place in `KINDS`.
+    which: usize,
+    stored: Cached<Stored<Value>>,
+}
+
+pub fn start(
+    cluster: &Arc<Cluster>,
+    own: &OwnRegistration,
+    registration: &Cached<StoredRegistration>,
+    tasks: &mut Tasks,
+) {
+    for (which, kind) in KINDS.into_iter().enumerate() {
+        let stored = runtime::cache(&cluster.api, &ObjectRef::cluster_scoped(kind, &own.name), tasks);
+        let runner = Runner::reporting(cluster.conditions.of(Duty::Policy, kind.name()))
+            .on(stored.clone())
+            .on(registration.clone())
+            .on(cluster.changes())
+            .led_by(&cluster.host.election);
+        let (cluster, own, registration) = (Arc::clone(cluster), own.clone(), registration.clone());
+        tasks.spawn("policy", runner.run(PolicyReconciler { cluster, own, registration, which, stored }));
+    }
+}
+
+impl Reconciler for PolicyReconciler {
+    async fn reconcile(&mut self, context: &mut Context) -> Outcome {
+        self.cluster.require_synced()?;
+        let kind = Kind::ValidatingWebhookConfiguration;
+        let owners = self.registration.borrow().fresh()?.map(|Stored { metadata, .. }| {
+            json!([{"apiVersion": kind.api_version(), "kind": kind, "name": self.own.name, "uid": metadata.uid}])
+        });
+        let specs = self.own.describe(&self.cluster, |registration| registration.policy());
+        let wanted = owners.as_ref().zip(specs.as_ref().map(|specs| &specs[self.which]));
+        let stored = match self.stored.borrow().fresh() {
+            // A guard that wants no policy needs no right to see one.
+            Err(_) if wanted.is_none() => return Ok(Action::AwaitChange),
+            stored => stored?.cloned(),
+        };
+        let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
+        let spec = stored.as_ref().map(Stored::spec);
+        let found = stored.as_ref().map(|stored| &stored.metadata.owner_references).zip(spec.as_ref());
+        if wanted == found {
+            context.contest.mark_in_sync(Content::of(found));
+            return Ok(Action::AwaitChange);
+        }
+        let object = ObjectRef::cluster_scoped(KINDS[self.which], &self.own.name);
+        let overwrite = Overwrite {
+            is_urgent: stored.is_none(),
+            wanted: Some(Content::of(wanted)),
+            ..Overwrite::of(&self.cluster.api, &object, Content::of(found))
+        };
+        if context.overwrite(overwrite, self.write(&object, wanted, version)).await? {
+            tracing::info!(object = object.to_string(), is_wanted = wanted.is_some(), "wrote the policy");
+        }
+        Ok(Action::AwaitChange)
+    }
+}
+
+impl PolicyReconciler {
+    async fn write(
+        &self,
+        object: &ObjectRef,
+        wanted: Option<(&Value, &Value)>,
+        version: Option<&str>,
+    ) -> Result<bool, ApiError> {
+        let api = &self.cluster.api;
+        let Some((owners, spec)) = wanted else { return api.delete(object).await };
+        let Some(version) = version else {
+            return api
+                .apply(object, json!({"metadata": {"ownerReferences": owners}, "spec": spec}))
+                .await
+                .map(|()| true);
+        };
+        // An apply or a merge would keep the fields that others have added.
+        let fields =
+            [("/metadata/ownerReferences".to_owned(), owners.clone()), ("/spec".to_owned(), spec.clone())];
+        api.swap_fields(object, version, fields).await
+    }
+}

@@ -1,0 +1,314 @@
+//! Writes the guard's own registration, and undoes edits to it. Nothing outside this module writes `caBundle`.
+
+mod admission_policy;
+pub mod probe;
+pub mod token;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use serde_json::json;
+use tokio::sync::watch;
+
+use self::{probe::Reachability, token::PathToken};
+use super::Cluster;
+use crate::{
+    k8s::{
+        client::ApiError,
+        object::{Kind, Labels, ObjectRef},
+    },
+    runtime::{
+        self, Action, Cached, Content, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler,
+        Runner, Stored, StoredRegistration, Tasks,
+    },
+    text::clipped,
+    tls::{
+        Laggards, Lagging, Trust,
+        bundle::{self, Authorities},
+    },
+    webhook::registration::{Endpoint, FailurePolicy, Guarded, Registration, platform_marks},
+};
+
+#[derive(Clone)]
+pub struct OwnRegistration {
+    pub name: String,
+    /// The guard's `--registration`. In a fleet's tenant, `name` may have to be the default one.
+    pub release: String,
+    /// Behind a URL the object is the guard's to create. Behind a Service it is the chart's.
+    pub endpoint: Endpoint,
+    pub trust: watch::Receiver<Trust>,
+    pub laggards: Laggards,
+}
+
+impl OwnRegistration {
+    /// Makes something of the registration that the cluster should have now, without its CAs.
+    pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
+        let Cluster { caches, settings, .. } = cluster;
+        let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
+        let guarded = caches.iter().zip(&snapshots).map(|(cache, known)| Guarded {
+            profile: &cache.profile,
+            record: Some(&known.record),
+            controllers: &known.existing,
+            sightings: Some(&known.recent.sightings),
+            settled_gates: &known.settled_gates,
+        });
+        let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
+        make(Registration {
+            name,
+            release: &self.release,
+            endpoint,
+            ca_bundle: None,
+            mode,
+            failure_policy: settings.failure_policy,
+            guarded: guarded.collect(),
+            exemptions,
+            is_kept: true,
+            own_user: None,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RegistrationStatus {
+    /// The cluster has the registration that this replica wants.
+    pub is_as_wanted: bool,
+    /// It has done what it could since its start, so readiness need wait no longer.
+    pub has_settled: bool,
+    pub is_anothers: bool,
+}
+
+struct RegistrationReconciler {
+    cluster: Arc<Cluster>,
+    own: OwnRegistration,
+    object: ObjectRef,
+    stored: Cached<StoredRegistration>,
+    authorities: Authorities,
+    /// Held while the stored `caBundle` lacks a CA that this replica offers.
+    lagging: Option<Lagging>,
+    /// `None` for a fleet's tenant, whose path has a token already.
+    token: Option<Arc<PathToken>>,
+    /// This is empty if the API server will not say.
+    own_user: Option<String>,
+    is_as_wanted: bool,
+}
+
+pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) -> Option<Arc<PathToken>> {
+    let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &own.name);
+    let stored = runtime::cache(&cluster.api, &object, tasks);
+    let token =
+        (!cluster.host.is_apart).then(|| Arc::new(PathToken::new(own.endpoint.clone(), stored.clone())));
+    admission_policy::start(cluster, &own, &stored, tasks);
+    probe::start(cluster, own.endpoint.clone(), stored.clone(), tasks);
+    let runner = Runner::reporting(cluster.conditions.of(Duty::Registration, ""))
+        .on(stored.clone())
+        .on(own.trust.clone())
+        .on(cluster.changes())
+        .on(cluster.reachability.subscribe())
+        .on(cluster.conditions.subscribe())
+        .led_by(&cluster.host.election);
+    let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
+    let reconciler = RegistrationReconciler {
+        cluster,
+        own,
+        object,
+        stored,
+        authorities,
+        lagging: None,
+        token: token.clone(),
+        own_user: None,
+        is_as_wanted: false,
+    };
+    tasks.spawn("registration", runner.run(reconciler));
+    token
+}
+
+impl Reconciler for RegistrationReconciler {
+    async fn reconcile(&mut self, context: &mut Context) -> Outcome {
+        self.is_as_wanted = false;
+        self.lagging = self.lacks_an_offered_ca().then(|| self.own.laggards.join());
+        let outcome = self.converge(context).await;
+        let has_settled = match &outcome {
+            Ok(_) => self.is_as_wanted,
+            Err(Halt::Unknown(_)) => false,
+            Err(Halt::NotLeader | Halt::Throttled(_)) => true,
+            Err(Halt::Failed(failure)) => failure.reason != FailureReason::ApiUnavailable,
+        };
+        // It takes the lead before it is ready, so that a rollout's settings win.
+        if has_settled && !self.cluster.registration.borrow().has_settled {
+            drop(context.require_leader().await);
+        }
+        let is_anothers = matches!(self.stored.borrow().fresh(), Ok(Some(stored)) if stored.spec().iter().any(|each| self.other_guard(each).is_some()));
+        self.cluster.registration.send_if_modified(|status| {
+            let now = RegistrationStatus {
+                is_as_wanted: self.is_as_wanted,
+                has_settled: has_settled || status.has_settled,
+                is_anothers,
+            };
+            std::mem::replace(status, now) != now
+        });
+        outcome
+    }
+}
+
+impl RegistrationReconciler {
+    async fn converge(&mut self, context: &mut Context) -> Outcome {
+        self.cluster.require_synced()?;
+        self.cluster.require_evidence_read()?;
+        if self.own_user.is_none() {
+            self.own_user = Some(match self.cluster.api.caller().await {
+                Err(error) if error.is_lasting() => String::new(),
+                caller => caller?.name,
+            });
+        }
+        let stored = self.stored.borrow().fresh()?.cloned();
+        let webhooks = &stored.as_ref().map(Stored::spec).unwrap_or_default();
+        let present = webhooks.iter().find_map(|webhook| webhook.client_config.ca_bundle.clone());
+        let ca_bundle = self.authorities.bundle(&self.own.trust.borrow(), present)?;
+        let is_wiped = webhooks.is_empty()
+            || (ca_bundle.is_some()
+                && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
+        let own_user = self.own_user.as_deref().filter(|name| !name.is_empty());
+        let (endpoint, path_changes_in) =
+            self.token.as_ref().map_or_else(|| (self.own.endpoint.clone(), None), |token| token.endpoint());
+        let describe = |failure_policy| {
+            let ca_bundle = ca_bundle.clone();
+            self.own.describe(&self.cluster, |all| {
+                Registration { endpoint: &endpoint, ca_bundle, failure_policy, own_user, ..all }
+                    .configuration()
+            })
+        };
+        let wanted = describe(self.failure_policy(webhooks));
+        let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
+        if stored.is_none() && !self.own.endpoint.puts_registration_back() {
+            let cause = format!(
+                "{} does not exist, so nothing is guarded; `helm upgrade` or `kubectl apply` brings it back",
+                self.object
+            );
+            return Err(FailureReason::NotFound.because(cause).into());
+        }
+        let is_stored = |wanted: &ValidatingWebhookConfiguration| {
+            wanted.webhooks.as_ref() == Some(webhooks)
+                && stored.as_ref().is_some_and(|stored| has_marks(stored, wanted))
+        };
+        // Neither readiness nor the gauge waits for the probe.
+        self.is_as_wanted = is_stored(&wanted) || is_stored(&describe(stored_policy(webhooks)));
+        let found = content(
+            webhooks,
+            stored.as_ref().map(|it| [&it.metadata.labels, &it.metadata.annotations]),
+            &wanted,
+        );
+        if is_stored(&wanted) {
+            context.contest.mark_in_sync(found);
+        } else {
+            if webhooks.is_empty() {
+                self.cluster.set_reachability(Reachability::Pending);
+            }
+            let author = webhooks.first().and_then(|first| self.other_guard(first));
+            let overwrite = Overwrite {
+                is_urgent: is_wiped,
+                author,
+                wanted: Some(content(
+                    wanted.webhooks.as_deref().unwrap_or_default(),
+                    Some(marks(&wanted).each_ref()),
+                    &wanted,
+                )),
+                ..Overwrite::of(&self.cluster.api, &self.object, found)
+            };
+            context.overwrite(overwrite, self.write(version, wanted)).await?;
+        }
+        Ok(self
+            .authorities
+            .next_change()
+            .into_iter()
+            .chain(path_changes_in)
+            .min()
+            .map_or(Action::AwaitChange, Action::Requeue))
+    }
+
+    /// False for a cluster that cannot be read, so that one which is asleep holds no new certificate up.
+    fn lacks_an_offered_ca(&self) -> bool {
+        let first = self.stored.borrow().fresh().ok().flatten().and_then(|it| it.spec().into_iter().next());
+        first.is_some_and(|webhook| {
+            let published = bundle::of(&webhook.client_config);
+            self.own.trust.borrow().authorities().iter().any(|each| !published.contains(each))
+        })
+    }
+
+    /// It fails closed only once the API server has been seen to reach the guard, or if that cannot be known.
+    /// It opens again only for an owner that is not declared, whose installs would otherwise be blocked.
+    fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
+        let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
+        let owner_depends_on_the_guard =
+            self.cluster.settings.profiles.iter().any(|each| each.owner.is_none());
+        match *self.cluster.reachability.borrow() {
+            _ if is_new || self.cluster.settings.failure_policy == FailurePolicy::Ignore => {
+                FailurePolicy::Ignore
+            }
+            Reachability::Reachable | Reachability::Unknown => FailurePolicy::Fail,
+            Reachability::Unreachable if owner_depends_on_the_guard => FailurePolicy::Ignore,
+            Reachability::Unreachable | Reachability::Pending => stored_policy(stored),
+        }
+    }
+
+    /// Leaves a URL's path out, as a tenant's ends in a token.
+    fn other_guard(&self, webhook: &ValidatingWebhook) -> Option<String> {
+        let theirs = Endpoint::of(&webhook.client_config)
+            .filter(|theirs| self.own.endpoint.path_to(theirs).is_none())?;
+        Some(format!("another guard, at {},", clipped(&theirs.address())))
+    }
+
+    async fn write(
+        &self,
+        version: Option<&str>,
+        wanted: ValidatingWebhookConfiguration,
+    ) -> Result<bool, ApiError> {
+        let api = &self.cluster.api;
+        let Some(version) = version else {
+            api.apply(&self.object, json!(wanted)).await?;
+            tracing::warn!(registration = self.object.name, "the registration was missing; created it");
+            return Ok(true);
+        };
+        // A merge patch replaces the whole list, where an apply would keep others' entries.
+        let [labels, annotations] = marks(&wanted);
+        let change =
+            json!({"metadata": {"labels": labels, "annotations": annotations}, "webhooks": wanted.webhooks});
+        let has_written = api.swap(&self.object, version, change).await?;
+        if has_written {
+            tracing::info!(registration = self.object.name, "wrote the registration");
+        }
+        Ok(has_written)
+    }
+}
+
+fn stored_policy(webhooks: &[ValidatingWebhook]) -> FailurePolicy {
+    let is_closed =
+        webhooks.iter().any(|each| each.failure_policy.as_deref() == Some(FailurePolicy::Fail.into()));
+    if is_closed { FailurePolicy::Fail } else { FailurePolicy::Ignore }
+}
+
+/// The object's other labels are the chart's business.
+fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
+    let [platforms, _] = platform_marks(true);
+    let mut labels = wanted.metadata.labels.clone().unwrap_or_default();
+    labels.retain(|key, _| platforms.contains_key(key));
+    [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
+}
+
+/// Of a registration's labels and annotations, only those count that `wanted` has too.
+fn content(
+    webhooks: &[ValidatingWebhook],
+    metadata: Option<[&Labels; 2]>,
+    wanted: &ValidatingWebhookConfiguration,
+) -> Content {
+    let marks = marks(wanted);
+    let values =
+        metadata.into_iter().flatten().zip(&marks).flat_map(|(all, own)| own.keys().map(|key| all.get(key)));
+    Content::of((json!(webhooks), values.collect::<Vec<_>>()))
+}
+
+fn has_marks(Stored { metadata, .. }: &StoredRegistration, wanted: &ValidatingWebhookConfiguration) -> bool {
+    let has =
+        |present: &Labels, marks: &Labels| marks.iter().all(|(key, value)| present.get(key) == Some(value));
+    let [labels, annotations] = marks(wanted);
+    has(&metadata.labels, &labels) && has(&metadata.annotations, &annotations)
+}

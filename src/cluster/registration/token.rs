@@ -1,0 +1,101 @@
+//! The random token in the registration's path, by which the guard knows that a review comes from the API server.
+//!
+//! The token is stored only in that path. Each replica reads it from its watch of the registration, so all share
+//! it and a restart keeps it. A review on any other path is judged as a dry run, and so changes nothing.
+
+use std::{
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    runtime::{Cached, StoredRegistration},
+    sync::lock,
+    webhook::registration::Endpoint,
+};
+
+/// A replica of 0.3.0 answers 404 on a path with a token. So a path without one is kept until a rollout has ended.
+const PLAIN_PATH_KEPT_FOR: Duration = Duration::from_mins(5);
+/// The API server may learn of a new token this much sooner than a replica's watch does.
+const WATCH_LAG: Duration = Duration::from_millis(500);
+const TOKEN_BYTES: usize = 16;
+
+pub struct PathToken {
+    /// The guard's address, with the plain path.
+    base: Endpoint,
+    registration: Cached<StoredRegistration>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The registration's token, or the one that it is going to get.
+    token: String,
+    /// The version of the registration that the fields below are from. `None` until it has been read.
+    version: Option<String>,
+    /// What follows the plain path in each of its webhooks.
+    registered: Vec<String>,
+    /// Since when it has had the plain path.
+    plain_since: Option<Instant>,
+}
+
+impl PathToken {
+    pub fn new(base: Endpoint, registration: Cached<StoredRegistration>) -> Self {
+        let token = hex::encode(&crate::tls::random_key()[..TOKEN_BYTES]);
+        let state = State { token, version: None, registered: Vec::new(), plain_since: None };
+        Self { base, registration, state: Mutex::new(state) }
+    }
+
+    /// The endpoint that the registration should name now, and how long until that changes.
+    pub fn endpoint(&self) -> (Endpoint, Option<Duration>) {
+        let state = self.refresh();
+        let time_left = state.plain_since.map(|since| PLAIN_PATH_KEPT_FOR.saturating_sub(since.elapsed()));
+        match time_left.filter(|time| !time.is_zero()) {
+            Some(time) => (self.base.clone(), Some(time)),
+            None => (self.base.joined(&state.token), None),
+        }
+    }
+
+    /// Whether a review with this after the plain path counts in full. If the registration cannot be read, all do.
+    pub async fn accepts(&self, given: &str) -> bool {
+        let mut changes = self.registration.clone();
+        changes.mark_unchanged();
+        let is_known = || {
+            let state = self.refresh();
+            let is_given = |known: &String| crate::tls::is_same_secret(known, given);
+            state.version.is_none() || is_given(&state.token) || state.registered.iter().any(is_given)
+        };
+        if is_token(given) && !is_known() {
+            drop(timeout(WATCH_LAG, changes.changed()).await);
+        }
+        is_known()
+    }
+
+    /// Brings the state up to date with the watch.
+    fn refresh(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        let registration = self.registration.borrow();
+        let Ok(stored) = registration.fresh() else { return state };
+        let version = stored.map_or("", |stored| &stored.metadata.resource_version);
+        if state.version.as_deref() == Some(version) {
+            return state;
+        }
+        let webhooks = stored.map(StoredRegistration::spec).unwrap_or_default();
+        let endpoints: Vec<_> =
+            webhooks.iter().filter_map(|each| Endpoint::of(&each.client_config)).collect();
+        let mut registered: Vec<_> = endpoints.iter().filter_map(|each| self.base.path_to(each)).collect();
+        registered.dedup();
+        if let Some(token) = registered.iter().find(|each| is_token(each)) {
+            (*token).clone_into(&mut state.token);
+        }
+        state.plain_since = (registered == [""]).then(|| state.plain_since.unwrap_or_else(Instant::now));
+        state.registered = registered.into_iter().map(str::to_owned).collect();
+        state.version = Some(version.to_owned());
+        state
+    }
+}
+
+fn is_token(text: &str) -> bool {
+    text.len() == 2 * TOKEN_BYTES && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

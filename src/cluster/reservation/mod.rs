@@ -1,0 +1,72 @@
+//! The compare-and-swap that lets exactly one of several racing installations in, on any replica.
+
+pub mod reconciler;
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{Cluster, shared_state};
+use crate::{
+    config::{Profile, Record},
+    k8s::client::ApiError,
+    rules::{
+        Controller,
+        reservation::{Hold, Reservation},
+    },
+};
+
+const ANNOTATION: &str = "node-readiness-guard/reservation";
+/// A competitor waits this long for a pending holder to appear, or to turn out to have come and gone.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(50);
+
+/// `Hold::Free` means that the new installation now holds the reservation, or in a dry run that it would.
+pub async fn take(
+    cluster: &Cluster,
+    (profile, record): (&Profile, &Record),
+    arriving: &Controller,
+    dry_run: bool,
+    deadline: Instant,
+) -> Result<Hold, ApiError> {
+    let Cluster { host, state, fresh, .. } = cluster;
+    let mut update = state.update(profile, dry_run, deadline);
+    let wait_until = Instant::now() + LONGEST_WAIT.min(deadline.duration_since(Instant::now()) / 2);
+    loop {
+        let holders = shared_state::part(&*update.read().await?, ANNOTATION)
+            .map(Reservation::into_holders)
+            .unwrap_or_default();
+        let reads = holders.iter().map(|each| fresh.controller(profile, &each.controller.workload));
+        let holders: Vec<_> =
+            update.swap.in_time(try_join_all(reads)).await?.into_iter().zip(holders).collect();
+        match Reservation::succeed(holders, arriving, record, host.clock.now()) {
+            Ok(next) if update.swap.write(storing(&next)).await? => return Ok(Hold::Free),
+            Ok(_) => {}
+            Err(Hold::Pending(_)) if Instant::now() < wait_until => sleep(POLL).await,
+            Err(hold) => return Ok(hold),
+        }
+    }
+}
+
+/// Notes that holders have appeared, which lets an uninstall be followed at once by an install elsewhere.
+pub async fn mark(
+    cluster: &Cluster,
+    profile: &Profile,
+    observed: &[Controller],
+    deadline: Instant,
+) -> Result<(), ApiError> {
+    let mut update = cluster.state.update(profile, false, deadline);
+    while let Some(marked) = shared_state::part(&*update.read().await?, ANNOTATION)
+        .and_then(|stored: Reservation| stored.having_seen(observed))
+        && !update.swap.write(storing(&marked)).await?
+    {}
+    Ok(())
+}
+
+fn storing(reservation: &Reservation) -> Value {
+    let mut change = shared_state::setting([(ANNOTATION, json!(reservation))]);
+    change["spec"] = json!({"holderIdentity": reservation.latest.controller.workload.to_string()});
+    change
+}

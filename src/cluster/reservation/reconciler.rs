@@ -1,0 +1,54 @@
+//! Marks a reservation's holders as seen, and checks that a reservation could be taken.
+//!
+//! Every replica marks, since the one that admitted a holder may be gone.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    cluster::{Cluster, ProfileCache, reservation},
+    k8s::client::CALL_DEADLINE,
+    runtime::{Action, Condition, Context, Duty, Outcome, Reconciler, Runner, Tasks},
+};
+
+const DRY_RUN_EVERY: Duration = Duration::from_mins(5);
+
+struct ReservationReconciler {
+    cluster: Arc<Cluster>,
+    cache: Arc<ProfileCache>,
+    condition: Condition,
+    next_dry_run: Instant,
+}
+
+pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
+    // A review that cannot reserve sets this condition too, which is a trigger.
+    let condition = cluster.conditions.of(Duty::Reservation, &cache.profile.name);
+    let runner =
+        Runner::reporting(condition.clone()).on(cluster.changes()).on(cluster.conditions.subscribe());
+    let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
+    tasks.spawn(
+        "reservation",
+        runner.run(ReservationReconciler { cluster, cache, condition, next_dry_run: Instant::now() }),
+    );
+}
+
+impl Reconciler for ReservationReconciler {
+    async fn reconcile(&mut self, _: &mut Context) -> Outcome {
+        let Self { cluster, cache, .. } = self;
+        // An unmarked reservation lapses by itself, so these get no second try.
+        let mut observed = cache.take_observations();
+        if !observed.is_empty() {
+            observed.extend_from_slice(&cache.snapshot().existing);
+            reservation::mark(cluster, &cache.profile, &observed, Instant::now() + CALL_DEADLINE).await?;
+        }
+        // A missing namespace or a full quota should show before anyone installs.
+        if Instant::now() >= self.next_dry_run || self.condition.is_failing() {
+            let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.with_dry_run(true));
+            api.metadata(&lease).await?;
+            api.ensure_exists(&lease).await?;
+            self.next_dry_run = Instant::now() + DRY_RUN_EVERY;
+        }
+        Ok(Action::Requeue(self.next_dry_run - Instant::now()))
+    }
+}

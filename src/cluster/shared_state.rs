@@ -1,0 +1,80 @@
+//! What an engine's replicas share: one Lease for each profile, with JSON in its annotations.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{Host, live_reads::FreshReads};
+use crate::{
+    config::Profile,
+    k8s::{
+        client::{Api, ApiError, RateLimiter},
+        object::{Kind, Meta, ObjectRef},
+    },
+    runtime::CompareAndSwap,
+};
+
+/// A tenant's reviews may consult the management cluster this often, which leaves room for its owner's installs.
+const SPACING: Duration = Duration::from_secs(2);
+const BURST: u32 = 8;
+
+pub struct SharedState {
+    reviews: Option<RateLimiter>,
+    api: Api,
+    namespace: String,
+    prefix: String,
+    leases: FreshReads,
+}
+
+/// This is a compare-and-swap whose reads are shared with other requests.
+pub struct StateUpdate<'a> {
+    leases: &'a FreshReads,
+    lease: ObjectRef,
+    pub swap: CompareAndSwap,
+}
+
+impl SharedState {
+    pub fn new(host: &Host) -> Self {
+        let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
+        let reviews = host.is_apart.then(|| RateLimiter::with_burst(SPACING * BURST));
+        Self { reviews, leases: FreshReads::new(api.clone()), api, namespace, prefix }
+    }
+
+    pub fn may_serve_a_review(&self) -> bool {
+        self.reviews.as_ref().is_none_or(|rate_limiter| rate_limiter.book(SPACING, Duration::ZERO).is_zero())
+    }
+
+    pub fn lease(&self, profile: &Profile) -> ObjectRef {
+        let name = format!("{}{}", self.prefix, profile.name);
+        ObjectRef { kind: Kind::Lease, namespace: self.namespace.clone(), name }
+    }
+
+    pub fn update(&self, profile: &Profile, dry_run: bool, deadline: Instant) -> StateUpdate<'_> {
+        let lease = self.lease(profile);
+        let swap = CompareAndSwap::new(self.api.with_dry_run(dry_run), lease.clone(), deadline);
+        StateUpdate { leases: &self.leases, lease, swap }
+    }
+}
+
+impl StateUpdate<'_> {
+    /// A missing Lease reads as one with no annotations.
+    pub async fn read(&mut self) -> Result<Arc<Meta>, ApiError> {
+        let stored = self.swap.in_time(self.leases.metadata(&self.lease)).await?;
+        self.swap.version = stored.as_ref().map(|lease| lease.resource_version.clone());
+        Ok(stored.unwrap_or_default())
+    }
+}
+
+/// What someone has mangled counts as none: it must not keep everyone out for good.
+pub fn part<T: DeserializeOwned>(lease: &Meta, annotation: &str) -> Option<T> {
+    serde_json::from_str(lease.annotation(annotation)?).ok()
+}
+
+/// Makes the merge patch that sets these annotations.
+pub fn setting<'a>(parts: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let annotations: Value =
+        parts.into_iter().map(|(annotation, part)| (annotation, part.to_string())).collect();
+    json!({"metadata": {"annotations": annotations}})
+}

@@ -1,0 +1,26 @@
+//! What the guard is told.
+
+mod declaration;
+mod file;
+mod identity;
+pub mod image;
+mod mode;
+mod owner;
+mod profile;
+pub mod record;
+mod tenants;
+
+#[cfg(test)]
+pub use self::file::MOST_PROFILES;
+#[cfg(any(test, fuzzing))]
+pub use self::file::parse;
+pub use self::{
+    declaration::{Declaration, FenceSetting},
+    file::{BUILT_IN, Config},
+    identity::{CONTROL_PLANE, Exemptions, Writer},
+    mode::{Answer, Mode},
+    owner::Owner,
+    profile::Profile,
+    record::Record,
+    tenants::{RequestedMode, TenantEntry},
+};

@@ -1,0 +1,129 @@
+//! What is guarded: one operator's CRD, and how to recognise its controller.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Declaration, FenceSetting, Owner, Record, image};
+use crate::k8s::object::{Kind, Labels, Meta, ObjectRef, Workload};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Profile {
+    pub name: String,
+    pub crd: String,
+    #[serde(default = "managed_by")]
+    pub owner_label: String,
+    #[serde(default)]
+    pub placeholder_owners: Vec<Owner>,
+    #[serde(default)]
+    pub images: Vec<String>,
+    #[serde(default)]
+    pub ignore_images: Vec<String>,
+    #[serde(default)]
+    pub pod_labels: Vec<Labels>,
+    #[serde(default)]
+    lease: Leases,
+    /// Of its other CRDs, and its APIServices.
+    #[serde(default)]
+    pub api_groups: Vec<String>,
+    /// Only the controller writes the status of `crd`'s objects.
+    #[serde(default)]
+    pub owns_status: bool,
+    /// How the keys of the controller's taints start.
+    #[serde(default)]
+    pub taints: Vec<String>,
+    /// The names of the operator's own webhooks.
+    #[serde(default)]
+    pub webhooks: Vec<String>,
+    /// The names of the objects in the operator's own manifests.
+    #[serde(default)]
+    pub objects: Vec<String>,
+    /// The declared owner. With one, that is the record, whatever the CRD says.
+    pub owner: Option<Declaration>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(untagged, expecting = "expected a Lease's name, or a list of them")]
+enum Leases {
+    #[default]
+    #[serde(skip)]
+    LeftOut,
+    One(String),
+    Several(Vec<String>),
+    Blank,
+}
+
+fn managed_by() -> String {
+    "app.kubernetes.io/managed-by".to_owned()
+}
+
+impl Profile {
+    pub fn crd_ref(&self) -> ObjectRef {
+        ObjectRef::cluster_scoped(Kind::CustomResourceDefinition, &self.crd)
+    }
+
+    pub fn leases(&self) -> &[String] {
+        match &self.lease {
+            Leases::One(name) => std::slice::from_ref(name),
+            Leases::Several(names) => names,
+            Leases::LeftOut | Leases::Blank => &[],
+        }
+    }
+
+    /// These are about what is valid, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_blank = self.leases().is_empty() && !matches!(self.lease, Leases::LeftOut);
+        let blank = is_blank
+            .then(|| "lease is empty, so no leader is fenced; name the Lease, or drop the key".to_owned());
+        let generic = self.images.iter().filter(|name| image::is_generic(name)).map(|name| {
+            format!("images: \"{name}\" also matches other programs; give its path too, as in PROJECT/{name}")
+        });
+        blank.into_iter().chain(generic).map(|warning| format!("profile {}: {warning}", self.name)).collect()
+    }
+
+    /// One with none is for CRDs that several programs share, and only protects them.
+    pub fn has_controller(&self) -> bool {
+        !self.images.is_empty() || !self.pod_labels.is_empty()
+    }
+
+    /// A CRD is named `PLURAL.GROUP`, and an APIService `VERSION.GROUP`.
+    pub fn covers_group_of(&self, name: &str) -> bool {
+        name.split_once('.').is_some_and(|(_, group)| self.api_groups.iter().any(|each| each == group))
+    }
+
+    /// The CRD's plural and group.
+    pub fn resource(&self) -> (&str, &str) {
+        self.crd.split_once('.').unwrap_or_default()
+    }
+
+    pub fn declared(&self) -> Option<&Arc<Record>> {
+        self.owner.as_ref().map(|declaration| &declaration.record)
+    }
+
+    pub fn with_owner(&self, owner: Option<Declaration>) -> Self {
+        Self { owner, ..self.clone() }
+    }
+
+    pub fn has_strict_fence(&self) -> bool {
+        self.owner.as_ref().is_some_and(|declaration| declaration.fence == FenceSetting::Strict)
+    }
+
+    pub fn record(&self, crd: Option<&Meta>) -> Arc<Record> {
+        self.declared().cloned().unwrap_or_else(|| Arc::new(Record::read(self, crd)))
+    }
+
+    pub fn is_labelled_by(&self, labels: &Labels) -> bool {
+        self.pod_labels.iter().any(|set| set.iter().all(|(key, value)| labels.get(key) == Some(value)))
+    }
+
+    /// Whether the workload's pods are the controller, whoever answers for them.
+    pub fn runs_controller(&self, workload: &Workload) -> bool {
+        let is_its_image = |each: &String| {
+            image::is_one_of(each, &self.images) && !image::is_one_of(each, &self.ignore_images)
+        };
+        workload.images.iter().chain(&workload.init_images).any(is_its_image)
+            || (self.is_labelled_by(&workload.pod_labels)
+                && !workload.images.iter().all(|each| image::is_one_of(each, &self.ignore_images)))
+    }
+}

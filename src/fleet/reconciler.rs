@@ -1,0 +1,212 @@
+//! From a tenant's Secret to a running engine, again whenever the Secret changes or an attempt fails.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Shared, Tenant, Terms,
+    departure::Departure,
+    enrolment::{self, Candidate, SwitchedOff},
+    registrant::{self, Registrant},
+    secrets::TenantSecret,
+    tenant::{Progress, Running},
+};
+use crate::{
+    cluster::OwnRegistration,
+    config::{Mode, RequestedMode},
+    k8s::client::Api,
+    runtime::{Action, Context, Halt, Outcome, Reconciler, Runner, Tasks},
+};
+
+/// A tenant that hangs gives its place in the queue up after this long.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// A registration has to stay gone for this long, as some replica's write may have been under way.
+const STAYS_GONE_FOR: Duration = Duration::from_secs(1);
+/// This finds an engine that has stopped, even if no review does.
+const LONGEST_REST: Duration = Duration::from_mins(1);
+const WHILE_UNREGISTERED: Duration = Duration::from_secs(5);
+/// A warm engine goes on judging for up to this long while its successor lists.
+const LONGEST_OVERLAP: Duration = Duration::from_secs(5);
+/// A tenant lets one with the same UID register first for this many attempts, which take a few seconds.
+const COURTEOUS_ATTEMPTS: u64 = 5;
+
+struct TenantReconciler {
+    fleet: Arc<Shared>,
+    tenant: Arc<Tenant>,
+    /// What runs was made from this Secret, under the key that gives this path.
+    applied: Option<(Arc<TenantSecret>, String)>,
+    /// This is the last engine's plan, and its way into the cluster.
+    last: Option<(Plan, Api)>,
+}
+
+/// A change to any of this needs a new engine. New credentials do not.
+#[derive(PartialEq, Eq)]
+struct Plan {
+    path: String,
+    registration: String,
+    subject: String,
+    terms: Terms,
+}
+
+pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
+    let runner = Runner::reporting(tenant.condition.clone())
+        .on(tenant.secret.subscribe())
+        .on(tenant.demand.subscribe())
+        .on(fleet.preloaded.has_loaded.subscribe())
+        .on(fleet.keys.clone());
+    let (fleet, tenant) = (Arc::clone(fleet), Arc::clone(tenant));
+    tasks.spawn("tenant", runner.run(TenantReconciler { fleet, tenant, applied: None, last: None }));
+}
+
+impl Reconciler for TenantReconciler {
+    async fn reconcile(&mut self, _: &mut Context) -> Outcome {
+        if !*self.fleet.preloaded.has_loaded.borrow() {
+            return Err(Halt::Unknown(Action::AwaitChange));
+        }
+        let secret = Arc::clone(&self.tenant.secret.borrow());
+        let path =
+            self.fleet.keys.borrow().path(&self.tenant.name).ok_or(Halt::Unknown(Action::AwaitChange))?;
+        if self.tenant.engine().is_some_and(|engine| engine.tasks().failure().is_some()) {
+            self.tenant.stop_engine();
+        }
+        let wanted = Some((Arc::clone(&secret), path));
+        // A registration that stays another's may show a second Secret for this cluster.
+        let is_in_order = self.tenant.engine().map_or(secret.is_off(), |engine| !engine.is_displaced());
+        if self.applied != wanted || !is_in_order {
+            self.applied = None;
+            let (fleet, tenant) = (Arc::clone(&self.fleet), Arc::clone(&self.tenant));
+            let outcome = in_turn(&fleet, &tenant, Box::pin(self.apply(&secret))).await;
+            tenant.status.send_modify(|status| status.attempts += 1);
+            outcome?;
+            self.applied = wanted;
+        }
+        let is_unregistered = self.tenant.engine().is_some_and(|engine| engine.is_registered() != Some(true));
+        Ok(Action::Requeue(if is_unregistered { WHILE_UNREGISTERED } else { LONGEST_REST }))
+    }
+}
+
+/// Only so many tenants connect at once, but one that has sent a review does not wait.
+async fn in_turn<T>(fleet: &Shared, tenant: &Tenant, mut work: impl Future<Output = T> + Unpin) -> T {
+    let mut demand = tenant.demand.subscribe();
+    let slot = tokio::select! {
+        slot = fleet.connecting.acquire() => slot.ok(),
+        _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < LONGEST_TURN)) => None,
+    };
+    let early = timeout(LONGEST_TURN, &mut work).await;
+    drop(slot);
+    if let Ok(outcome) = early { outcome } else { work.await }
+}
+
+impl TenantReconciler {
+    async fn apply(&mut self, secret: &TenantSecret) -> Result<()> {
+        match secret.requested_mode()? {
+            Some(RequestedMode::Off) => {
+                let outcome = self.switch_off(secret).await;
+                self.tenant.advance(Progress::Off);
+                outcome
+            }
+            Some(RequestedMode::On(mode)) => self.start(secret, Some(mode)).await,
+            None => self.start(secret, None).await,
+        }
+    }
+
+    /// Its reviews are allowed already. This only clears up, through whichever credentials work.
+    async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
+        let (Shared { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
+        // Only a look at the cluster can tell whether it is to be held when it is switched on again.
+        self.fleet.preloaded.forget(&enrolment::state_name(name));
+        self.tenant.status.send_modify(|status| status.enrolment = None);
+        let mut outcome = Ok(SwitchedOff::StillRegistered);
+        for api in secret.connect().await.ok().iter().chain(self.last.as_ref().map(|(_, api)| api)) {
+            let remove = async {
+                while registrant::unregister(api, &registration.name, name).await? {
+                    sleep(STAYS_GONE_FOR).await;
+                }
+                anyhow::Ok(SwitchedOff::Unregistered)
+            };
+            outcome = remove.await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        enrolment::switch_off(host, name, *outcome.as_ref().unwrap_or(&SwitchedOff::StillRegistered)).await?;
+        outcome.map(drop)
+    }
+
+    async fn start(&mut self, secret: &TenantSecret, named: Option<Mode>) -> Result<()> {
+        let (fleet, tenant, api) = (&*self.fleet, &*self.tenant, secret.connect().await?);
+        let cluster = enrolment::identify(&api).await?;
+        let registered =
+            Registrant::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
+        self.claim(&api, &cluster, &registered).await?;
+        let candidate = Candidate {
+            tenant: &tenant.name,
+            cluster: &cluster,
+            named,
+            registered_as: registered.subject(),
+            is_denying: registered.is_denying_for(&fleet.registration.endpoint, &tenant.name),
+        };
+        let profiles = fleet.profiles_of(secret.entry);
+        let enrolment = enrolment::enrol(&fleet.host, &api, &registered, candidate, profiles).await?;
+        let (subject, terms) = (enrolment.subject(), fleet.terms(secret, enrolment.held.is_some()));
+        tenant.status.send_modify(|status| status.enrolment = Some(enrolment.clone()));
+        let path = fleet.keys.borrow().path(&subject).unwrap_or_default();
+        let plan = Plan { path, registration: registered.name, subject: subject.clone(), terms };
+        match &self.last {
+            Some((last, warm)) if *last == plan && tenant.engine().is_some() => warm.switch_to(&api),
+            _ => {
+                let registration = OwnRegistration {
+                    name: plan.registration.clone(),
+                    endpoint: fleet.registration.endpoint.joined(&plan.path),
+                    ..fleet.registration.clone()
+                };
+                let engine = fleet.start_engine(api.clone(), &subject, terms, Some(registration));
+                for name in [&subject, &tenant.name] {
+                    fleet.preloaded.forget(&enrolment::state_name(name));
+                }
+                if tenant.engine_of(&subject).is_some() {
+                    drop(timeout(LONGEST_OVERLAP, engine.synced()).await);
+                }
+                tenant.run(Running { engine, subject: subject.clone() });
+                if let Some((former, api)) =
+                    self.last.replace((plan, api)).filter(|(last, _)| last.subject != subject)
+                {
+                    tenant.mark_former(&former.subject);
+                    Departure::Replaced { subject: former.subject, api }.schedule(&self.fleet, tenant);
+                }
+            }
+        }
+        tenant.advance(Progress::Running { held: enrolment.held });
+        // Its first lists are part of its turn.
+        tenant.await_lists(LONGEST_TURN).await;
+        Ok(())
+    }
+
+    /// Of two Secrets for one cluster, the one that its registration names keeps it.
+    async fn claim(&self, api: &Api, cluster: &str, registered: &Registrant) -> Result<()> {
+        let (tenant, keys) = (&*self.tenant, *self.fleet.keys.borrow());
+        let incumbent = registered.path().and_then(|path| self.fleet.tenant_at(keys.subject(path)?));
+        if let Some(other) = incumbent.filter(|other| other.name != tenant.name && !other.is_off()) {
+            let secret = Arc::clone(&other.secret.borrow());
+            if let Ok(theirs) = secret.connect().await
+                && registered.is_also_behind(api, &theirs, &tenant.name).await?
+            {
+                tenant.stop_engine();
+                bail!("it is the same cluster as {}", other.name);
+            }
+        }
+        let all = self.fleet.enrolled();
+        if registered.endpoint.is_none() && tenant.status.borrow().attempts < COURTEOUS_ATTEMPTS {
+            for other in all.values().map(|each| &each.tenant).filter(|other| other.name != tenant.name) {
+                ensure!(!other.is_about_to_register(cluster), "it may be the same cluster as {}", other.name);
+            }
+        }
+        tenant.status.send_if_modified(|status| {
+            status.cluster = Some(cluster.to_owned());
+            false
+        });
+        Ok(())
+    }
+}

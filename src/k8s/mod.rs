@@ -1,0 +1,4 @@
+//! Kubernetes itself.
+
+pub mod client;
+pub mod object;

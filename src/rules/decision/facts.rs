@@ -1,0 +1,214 @@
+//! What the rules know, and how they ask for more.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::{
+    config::{Profile, Record},
+    k8s::object::{Binding, Lease, ObjectRef, Workload},
+    rules::{
+        Adopters, Controller, Request,
+        fence::Evidence,
+        inventory::{Inventory, Sightings},
+        reservation::Hold,
+    },
+};
+
+/// The most controllers that a rule asks to have read at a time.
+const LARGEST_BATCH: usize = 8;
+
+/// What is known about the cluster when a request is judged. It may lag.
+#[derive(Debug, Clone, Copy)]
+pub struct Facts<'a> {
+    pub profile: &'a Profile,
+    pub record: &'a Record,
+    /// Good for a warning. A refusal goes through [`Self::find_existing`].
+    pub controllers: &'a [Controller],
+    /// The leader Leases that are live, those of one name together.
+    pub leaders: &'a [Lease],
+    pub recent: &'a Recent,
+    /// The one being judged, for the wording of a denial.
+    pub(super) request: Option<&'a Request>,
+    /// `None` takes everything on trust.
+    confirmed: Option<&'a Confirmed>,
+}
+
+/// What the guard has learnt from earlier requests.
+#[derive(Debug, Default)]
+pub struct Recent {
+    pub fence: Evidence,
+    pub rivals: Vec<String>,
+    pub adopters: Adopters,
+    pub sightings: Sightings,
+}
+
+static NOTHING: Recent = Recent {
+    fence: Evidence::about(String::new()),
+    rivals: Vec::new(),
+    adopters: Adopters::NONE,
+    sightings: Sightings {
+        is_hosted: false,
+        lease_namespaces: BTreeSet::new(),
+        bound_roles: BTreeSet::new(),
+    },
+};
+
+/// What has been fetched for this request. An `Err` says why it could not be.
+#[derive(Debug, Default)]
+pub struct Confirmed {
+    pub record: bool,
+    pub shared_state: bool,
+    /// These are the controllers in the one namespace that the request turns on.
+    pub neighbours: Option<Result<Vec<Controller>, String>>,
+    /// The workload that is being scaled.
+    pub scaled: Option<Scaled>,
+    /// Each workload that was read, and its controller if one exists.
+    pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
+    /// Every binding of the role that is being written.
+    pub bindings: Option<Result<Vec<Binding>, String>>,
+    /// True if a list of all bindings has shown that none names an identity in `runsAs`. False if the list failed.
+    pub runs_as_is_unbound: Option<bool>,
+    pub watches: Option<Result<(), String>>,
+    pub reservation: Option<Result<Hold, String>>,
+}
+
+/// `None` if it has gone.
+pub type Scaled = Option<Arc<Workload>>;
+
+/// What a rule cannot decide without.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Need {
+    Record,
+    /// What other replicas have learnt from their requests.
+    SharedState,
+    /// All the controllers in this namespace, even if a watch is broken.
+    Neighbours(String),
+    Scaled,
+    Bindings,
+    /// Whether any binding names an identity in `runsAs`.
+    BindingsOfRunsAs,
+    Controllers(Vec<ObjectRef>),
+    /// That no watch of workloads is known to be missing changes.
+    Watches,
+    Reservation(Box<Controller>),
+    /// It was asked for, and could not be had.
+    Unobtainable(String),
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        record: &'a Record,
+        controllers: &'a [Controller],
+        leaders: &'a [Lease],
+    ) -> Self {
+        Self { profile, record, controllers, leaders, recent: &NOTHING, request: None, confirmed: None }
+    }
+
+    pub fn remembering(self, recent: &'a Recent) -> Self {
+        Self { recent, ..self }
+    }
+
+    pub fn inventory(self) -> Inventory<'a> {
+        let Self { profile, record, controllers, recent, .. } = self;
+        Inventory { profile, record, controllers, sightings: &recent.sightings }
+    }
+
+    pub(super) fn evaluating(self, request: &'a Request) -> Self {
+        Self { request: Some(request), ..self }
+    }
+
+    /// From now on a fact that can turn a verdict counts only once it is in `confirmed`.
+    pub fn confirmed_by(self, confirmed: &'a Confirmed) -> Self {
+        Self { confirmed: Some(confirmed), ..self }
+    }
+
+    pub(super) fn on_trust(self) -> Self {
+        Self { confirmed: None, ..self }
+    }
+
+    pub(super) fn with_record<'b>(self, record: &'b Record) -> Facts<'b>
+    where
+        'a: 'b,
+    {
+        Facts { record, ..self }
+    }
+
+    pub(super) fn with_controllers<'b>(self, controllers: &'b [Controller]) -> Facts<'b>
+    where
+        'a: 'b,
+    {
+        Facts { controllers, ..self }
+    }
+
+    pub(super) fn require_record(self) -> Result<(), Need> {
+        if self.profile.owner.is_some() || self.confirmed.is_none_or(|confirmed| confirmed.record) {
+            Ok(())
+        } else {
+            Err(Need::Record)
+        }
+    }
+
+    pub(super) fn require_shared_state(self) -> Result<(), Need> {
+        if self.confirmed.is_none_or(|confirmed| confirmed.shared_state) {
+            Ok(())
+        } else {
+            Err(Need::SharedState)
+        }
+    }
+
+    pub(super) fn controllers_in(self, namespace: &str) -> Result<Vec<Controller>, Need> {
+        let need = || Need::Neighbours(namespace.to_owned());
+        self.confirmed.map_or(Ok(Vec::new()), |confirmed| obtained(confirmed.neighbours.clone(), need))
+    }
+
+    pub(super) fn scaled(self) -> Result<Option<&'a Workload>, Need> {
+        self.confirmed
+            .map_or(Ok(None), |confirmed| confirmed.scaled.as_ref().map(Option::as_deref).ok_or(Need::Scaled))
+    }
+
+    pub(super) fn bindings_of_role(self) -> Result<&'a [Binding], Need> {
+        self.confirmed.map_or(Ok(&[]), |confirmed| {
+            let listed = confirmed.bindings.as_ref().map(|listed| listed.as_deref().map_err(String::clone));
+            obtained(listed, || Need::Bindings)
+        })
+    }
+
+    pub(super) fn is_runs_as_unbound(self) -> Result<bool, Need> {
+        self.confirmed
+            .map_or(Ok(false), |confirmed| confirmed.runs_as_is_unbound.ok_or(Need::BindingsOfRunsAs))
+    }
+
+    /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].
+    pub(super) fn find_existing(
+        self,
+        is_wanted: impl Fn(&Controller) -> bool,
+    ) -> Result<Option<&'a Controller>, Need> {
+        let mut candidates = self.controllers.iter().filter(|each| is_wanted(each));
+        let Some(Confirmed { controllers: read, .. }) = self.confirmed else {
+            return Ok(candidates.next());
+        };
+        if let Some(found) = read.values().flatten().find(|each| is_wanted(each)) {
+            return Ok(Some(found));
+        }
+        // The first nearly always exists, so it is read alone.
+        let unread = candidates.map(|each| &each.workload).filter(|workload| !read.contains_key(workload));
+        let batch: Vec<_> = unread.take(read.len().clamp(1, LARGEST_BATCH)).cloned().collect();
+        if batch.is_empty() { Ok(None) } else { Err(Need::Controllers(batch)) }
+    }
+
+    pub(super) fn require_watches(self) -> Result<(), Need> {
+        self.confirmed.map_or(Ok(()), |confirmed| obtained(confirmed.watches.clone(), || Need::Watches))
+    }
+
+    pub(super) fn reservation_for(self, arriving: &Controller) -> Result<Hold, Need> {
+        let need = || Need::Reservation(Box::new(arriving.clone()));
+        self.confirmed.map_or(Ok(Hold::Free), |confirmed| obtained(confirmed.reservation.clone(), need))
+    }
+}
+
+fn obtained<T>(fetched: Option<Result<T, String>>, need: impl FnOnce() -> Need) -> Result<T, Need> {
+    fetched.ok_or_else(need)?.map_err(Need::Unobtainable)
+}

@@ -1,0 +1,26 @@
+//! What the guard decides. Everything here is pure: no async, no clock, no client.
+
+mod adopters;
+pub mod decision;
+pub mod edit;
+pub mod fence;
+pub mod finding;
+pub mod handover;
+mod installation;
+pub mod inventory;
+mod leaders;
+mod provenance;
+mod request;
+pub mod reservation;
+mod verdict;
+
+pub use self::{
+    adopters::Adopters,
+    edit::Edit,
+    installation::{Controller, Installation, NamespaceState, SCAFFOLD_INSTANCES, installations},
+    leaders::Leaders,
+    provenance::{PROTECT, Provenance},
+    request::{Change, HelmApply, KUBECTL, Request, SchemaChange, Subject},
+    verdict::{Denial, Reason, Verdict},
+};
+pub use crate::config::{Answer, record::Standing};

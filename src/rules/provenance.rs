@@ -1,0 +1,43 @@
+//! What an object's own labels and annotations say about whose it is.
+
+use crate::{
+    config::{Owner, Profile, Record},
+    k8s::object::{FLUX_HELM_NAMESPACE, Meta, Release},
+};
+
+pub const PROTECT: &str = "node-readiness-guard/protect";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Provenance {
+    pub asks_for_protection: bool,
+    owner: Option<Owner>,
+    pub release: Option<Release>,
+    pub chart: Option<String>,
+    /// The namespace of the Flux HelmRelease that made the object.
+    pub flux_namespace: Option<String>,
+}
+
+impl Provenance {
+    pub fn of(profile: &Profile, object: &Meta) -> Self {
+        Self {
+            asks_for_protection: object.label(PROTECT) == Some(&profile.name),
+            owner: object.label(&profile.owner_label).map(Owner::new),
+            release: object.release(),
+            chart: object.chart().map(str::to_owned),
+            flux_namespace: object.label(FLUX_HELM_NAMESPACE).map(str::to_owned),
+        }
+    }
+
+    /// By the owner's label, or by its Helm release: Helm overwrites the label.
+    pub fn is_owners(&self, record: &Record) -> bool {
+        let is_recorded = |release: &Release| {
+            record.instance.as_ref() == Some(&release.name) && record.allows_namespace(&release.namespace)
+        };
+        record.owner.is_some()
+            && (self.owner == record.owner || self.release.as_ref().is_some_and(is_recorded))
+    }
+
+    pub fn is_protected(&self, record: &Record) -> bool {
+        self.asks_for_protection && self.is_owners(record)
+    }
+}

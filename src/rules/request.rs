@@ -1,0 +1,212 @@
+//! A write to the API server, reduced to what the rules look at.
+
+use super::{
+    Edit,
+    inventory::{Candidate, Detail},
+};
+use crate::{
+    config::{Profile, record},
+    k8s::object::{Binding, Lease, Meta, ObjectRef, Release, Taint, User, Workload},
+    text::clipped,
+};
+
+#[derive(Debug)]
+pub struct Request {
+    pub object: ObjectRef,
+    pub user: User,
+    pub subject: Subject,
+    /// What an update changes. `None` for a create or a delete.
+    pub edit: Option<Edit>,
+    /// Through `/status` or the like, which can change labels and annotations too.
+    pub through_subresource: bool,
+    /// What the client calls itself. Often empty, and always for a delete.
+    pub field_manager: String,
+}
+
+#[derive(Debug)]
+pub enum Subject {
+    Crd {
+        change: Change<Meta>,
+        schema: Option<SchemaChange>,
+        helm_apply: Option<HelmApply>,
+    },
+    Workload {
+        change: Change<Workload>,
+        pods_changed: bool,
+    },
+    Lease(Change<Lease>),
+    /// An object of the CRD with that name.
+    CustomResource {
+        crd: String,
+        kind: String,
+        change: Change<Meta>,
+    },
+    /// The status of an object of the CRD with that name.
+    Status {
+        crd: String,
+    },
+    /// The API server's automatic ones name no Service.
+    ApiService {
+        change: Change<Meta>,
+        names_a_service: bool,
+    },
+    Binding(Change<Binding>),
+    Node(Change<Vec<Taint>>),
+    /// Through `/scale`, whose review does not show the workload's labels.
+    ScaleToZero,
+    Other(Change<Meta>),
+}
+
+#[derive(Debug)]
+pub struct SchemaChange {
+    /// Versions and fields.
+    pub removed: Vec<String>,
+}
+
+impl SchemaChange {
+    /// To end a warning with.
+    pub fn losses(&self) -> String {
+        const MOST_NAMED: usize = 12;
+        let named: Vec<_> = self.removed.iter().take(MOST_NAMED).map(|each| clipped(each)).collect();
+        match self.removed.len() {
+            0 => String::new(),
+            1..=MOST_NAMED => format!(", and removes {}", named.join(", ")),
+            count => format!(", and removes {} and {} more", named.join(", "), count - MOST_NAMED),
+        }
+    }
+}
+
+/// A server-side apply by Helm. The object is already merged, so only this shows what the chart said.
+#[derive(Debug)]
+pub struct HelmApply {
+    pub label_keys: Vec<String>,
+}
+
+#[derive(Debug)]
+pub enum Change<T> {
+    Create(T),
+    Update { old: T, new: T },
+    Delete(T),
+}
+
+impl<T> Change<T> {
+    pub fn before(&self) -> Option<&T> {
+        match self {
+            Self::Create(_) => None,
+            Self::Update { old, .. } | Self::Delete(old) => Some(old),
+        }
+    }
+
+    pub fn after(&self) -> Option<&T> {
+        match self {
+            Self::Create(new) | Self::Update { new, .. } => Some(new),
+            Self::Delete(_) => None,
+        }
+    }
+
+    pub fn latest(&self) -> &T {
+        match self {
+            Self::Create(object) | Self::Update { new: object, .. } | Self::Delete(object) => object,
+        }
+    }
+
+    pub fn as_ref(&self) -> Change<&T> {
+        match self {
+            Self::Create(new) => Change::Create(new),
+            Self::Update { old, new } => Change::Update { old, new },
+            Self::Delete(old) => Change::Delete(old),
+        }
+    }
+
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Change<U> {
+        match self {
+            Self::Create(new) => Change::Create(convert(new)),
+            Self::Update { old, new } => Change::Update { old: convert(old), new: convert(new) },
+            Self::Delete(old) => Change::Delete(convert(old)),
+        }
+    }
+
+    pub fn differs<'a, U: PartialEq>(&'a self, part: impl Fn(&'a T) -> U) -> bool {
+        matches!(self, Self::Update { old, new } if part(old) != part(new))
+    }
+}
+
+impl<T, E> Change<Result<T, E>> {
+    pub fn transpose(self) -> Result<Change<T>, E> {
+        Ok(match self {
+            Self::Create(new) => Change::Create(new?),
+            Self::Update { old, new } => Change::Update { old: old?, new: new? },
+            Self::Delete(old) => Change::Delete(old?),
+        })
+    }
+}
+
+/// How the field managers of kubectl start.
+pub const KUBECTL: &str = "kubectl";
+
+impl Request {
+    pub fn is_by_a_person(&self) -> bool {
+        self.field_manager.starts_with(KUBECTL)
+    }
+
+    /// `None` for a subject whose labels no rule looks at.
+    pub fn metadata(&self) -> Option<Change<&Meta>> {
+        match &self.subject {
+            Subject::Crd { change, .. }
+            | Subject::ApiService { change, .. }
+            | Subject::CustomResource { change, .. }
+            | Subject::Other(change) => Some(change.as_ref()),
+            Subject::Workload { change, .. } => Some(change.as_ref().map(|workload| &workload.meta)),
+            Subject::Binding(change) => Some(change.as_ref().map(|binding| &binding.metadata)),
+            _ => None,
+        }
+    }
+
+    /// The object as it is before this update or deletion.
+    pub fn stored(&self) -> Option<Candidate<'_>> {
+        let detail = match &self.subject {
+            Subject::Workload { change, .. } => Detail::Workload(change.before()?),
+            Subject::Binding(change) => Detail::Binding(change.before()?),
+            Subject::ApiService { names_a_service: false, .. } => Detail::AutomaticApiService,
+            Subject::CustomResource { crd, .. } => Detail::ResourceOf(crd),
+            _ => Detail::None,
+        };
+        Some(Candidate { kind: self.object.kind, metadata: self.metadata()?.before()?, detail })
+    }
+
+    /// The object as people name it, such as `NodeReadinessRule network`.
+    pub fn object_name(&self) -> String {
+        match &self.subject {
+            Subject::CustomResource { kind, .. } => format!("{} {}", clipped(kind), self.object.path()),
+            _ => self.object.to_string(),
+        }
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        matches!(self.metadata(), Some(Change::Delete(_)))
+    }
+
+    /// The Helm release that this moves an existing object into, as `--take-ownership` does.
+    pub fn adopter(&self) -> Option<Release> {
+        self.edit.as_ref().filter(|edit| edit.changes_release())?;
+        self.metadata()?.after()?.release()
+    }
+
+    pub fn is_probe(&self) -> bool {
+        let is_marked = |crd: &Meta| crd.annotation(record::WRITERS) == Some(record::PROBE);
+        matches!(&self.subject, Subject::Crd { change, .. } if change.after().is_some_and(is_marked) && !change.before().is_some_and(is_marked))
+    }
+
+    pub fn asks_for_a_report(&self) -> bool {
+        self.is_probe()
+            && self.metadata().is_some_and(|change| change.latest().annotation(record::REPORT).is_some())
+    }
+
+    /// The stored CRD that holds the record, if the request carries it. It is as fresh as any read could be.
+    pub fn stored_crd(&self, profile: &Profile) -> Option<&Meta> {
+        match &self.subject {
+            Subject::Crd { change, .. } if self.object.name == profile.crd => change.before(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! One object, as its watch shows it.
+
+use std::marker::PhantomData;
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhook;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+use tokio::sync::watch;
+
+use super::{Action, Halt, Tasks};
+use crate::k8s::{
+    client::{
+        Api, ApiError, Collection,
+        watch::{Event, Versioned},
+    },
+    object::{Labels, ObjectRef},
+};
+
+pub type Cached<T> = watch::Receiver<Observation<T>>;
+
+pub struct Observation<T> {
+    has_listed: bool,
+    object: Option<T>,
+    interruption: Option<ApiError>,
+}
+
+impl<T> Observation<T> {
+    /// `None` means that there is no such object, and never that the watch cannot tell.
+    pub fn fresh(&self) -> Result<Option<&T>, Halt> {
+        match &self.interruption {
+            Some(error) => Err(error.clone().into()),
+            None if self.has_listed => Ok(self.object.as_ref()),
+            None => Err(Halt::Unknown(Action::AwaitChange)),
+        }
+    }
+}
+
+/// What the reconcilers look at in the objects that they write.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Stored<Body> {
+    pub metadata: StoredMeta,
+    /// It stays text, which takes half the memory.
+    #[serde(alias = "webhooks")]
+    spec: Option<Box<RawValue>>,
+    #[serde(skip)]
+    body: PhantomData<Body>,
+}
+
+/// A ValidatingWebhookConfiguration.
+pub type StoredRegistration = Stored<Vec<ValidatingWebhook>>;
+
+impl<Body: DeserializeOwned + Default> Stored<Body> {
+    /// What cannot be read counts as empty, and so is written again.
+    pub fn spec(&self) -> Body {
+        self.spec.as_ref().and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StoredMeta {
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner_references: Value,
+}
+
+impl<Body: DeserializeOwned + Default> Versioned for Stored<Body> {
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+pub fn cache<T: Versioned + Send + Sync + 'static>(
+    api: &Api,
+    object: &ObjectRef,
+    tasks: &mut Tasks,
+) -> Cached<T> {
+    let (sender, receiver) =
+        watch::channel(Observation { has_listed: false, object: None, interruption: None });
+    let report = move |event: Event<T>| {
+        sender.send_if_modified(|known| {
+            let was_interrupted = known.interruption.take().is_some();
+            match event {
+                Event::Listed(mut all) => (known.has_listed, known.object) = (true, all.pop()),
+                Event::Written(object) => known.object = Some(object),
+                Event::Deleted(_) => known.object = None,
+                Event::Interrupted(error) => known.interruption = Some(error),
+                Event::Alive => return was_interrupted,
+            }
+            true
+        });
+    };
+    let watch = api.watch(Collection::of(object.kind, &object.namespace).named(&object.name));
+    tasks.spawn("object watch", watch.run(|object| object, |_| true, report));
+    receiver
+}

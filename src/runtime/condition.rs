@@ -1,0 +1,169 @@
+//! How each piece of background work stands. The log, the metrics, `/tenants` and `status` all read it here.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Serialize;
+use tokio::sync::watch;
+
+use crate::k8s::{
+    client::{ApiError, Cause},
+    object::syntax,
+};
+
+/// This is a condition's type. Its names are a promise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Duty {
+    Reservation,
+    Record,
+    Registration,
+    Policy,
+    Protection,
+    Fence,
+    Election,
+    Watch,
+    Probe,
+    Credentials,
+    Certificate,
+    PathKey,
+    Tenant,
+}
+
+impl Duty {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// The names are a promise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+pub enum FailureReason {
+    ApiUnavailable,
+    Unauthorized,
+    Forbidden,
+    ApiError,
+    NotFound,
+    Invalid,
+    Contested,
+    Unreachable,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: FailureReason,
+    pub cause: String,
+}
+
+impl FailureReason {
+    pub fn code(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn because(self, cause: impl Into<String>) -> Failure {
+        Failure { reason: self, cause: cause.into() }
+    }
+
+    fn of(error: &ApiError) -> Self {
+        match error.cause {
+            Cause::Transport(_) | Cause::Timeout(_) | Cause::Refused { code: 408 | 429 | 500.., .. } => {
+                Self::ApiUnavailable
+            }
+            Cause::Refused { code: 401, .. } => Self::Unauthorized,
+            Cause::Refused { code: 403, .. } => Self::Forbidden,
+            Cause::Refused { code: 404, .. } => Self::NotFound,
+            Cause::Refused { .. } | Cause::Malformed(_) => Self::ApiError,
+        }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        FailureReason::of(&error).because(error.to_string())
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast_ref().map_or(FailureReason::Invalid, FailureReason::of).because(format!("{error:#}"))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.cause)
+    }
+}
+
+/// A key's second part is the profile or the like, or is empty. A duty that has not been attempted has no entry.
+type All = BTreeMap<(Duty, String), Option<Failure>>;
+
+#[derive(Clone, Default)]
+pub struct Conditions(watch::Sender<All>);
+
+/// This is one entry, in the hands of whoever does that work.
+#[derive(Clone)]
+pub struct Condition {
+    all: Conditions,
+    key: (Duty, String),
+}
+
+impl Conditions {
+    pub fn of(&self, duty: Duty, profile: &str) -> Condition {
+        Condition { all: self.clone(), key: (duty, profile.to_owned()) }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<All> {
+        self.0.subscribe()
+    }
+
+    /// Gives each duty that has been attempted, with a failure if it has one for any profile.
+    pub fn by_duty(&self) -> BTreeMap<Duty, Option<Failure>> {
+        let mut duties: BTreeMap<_, Option<_>> = BTreeMap::new();
+        for ((duty, _), failure) in &*self.0.borrow() {
+            let first = duties.entry(*duty).or_default();
+            *first = first.take().or_else(|| failure.clone());
+        }
+        duties
+    }
+}
+
+impl Condition {
+    /// Logs a failure when it begins, changes or ends, and not each time that it is met.
+    pub fn set(&self, failure: Option<Failure>) {
+        let mut before = None;
+        self.all.0.send_if_modified(|all| {
+            before = all.insert(self.key.clone(), failure.clone());
+            before.as_ref() != Some(&failure)
+        });
+        let (duty, profile) =
+            (self.key.0.name(), Some(&self.key.1).filter(|name| syntax::is_dns_label(name)));
+        // In an outage each call fails in its own words.
+        let is_outage = |each: &Option<Failure>| {
+            each.as_ref().is_some_and(|it| it.reason == FailureReason::ApiUnavailable)
+        };
+        let before = before.flatten();
+        match failure {
+            _ if failure == before || (is_outage(&failure) && is_outage(&before)) => {}
+            Some(Failure { reason, cause }) => {
+                tracing::error!(duty, profile, reason = reason.code(), cause, "a duty is failing");
+            }
+            None => tracing::info!(duty, profile, "a duty works again"),
+        }
+    }
+
+    pub fn note<T>(&self, outcome: &Result<T, ApiError>) {
+        self.set(outcome.as_ref().err().cloned().map(Failure::from));
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.all.0.borrow().contains_key(&self.key)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failure().is_some()
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.all.0.borrow().get(&self.key).cloned().flatten()
+    }
+}

@@ -1,0 +1,147 @@
+//! The one loop. A reconciler says what to do once, and this decides when to do it again.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use backon::BackoffBuilder;
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{Condition, Election, Failure, FailureReason, contest::Contest, election};
+use crate::k8s::client::{ApiError, BACKOFF};
+
+/// A burst of triggers within this time leads to one run.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// Every call has a deadline of its own. This one ends a run that keeps losing races.
+const DEADLINE: Duration = Duration::from_mins(6);
+
+pub trait Reconciler: Send + 'static {
+    fn reconcile(&mut self, context: &mut Context) -> impl Future<Output = Outcome> + Send;
+}
+
+pub type Outcome = Result<Action, Halt>;
+
+/// The reconciler did all that there was to do. Any trigger runs it again.
+#[derive(Debug, Clone, Copy)]
+pub enum Action {
+    AwaitChange,
+    Requeue(Duration),
+}
+
+/// The reconciler did not get to its end.
+#[derive(Debug)]
+pub enum Halt {
+    /// It has no evidence either way, so its condition stays as it is.
+    Unknown(Action),
+    NotLeader,
+    /// It may write again after this time.
+    Throttled(Duration),
+    Failed(Failure),
+}
+
+impl<Error: Into<Failure>> From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// What a reconciler has to ask before it writes.
+#[derive(Default)]
+pub struct Context {
+    election: Option<Arc<Election>>,
+    pub contest: Contest,
+}
+
+#[derive(Default)]
+pub struct Runner {
+    condition: Option<Condition>,
+    triggers: SelectAll<BoxStream<'static, ()>>,
+    context: Context,
+}
+
+impl Context {
+    pub async fn require_leader(&self) -> Result<(), Halt> {
+        match &self.election {
+            Some(election) if !election.is_leader().await => Err(Halt::NotLeader),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces an object that is not as wanted, unless it is another replica's turn or too soon in a contest.
+    /// `write` returns false if it lost a race.
+    pub async fn overwrite(
+        &mut self,
+        overwrite: super::Overwrite<'_>,
+        write: impl Future<Output = Result<bool, ApiError>>,
+    ) -> Result<bool, Halt> {
+        // This comes first, as asking who leads costs a call to the cluster that the replicas share.
+        if let Some(wait) = Box::pin(self.contest.delay(&overwrite)).await {
+            return Err(Halt::Throttled(wait));
+        }
+        self.require_leader().await?;
+        let has_written = write.await?;
+        if has_written {
+            self.contest.record_write(&overwrite);
+        }
+        Ok(has_written)
+    }
+}
+
+impl Runner {
+    pub fn reporting(condition: Condition) -> Self {
+        Self { condition: Some(condition), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn on<T: Send + Sync + 'static>(mut self, changes: watch::Receiver<T>) -> Self {
+        let next =
+            |mut changes: watch::Receiver<T>| async { changes.changed().await.ok().map(|()| ((), changes)) };
+        self.triggers.push(stream::unfold(changes, next).boxed());
+        self
+    }
+
+    #[must_use]
+    pub fn led_by(mut self, election: &Arc<Election>) -> Self {
+        self.context.election = Some(Arc::clone(election));
+        self
+    }
+
+    pub async fn run(mut self, mut reconciler: impl Reconciler) -> Infallible {
+        let (mut pauses, mut has_contended) = (BACKOFF.build(), false);
+        loop {
+            while let Some(Some(())) = self.triggers.next().now_or_never() {}
+            // The box keeps an idle reconciler small, which counts in a fleet.
+            let outcome = timeout(DEADLINE, Box::pin(reconciler.reconcile(&mut self.context))).await;
+            let outcome = outcome
+                .unwrap_or_else(|_| Err(FailureReason::ApiUnavailable.because("it did not finish").into()));
+            let is_known = !matches!(outcome, Err(Halt::Unknown(_)));
+            // A replica takes the lead as soon as it knows what it wants, so that a rollout's settings win.
+            if is_known && !std::mem::replace(&mut has_contended, true) {
+                drop(Box::pin(self.context.require_leader()).await);
+            }
+            let (rest, failure) = match outcome {
+                Ok(Action::AwaitChange) | Err(Halt::Unknown(Action::AwaitChange)) => (Duration::MAX, None),
+                Ok(Action::Requeue(rest))
+                | Err(Halt::Unknown(Action::Requeue(rest)) | Halt::Throttled(rest)) => (rest, None),
+                Err(Halt::NotLeader) => (election::RETRY, None),
+                Err(Halt::Failed(failure)) => (pauses.next().unwrap_or(DEADLINE), Some(failure)),
+            };
+            if failure.is_none() {
+                pauses = BACKOFF.build();
+            }
+            let contested = self.context.contest.failure();
+            let rest = rest.min(self.context.contest.time_to_calm().unwrap_or(rest));
+            if let Some(condition) = self.condition.as_ref().filter(|_| is_known) {
+                condition.set(failure.or(contested));
+            }
+            sleep(DEBOUNCE).await;
+            let mut triggers = (&mut self.triggers).chain(stream::pending());
+            drop(timeout(rest.saturating_sub(DEBOUNCE), triggers.next()).await);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Which requests the API server sends to the guard. The only source of CEL.
+//!
+//! Each expression must select at least what the rules would judge, and must not fail on any object
+//! that an API server accepts: under `failurePolicy: Fail` an error refuses the request.
+
+mod admission_policy;
+mod cel;
+mod controllers;
+
+mod entry;
+mod fence;
+mod inventory;
+mod protection;
+mod summary;
+mod webhook_edits;
+mod webhooks;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfig};
+
+pub use self::{
+    controllers::check_limits,
+    entry::{WEBHOOK_SUFFIX, is_probe_entry},
+    summary::Summary,
+};
+use crate::{
+    config::{Exemptions, Mode, Profile, Record},
+    rules::{Controller, fence::Gate, inventory::Sightings},
+};
+
+pub const DEFAULT_NAME: &str = "node-readiness-guard";
+pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
+pub const PATH: &str = "/validate";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Endpoint {
+    /// The whole URL, with its path.
+    Url(String),
+    Service {
+        namespace: String,
+        name: String,
+        path: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(ascii_case_insensitive)]
+pub enum FailurePolicy {
+    Fail,
+    Ignore,
+}
+
+pub struct Registration<'a> {
+    pub name: &'a str,
+    /// The guard's `--registration`. In a fleet's tenant, `name` may have to be the default one.
+    pub release: &'a str,
+    pub endpoint: &'a Endpoint,
+    /// PEM. Without it, the guard or cert-manager fills the field in.
+    pub ca_bundle: Option<ByteString>,
+    pub mode: Mode,
+    /// This is for the entries that may fail closed, and counts only in `deny` mode.
+    pub failure_policy: FailurePolicy,
+    pub guarded: Vec<Guarded<'a>>,
+    pub exemptions: &'a Exemptions,
+    /// A guard that keeps its registration also probes it.
+    pub is_kept: bool,
+    /// This is the guard's own user, if that is known.
+    pub own_user: Option<&'a str>,
+}
+
+/// A profile, and what is known of its owner. The more that is, the less reaches the guard.
+#[derive(Clone, Copy)]
+pub struct Guarded<'a> {
+    pub profile: &'a Profile,
+    pub record: Option<&'a Record>,
+    pub controllers: &'a [Controller],
+    /// `None` in a printed registration, which knows nothing of what is in the cluster.
+    pub sightings: Option<&'a Sightings>,
+    /// The controller's own writes have nothing more to show at these gates.
+    pub settled_gates: &'a BTreeSet<Gate>,
+}
+
+impl Endpoint {
+    pub fn under(base: &str) -> Self {
+        Self::Url(format!("{}{PATH}", base.trim_end_matches('/')))
+    }
+
+    pub fn of(WebhookClientConfig { url, service, .. }: &WebhookClientConfig) -> Option<Self> {
+        let service = service.clone().map(|it| Self::Service {
+            namespace: it.namespace,
+            name: it.name,
+            path: it.path.unwrap_or_default(),
+        });
+        url.clone().map(Self::Url).or(service)
+    }
+
+    /// Behind a Service the registration is the chart's, and deleting it switches the guard off.
+    pub fn puts_registration_back(&self) -> bool {
+        matches!(self, Self::Url(_))
+    }
+
+    /// This is for people to read, and has no path.
+    pub fn address(&self) -> String {
+        match self {
+            Self::Url(url) => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
+            Self::Service { namespace, name, .. } => format!("Service {namespace}/{name}"),
+        }
+    }
+
+    #[must_use]
+    pub fn joined(&self, path: &str) -> Self {
+        match self {
+            Self::Url(url) => Self::Url(format!("{url}/{path}")),
+            Self::Service { namespace, name, path: base } => Self::Service {
+                namespace: namespace.clone(),
+                name: name.clone(),
+                path: format!("{base}/{path}"),
+            },
+        }
+    }
+
+    /// What [`Self::joined`] has to add to make `other`. It is empty if they are equal, and `None` if `other` is elsewhere.
+    pub fn path_to<'a>(&self, other: &'a Self) -> Option<&'a str> {
+        let rest = match (self, other) {
+            (Self::Url(base), Self::Url(url)) => url.strip_prefix(base)?,
+            (Self::Service { path: base, .. }, Self::Service { path, .. }) if self.host() == other.host() => {
+                path.strip_prefix(base)?
+            }
+            _ => return None,
+        };
+        if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    }
+
+    /// The name that the API server expects in the guard's certificate.
+    pub fn host(&self) -> Option<String> {
+        match self {
+            Self::Url(url) => {
+                Some(url.parse::<hyper::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned())
+            }
+            Self::Service { namespace, name, .. } => Some(format!("{name}.{namespace}.svc")),
+        }
+    }
+}
+
+/// The labels and annotations without which some platform would weaken or remove the registration.
+pub fn platform_marks(is_put_back: bool) -> [BTreeMap<String, String>; 2] {
+    let mut labels = vec![
+        "hypershift.openshift.io/allow-guest-webhooks",
+        "remediation.webhook.shoot.gardener.cloud/exclude",
+    ];
+    // Gardener deletes a cluster's other webhooks with the cluster, and waits until they stay away.
+    labels.extend(is_put_back.then_some("shoot.gardener.cloud/no-cleanup"));
+    // AKS would otherwise exclude kube-system, where duplicates often go.
+    let annotations = ["admissions.enforcer/disabled"];
+    [&labels[..], &annotations]
+        .map(|keys| keys.iter().map(|key| ((*key).to_owned(), "true".to_owned())).collect())
+}

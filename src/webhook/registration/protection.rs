@@ -1,0 +1,192 @@
+//! The entries that send updates and deletions of the owner's objects to the guard. All fail open.
+//!
+//! Their conditions exclude one another, so that no request is judged twice.
+
+use super::{
+    Guarded, Registration,
+    cel::{self, IS_SUBRESOURCE, LABELS_CHANGED, all, any, entry, literal, not},
+    controllers::Recognition,
+    entry::{Entry, filled},
+};
+use crate::{
+    k8s::object::{ARGO_CD_TRACKING, FLUX_KUSTOMIZATION, Kind},
+    rules::{PROTECT, inventory::JUDGED_KINDS},
+};
+
+const CRD: Kind = Kind::CustomResourceDefinition;
+const UPDATE_AND_DELETE: &[&str] = &["UPDATE", "DELETE"];
+
+impl Registration<'_> {
+    pub(super) fn protection(&self, recognition: &Recognition<'_>) -> Vec<Entry> {
+        let was_controller = recognition.was_controller();
+        let is_labelled = self.has_protect_label();
+
+        // A Deployment's status is the one that cannot change labels.
+        let relabelling =
+            Entry::new("relabelling", format!("{LABELS_CHANGED} && ({is_labelled} || {was_controller})"))
+                .through("/status", &["UPDATE"], &[Kind::DaemonSet, Kind::StatefulSet]);
+        let mut entries = vec![self.labelled(recognition), relabelling];
+        entries.extend(self.removals(&was_controller));
+        entries.extend(self.dependencies());
+        entries.extend(self.belongings(&was_controller));
+        entries.push(self.api_groups());
+        entries.push(self.custom_resources());
+        entries.retain(Entry::can_match);
+        entries
+    }
+
+    fn profile_names(&self) -> Vec<String> {
+        self.guarded.iter().map(|each| each.profile.name.clone()).collect()
+    }
+
+    fn has_protect_label(&self) -> String {
+        format!("{} in {}", entry("oldObject", "labels", PROTECT), literal(self.profile_names()))
+    }
+
+    fn holds_a_record(&self) -> String {
+        let crds: Vec<_> = self.guarded.iter().map(|each| &each.profile.crd).collect();
+        format!(
+            "request.resource.resource == {} && oldObject.metadata.name in {}",
+            literal(CRD.plural()),
+            literal(crds)
+        )
+    }
+
+    fn came_with_and_is_not_by_a_writer(&self) -> String {
+        any(self.guarded.iter().map(|each| all([each.came_with(), not(&each.by_writer())])))
+    }
+
+    /// Built-in kinds that have the protect label.
+    fn labelled(&self, recognition: &Recognition<'_>) -> Entry {
+        let updates_a_controller = format!(
+            "object != null && request.resource.group == \"apps\" && ({} || {})",
+            recognition.was_controller(),
+            recognition.is_controller()
+        );
+        let judged_elsewhere = any([updates_a_controller, self.holds_a_record()]);
+        Entry::new("protected", format!("({IS_SUBRESOURCE} ? {LABELS_CHANGED} : !({judged_elsewhere}))"))
+            .on(UPDATE_AND_DELETE, &JUDGED_KINDS)
+            .through("/status", &["UPDATE"], &[CRD, Kind::Namespace, Kind::Service, Kind::Pod])
+            .through("/finalize", &["UPDATE"], &[Kind::Namespace])
+            .labelled(PROTECT, "In", self.profile_names())
+    }
+
+    /// Namespaces, ServiceAccounts, roles and bindings, in any namespace. [`Self::removals`] has a Namespace's deletion.
+    fn dependencies(&self) -> Option<Entry> {
+        // A writer's change of subjects may point a binding at a copy.
+        let changes_subjects =
+            "object != null && object.?subjects.orValue([]) != oldObject.?subjects.orValue([])";
+        let terms = self.guarded.iter().filter(|each| each.protecting().is_some()).map(|each| {
+            let is_needed = format!(
+                "(request.resource.group == \"\" ? {} : {})",
+                each.is_needed_namespace_or_account(),
+                each.is_needed_role_or_binding()
+            );
+            all([
+                any([is_needed, each.came_with()]),
+                any([not(&each.by_writer()), changes_subjects.to_owned()]),
+            ])
+        });
+        let condition = all([any(filled(terms.collect())?), not(&self.has_protect_label())]);
+        let kinds = [
+            Kind::ServiceAccount,
+            Kind::Role,
+            Kind::ClusterRole,
+            Kind::RoleBinding,
+            Kind::ClusterRoleBinding,
+        ];
+        Some(
+            Entry::new("dependencies", condition)
+                .on(&["UPDATE"], &[Kind::Namespace])
+                .on(UPDATE_AND_DELETE, &kinds),
+        )
+    }
+
+    /// Services and other workloads that came with the controller. The selector spares all other namespaces any CEL.
+    fn belongings(&self, was_controller: &str) -> Option<Entry> {
+        let condition = all([
+            self.came_with_and_is_not_by_a_writer(),
+            not(&self.has_protect_label()),
+            not(&format!("request.resource.group == \"apps\" && {was_controller}")),
+        ]);
+        let entry = Entry::new("belongings", condition)
+            .on(UPDATE_AND_DELETE, &[Kind::Service, Kind::Pod])
+            .on(UPDATE_AND_DELETE, &Kind::APPS);
+        match self.guarded.iter().map(|each| each.bundle_namespaces()).collect::<Option<Vec<_>>>() {
+            Some(namespaces) => Some(entry.namespaces("In", filled(namespaces.concat())?)),
+            None => Some(entry),
+        }
+    }
+
+    /// The operator's other CRDs and its APIServices.
+    fn api_groups(&self) -> Entry {
+        let groups = filled(self.guarded.iter().flat_map(|each| &each.profile.api_groups).collect());
+        let is_of_the_api = groups.map(|groups| {
+            format!(
+                "oldObject.spec.?group.orValue(\"\") in {} && (request.resource.resource == {} \
+                 || has(oldObject.spec.service) || object != null && has(object.spec.service))",
+                literal(groups),
+                literal(CRD.plural())
+            )
+        });
+        let condition = all([
+            any(is_of_the_api.into_iter().chain([self.came_with_and_is_not_by_a_writer()])),
+            any([not(IS_SUBRESOURCE), LABELS_CHANGED.to_owned()]),
+            not(&any([self.has_protect_label(), self.holds_a_record()])),
+        ]);
+        let entry = Entry::new("api-groups", condition).on(UPDATE_AND_DELETE, &[CRD, Kind::ApiService]);
+        entry.through("/status", &["UPDATE"], &[CRD])
+    }
+
+    /// The objects of each profile's CRD. The owner's own writes, such as the controller's finalizer, are not sent.
+    fn custom_resources(&self) -> Entry {
+        let terms = self.guarded.iter().map(|each| {
+            let identities =
+                each.record.map(|record| record.identities(each.controllers)).unwrap_or_default();
+            let is_labelled = format!("{} != \"\"", entry("oldObject", "labels", PROTECT));
+            all([any([is_labelled, each.came_with()]), not(&cel::is_among_first(&identities))])
+        });
+        self.guarded.iter().fold(Entry::new("resources", any(terms)), |entry, each| {
+            let (plural, group) = each.profile.resource();
+            entry.rule(UPDATE_AND_DELETE, (group, "*"), vec![plural.to_owned()])
+        })
+    }
+
+    /// The ways to stop a controller that show the guard none of its labels, or no protect label.
+    fn removals(&self, was_controller: &str) -> Option<Entry> {
+        let may_list_writers =
+            |each: &&Guarded<'_>| each.record.is_none_or(|record| !record.writers.is_empty());
+        let guarded = filled(self.guarded.iter().filter(may_list_writers).collect())?;
+
+        let by_non_writer = guarded.iter().map(|each| not(&each.by_writer()));
+        let may_be_pruned = guarded.iter().any(|each| each.protecting().is_some()).then(|| {
+            let marks = [("annotations", ARGO_CD_TRACKING), ("labels", FLUX_KUSTOMIZATION)];
+            let is_tracked = any(marks.map(|(map, key)| format!("{} != \"\"", entry("oldObject", map, key))));
+            all([r#"request.resource.resource == "namespaces""#.to_owned(), is_tracked])
+        });
+
+        let may_be_the_owners_namespace =
+            any(guarded.iter().map(|each| match each.record.and_then(|record| record.namespace.as_ref()) {
+                Some(home) => any([
+                    format!("oldObject.metadata.name == {}", literal(home)),
+                    each.is_needed_namespace_or_account(),
+                    each.came_with(),
+                ]),
+                None => "true".to_owned(),
+            }));
+        let has_replicas = |scale| format!("{scale}.?spec.?replicas.orValue(0) != 0");
+        let scales_to_zero = format!("{} && !({})", has_replicas("oldObject"), has_replicas("object"));
+        let deletes_a_controller = format!("!({}) && {was_controller}", self.has_protect_label());
+        let stops_it = format!(
+            "({IS_SUBRESOURCE} ? {scales_to_zero} : request.resource.group == \"apps\" ? {deletes_a_controller} \
+             : {may_be_the_owners_namespace})"
+        );
+
+        let entry = Entry::new("removals", all([any(by_non_writer.chain(may_be_pruned)), stops_it]))
+            .through("/scale", &["UPDATE"], &[Kind::Deployment, Kind::StatefulSet])
+            .on(&["DELETE"], &[Kind::Namespace]);
+        let protects_unlabelled =
+            guarded.iter().any(|each| each.profile.owner.is_some() || each.protecting().is_some());
+        Some(if protects_unlabelled { entry.on(&["DELETE"], &Kind::APPS) } else { entry })
+    }
+}

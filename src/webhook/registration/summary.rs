@@ -1,0 +1,103 @@
+//! What a stored registration says about itself, so that nobody has to read its CEL.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Registration, WEBHOOK_SUFFIX, is_probe_entry};
+use crate::{
+    config::{Exemptions, Profile, Record},
+    rules::inventory::Sightings,
+};
+
+pub const ANNOTATION: &str = "node-readiness-guard/summary";
+
+/// An object's annotations may take 256 KiB, and `kubectl apply` stores them twice.
+const LONGEST: usize = 64 * 1024;
+
+/// Later releases read this as JSON, so fields may only be added.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub crds: Vec<String>,
+    /// The newest replica has a declared owner for these.
+    pub declared: Vec<String>,
+    pub exempt: Exemptions,
+    /// This is empty if it is not known.
+    pub mode: String,
+    /// The record of each declared owner, so that the commands know it before there is a CRD to hold it.
+    owners: Vec<DeclaredOwner>,
+    /// By the name of the CRD. A printed registration has none.
+    pub sightings: BTreeMap<String, Sightings>,
+    /// The `--registration` of the fleet that keeps this, if that is not its name. The least rights allow only one name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// True if the guard keeps this registration, and with it the admission policy.
+    #[serde(skip)]
+    pub is_kept: bool,
+    /// The name of the ValidatingWebhookConfiguration.
+    #[serde(skip)]
+    pub name: String,
+}
+
+/// Many profiles usually have the same owner, which is then stored once.
+#[derive(Serialize, Deserialize)]
+struct DeclaredOwner {
+    crds: Vec<String>,
+    /// As `Record::parts` names them.
+    record: BTreeMap<String, String>,
+}
+
+impl Registration<'_> {
+    pub(super) fn summary(&self) -> Summary {
+        let crds = self.guarded.iter().map(|each| each.profile.crd.clone()).collect();
+        let declared = self.guarded.iter().filter(|each| each.profile.owner.is_some());
+        let declared = declared.map(|each| each.profile.crd.clone()).collect();
+        let mut summary = Summary {
+            crds,
+            declared,
+            exempt: self.exemptions.clone(),
+            mode: self.mode.name().to_owned(),
+            release: (self.release != self.name).then(|| self.release.to_owned()),
+            ..Summary::default()
+        };
+
+        let mut owners = BTreeMap::<_, Vec<_>>::new();
+        for each in &self.guarded {
+            let crd = &each.profile.crd;
+            if let Some(record) = each.profile.declared() {
+                let parts =
+                    record.parts().into_iter().filter_map(|(part, value)| Some((part.to_owned(), value?)));
+                owners.entry(parts.collect()).or_default().push(crd.clone());
+            }
+            summary.sightings.extend(each.sightings.map(|seen| (crd.clone(), seen.clone())));
+        }
+        summary.owners = owners.into_iter().map(|(record, crds)| DeclaredOwner { crds, record }).collect();
+        if json!(summary).to_string().len() > LONGEST {
+            summary.owners.clear();
+            summary.sightings.clear();
+        }
+        summary
+    }
+}
+
+impl Summary {
+    /// The profile with the owner that the guard has declared for it, unless it has an owner already.
+    pub fn complete(&self, profile: &Profile) -> Profile {
+        let declared = self.owners.iter().find(|owner| owner.crds.contains(&profile.crd));
+        let declaration = || Some(Record::from_parts(profile, &declared?.record).into());
+        profile.with_owner(profile.owner.clone().or_else(declaration))
+    }
+
+    /// Returns `None` for a configuration that sends nothing to a guard, or has no summary.
+    pub fn of(stored: &ValidatingWebhookConfiguration) -> Option<Self> {
+        let webhooks = stored.webhooks.as_ref()?;
+        webhooks.iter().find(|each| each.name.ends_with(WEBHOOK_SUFFIX))?;
+        let summary: Self =
+            serde_json::from_str(stored.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()?;
+        let name = stored.metadata.name.clone().unwrap_or_default();
+        Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, ..summary })
+    }
+}

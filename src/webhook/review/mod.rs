@@ -1,0 +1,273 @@
+//! Reading an AdmissionReview.
+
+mod edit;
+mod raw;
+mod schema;
+pub mod write;
+
+use std::{mem, str};
+
+use serde::Deserialize;
+
+use self::raw::{Fields, RawObject, Reader};
+use super::probe;
+use crate::{
+    k8s::object::{Kind, User, null_as_default},
+    rules::{Change, HelmApply, Request, Subject},
+    text::clipped,
+};
+
+pub const API_VERSION: &str = "admission.k8s.io/v1";
+
+#[derive(Debug)]
+pub struct Review {
+    pub uid: String,
+    pub operation: String,
+    pub dry_run: bool,
+    /// The guard sent it itself, to see whether it can be reached.
+    pub is_reachability_probe: bool,
+    /// `None` for a kind or operation that no rule covers.
+    pub request: Option<Request>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadReview {
+    #[error("the body is not an AdmissionReview: {}", clipped(&.0.to_string()))]
+    Syntax(#[from] serde_json::Error),
+    #[error("the body is not an AdmissionReview: {0}")]
+    Encoding(#[from] str::Utf8Error),
+    #[error("the body is not an AdmissionReview of {API_VERSION}, but {0:?} of {1:?}")]
+    Type(String, String),
+    #[error("the AdmissionReview lacks request.{0}")]
+    Missing(&'static str),
+}
+
+struct Wire<'a> {
+    uid: String,
+    kind: GroupKind,
+    resource: Option<GroupResource>,
+    operation: String,
+    sub_resource: Option<String>,
+    namespace: Option<String>,
+    user_info: User,
+    object: Option<RawObject<'a>>,
+    old_object: Option<RawObject<'a>>,
+    options: Option<Options>,
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct GroupKind {
+    group: Option<String>,
+    kind: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct GroupResource {
+    #[serde(deserialize_with = "null_as_default")]
+    group: String,
+    resource: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Options {
+    field_manager: Option<String>,
+}
+
+pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
+    // Checked once here, and not again for each string and raw value.
+    let body = str::from_utf8(body)?;
+    let error = match open(body, true) {
+        Ok(wire) => return interpret(wire),
+        Err(error) => error,
+    };
+    // The objects of other kinds may have any shape.
+    let wire = open(body, false)?;
+    if wire.judged_kind().is_some() { Err(error) } else { Ok(wire.review()) }
+}
+
+fn open(body: &str, reads_objects: bool) -> Result<Wire<'_>, BadReview> {
+    let (mut request, mut object, mut old_object) = (Fields::default(), None, None);
+    let envelope = Reader::whole(body, |reader| {
+        reader.fields(|reader, key| {
+            if key == "request" {
+                request = reader.fields(|reader, key| {
+                    match key {
+                        "object" if reads_objects => object = reader.object()?,
+                        "oldObject" if reads_objects => old_object = reader.object()?,
+                        _ => return Ok(false),
+                    }
+                    Ok(true)
+                })?;
+            }
+            Ok(key == "request")
+        })
+    })?;
+    let api_version: String = envelope.parse("apiVersion")?.unwrap_or_default();
+    let kind: String = envelope.parse("kind")?.unwrap_or_default();
+    if api_version != API_VERSION || kind != "AdmissionReview" {
+        return Err(BadReview::Type(clipped(&kind).into_owned(), clipped(&api_version).into_owned()));
+    }
+    Ok(Wire {
+        uid: request
+            .parse::<String>("uid")?
+            .filter(|uid| !uid.is_empty())
+            .ok_or(BadReview::Missing("uid"))?,
+        kind: request.parse("kind")?.ok_or(BadReview::Missing("kind"))?,
+        resource: request.parse("resource")?,
+        operation: request.parse("operation")?.ok_or(BadReview::Missing("operation"))?,
+        sub_resource: request.parse("subResource")?,
+        namespace: request.parse("namespace")?,
+        user_info: request.parse("userInfo")?.unwrap_or_default(),
+        object,
+        old_object,
+        options: request.parse("options")?,
+        dry_run: request.parse("dryRun")?,
+    })
+}
+
+impl Wire<'_> {
+    fn judged_kind(&self) -> Option<Kind> {
+        let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
+        let by_resource = || match (self.sub_resource.as_deref().unwrap_or_default(), self.resource.as_ref()?)
+        {
+            ("scale", GroupResource { group, resource }) => {
+                Kind::APPS.into_iter().find(|kind| kind.group() == group && kind.plural() == resource)
+            }
+            ("status", _) => Some(Kind::CustomResource),
+            // A CRD's group always has a dot.
+            ("", GroupResource { group, .. }) if group.contains('.') && self.old_object.is_some() => {
+                Some(Kind::CustomResource)
+            }
+            _ => None,
+        };
+        Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind)
+            .or_else(by_resource)
+            .filter(|_| is_write)
+    }
+
+    fn review(&self) -> Review {
+        let dry_run = self.dry_run.unwrap_or_default();
+        Review {
+            uid: self.uid.clone(),
+            operation: self.operation.clone(),
+            dry_run,
+            is_reachability_probe: false,
+            request: None,
+        }
+    }
+}
+
+fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
+    let review = wire.review();
+    let Some(kind) = wire.judged_kind() else {
+        let is_marked = wire.object.is_some_and(|object| object.metadata.label(probe::LABEL).is_some());
+        return Ok(Review { is_reachability_probe: is_marked && review.dry_run, ..review });
+    };
+    let new = wire.object.ok_or(BadReview::Missing("object"));
+    let old = wire.old_object.ok_or(BadReview::Missing("oldObject"));
+    let change = match wire.operation.as_str() {
+        "CREATE" => Change::Create(new?),
+        "UPDATE" => Change::Update { old: old?, new: new? },
+        _ => Change::Delete(old?),
+    };
+    let change = change.map(|mut object| {
+        if kind.is_namespaced() && object.metadata.namespace.is_empty() {
+            object.metadata.namespace = wire.namespace.clone().unwrap_or_default();
+        }
+        object
+    });
+    let manager = wire.options.and_then(|options| options.field_manager).unwrap_or_default();
+    let applied_labels = match &change {
+        Change::Update { new, .. }
+            if kind == Kind::CustomResourceDefinition && manager.starts_with("helm") =>
+        {
+            new.labels_applied_by(&manager)?
+        }
+        _ => None,
+    };
+    let is_scale = wire.sub_resource.as_deref() == Some("scale");
+    if is_scale
+        && !matches!(&change, Change::Update { old, new } if old.has_replicas() && !new.has_replicas())
+    {
+        return Ok(review);
+    }
+    let mut request = write::request(kind, wire.user_info, manager, change)?;
+    request.through_subresource = wire.sub_resource.is_some_and(|name| !name.is_empty());
+    match (&mut request.subject, wire.resource) {
+        (Subject::Crd { helm_apply, .. }, _) => {
+            *helm_apply = applied_labels.map(|label_keys| HelmApply { label_keys });
+        }
+        (subject, _) if is_scale => *subject = Subject::ScaleToZero,
+        (subject, Some(GroupResource { group, resource })) if kind == Kind::CustomResource => {
+            let crd = format!("{resource}.{group}");
+            *subject = match mem::replace(subject, Subject::ScaleToZero) {
+                Subject::Other(change) if !request.through_subresource => {
+                    Subject::CustomResource { crd, kind: wire.kind.kind, change }
+                }
+                _ => Subject::Status { crd },
+            };
+        }
+        _ => {}
+    }
+    Ok(Review { request: Some(request), ..review })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{Scene, crd, deployment, seeded};
+
+    fn review(group: &str, kind: &str, object: &Value) -> Value {
+        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "novel": 1, "request": {
+            "uid": "1", "kind": {"group": group, "kind": kind}, "operation": "CREATE", "object": object,
+        }})
+    }
+
+    fn parse_value(review: &Value) -> Result<Review, BadReview> {
+        parse(review.to_string().as_bytes())
+    }
+
+    #[test]
+    fn other_kinds_are_not_judged_whatever_they_hold() {
+        let other = review("example.com", "Deployment", &json!({"metadata": 5}));
+        assert!(parse_value(&other).unwrap().request.is_none());
+    }
+
+    #[test]
+    fn a_bad_review_names_its_fault() {
+        for (pointer, value, cause) in [
+            ("/apiVersion", json!("admission.k8s.io/v1beta1"), "v1beta1"),
+            ("/request/uid", json!(""), "request.uid"),
+            ("/request/object", json!(null), "request.object"),
+            ("/request/operation", json!("UPDATE"), "request.oldObject"),
+            ("/request/object/metadata/labels", json!(5), "expected object"),
+        ] {
+            let mut broken = review("apps", "Deployment", &deployment("a", ""));
+            *broken.pointer_mut(pointer).unwrap() = value;
+            let error = parse_value(&broken).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_damaged_review_is_an_error_or_a_printable_verdict(at: Index, byte: u8) {
+            let mut body = review("apps", "Deployment", &deployment("a", "team")).to_string().into_bytes();
+            prop_assert!(parse(&body[..at.index(body.len())]).is_err());
+            *at.get_mut(&mut body) = byte;
+            if let Ok(Review { request: Some(request), .. }) = parse(&body)
+                && let Some(denial) = Scene::new(&crd("acme", &[])).decide(&request).denial()
+            {
+                prop_assert!(!denial.explanation.contains(char::is_control));
+            }
+        }
+    }
+}

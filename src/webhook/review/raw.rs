@@ -1,0 +1,236 @@
+//! An object whose fields are still JSON text. Comparing two of those needs no parsing.
+//!
+//! Skipping JSON is most of what a review costs. So the bulk is passed over only once, and by jiter, which
+//! does that twice as fast as serde. It refuses what is nested more than 200 levels deep.
+
+use std::{
+    borrow::{Borrow, Cow},
+    collections::{BTreeMap, BTreeSet},
+};
+
+use jiter::{Jiter, JiterError, Peek};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, Error, value::MapDeserializer},
+};
+use serde_json::{Result, value::RawValue};
+
+use crate::k8s::object::{Labels, Meta};
+
+pub struct Reader<'a> {
+    text: &'a str,
+    json: Jiter<'a>,
+    /// An update's two objects often have the same `spec`, and comparing is much cheaper than skipping.
+    longest_skipped: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub struct Fields<'a>(BTreeMap<Key<'a>, &'a str>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Default)]
+pub struct RawObject<'a> {
+    pub metadata: Meta,
+    pub raw_metadata: RawMeta<'a>,
+    /// These leave `metadata` out.
+    pub fields: Fields<'a>,
+}
+
+#[derive(Default)]
+pub struct RawMeta<'a> {
+    pub labels: Fields<'a>,
+    pub annotations: Fields<'a>,
+    pub others: Fields<'a>,
+}
+
+impl<'a> Key<'a> {
+    fn quoted_in(text: &'a str) -> Result<Self> {
+        let quoted = text.trim_matches(|each| each != '"');
+        if quoted.contains('\\') {
+            serde_json::from_str(quoted)
+        } else {
+            Ok(Self(quoted.trim_matches('"').into()))
+        }
+    }
+}
+
+impl Borrow<str> for Key<'_> {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&'a str> {
+        self.0.get(key).copied().filter(|text| *text != "null")
+    }
+
+    /// The result is empty if the field is absent or no object.
+    pub fn nested(&self, key: &str) -> Self {
+        self.text(key).and_then(|text| Reader::whole(text, Reader::plain).ok()).unwrap_or_default()
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.text(key).map(serde_json::from_str).transpose()
+    }
+
+    /// Gives the keys whose values differ.
+    pub fn changed<'f>(&'f self, new: &'f Self) -> impl Iterator<Item = &'f str> {
+        let keys: BTreeSet<&str> = self.0.keys().chain(new.0.keys()).map(Borrow::borrow).collect();
+        keys.into_iter().filter(|key| self.text(key) != new.text(key))
+    }
+
+    fn strings(&self, is_wanted: fn(&str) -> bool) -> Result<Labels> {
+        let wanted = self.0.keys().map(Borrow::borrow).filter(|key| is_wanted(key));
+        wanted.map(|key| Ok((key.to_owned(), self.parse(key)?.unwrap_or_default()))).collect()
+    }
+}
+
+impl RawMeta<'_> {
+    fn parse(&self) -> Result<Meta> {
+        let others = self.others.0.iter().filter(|(key, _)| key.0 != "managedFields");
+        let others = others.map(|(key, value)| Ok((&*key.0, serde_json::from_str::<&RawValue>(value)?)));
+        let others =
+            Meta::deserialize(MapDeserializer::new(others.collect::<Result<Vec<_>>>()?.into_iter()))?;
+        let (labels, annotations) =
+            (self.labels.strings(|_| true)?, self.annotations.strings(Meta::keeps_annotation)?);
+        Ok(Meta { labels, annotations, ..others })
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// Nothing may follow what `read` reads.
+    pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut reader = Self { text, json: Jiter::new(text.as_bytes()), longest_skipped: None };
+        let value = read(&mut reader)?;
+        reader.json.finish().map_err(malformed)?;
+        Ok(value)
+    }
+
+    /// Reads a JSON object, of which null is an empty one. `takes` may read a field's value itself, and then says so.
+    pub fn fields(&mut self, mut takes: impl FnMut(&mut Self, &str) -> Result<bool>) -> Result<Fields<'a>> {
+        let mut fields = Fields::default();
+        if self.skips_null()? {
+            return Ok(fields);
+        }
+        let mut start = self.json.current_index();
+        let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
+        while has_more {
+            let key = Key::quoted_in(self.since(start))?;
+            if !takes(self, &key.0)? {
+                fields.0.insert(key, self.skip()?);
+            }
+            start = self.json.current_index();
+            has_more = self.json.next_key_bytes().map_err(malformed)?.is_some();
+        }
+        Ok(fields)
+    }
+
+    pub fn object(&mut self) -> Result<Option<RawObject<'a>>> {
+        if self.skips_null()? {
+            return Ok(None);
+        }
+        let mut raw_metadata = RawMeta::default();
+        let fields = self.fields(|reader, key| {
+            if key == "metadata" {
+                raw_metadata = reader.metadata()?;
+            }
+            Ok(key == "metadata")
+        })?;
+        Ok(Some(RawObject { metadata: raw_metadata.parse()?, raw_metadata, fields }))
+    }
+
+    fn metadata(&mut self) -> Result<RawMeta<'a>> {
+        let (mut labels, mut annotations) = Default::default();
+        let others = self.fields(|reader, key| {
+            match key {
+                "labels" => labels = reader.plain()?,
+                "annotations" => annotations = reader.plain()?,
+                _ => return Ok(false),
+            }
+            Ok(true)
+        })?;
+        Ok(RawMeta { labels, annotations, others })
+    }
+
+    fn plain(&mut self) -> Result<Fields<'a>> {
+        self.fields(|_, _| Ok(false))
+    }
+
+    fn skip(&mut self) -> Result<&'a str> {
+        let kind = self.json.peek().map_err(malformed)?;
+        let start = self.json.current_index();
+        if let Some(known) = self.longest_skipped
+            && let Some(rest) = self.text.get(start..).and_then(|text| text.strip_prefix(known))
+        {
+            (self.text, self.json) = (rest, Jiter::new(rest.as_bytes()));
+            return Ok(known);
+        }
+        self.json.known_skip(kind).map_err(malformed)?;
+        let value = self.since(start);
+        // Unlike a number, an object is never the beginning of another value.
+        if kind == Peek::Object && self.longest_skipped.is_none_or(|known| known.len() < value.len()) {
+            self.longest_skipped = Some(value);
+        }
+        Ok(value)
+    }
+
+    fn skips_null(&mut self) -> Result<bool> {
+        let is_null = self.json.peek().map_err(malformed)? == Peek::Null;
+        if is_null {
+            self.json.known_null().map_err(malformed)?;
+        }
+        Ok(is_null)
+    }
+
+    fn since(&self, start: usize) -> &'a str {
+        self.text.get(start..self.json.current_index()).unwrap_or_default()
+    }
+}
+
+/// It leaves the position out, which counts from wherever the reader last jumped to.
+fn malformed(JiterError { error_type, .. }: JiterError) -> serde_json::Error {
+    Error::custom(error_type)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spaces_escapes_and_nulls_read_as_in_plain_json() {
+        let text = r#" { "metadata" : { "name":"\u0061", "annotations" : null, "labels": { "a\/\"b" : "é" } } ,
+            "spec" : { "" : [ 1 , {"}": "\\"} ] } , "status" : null } "#;
+        let object = Reader::whole(text, Reader::object).unwrap().unwrap();
+        assert_eq!((object.metadata.name.as_str(), object.metadata.label("a/\"b")), ("a", Some("é")));
+        assert_eq!(object.fields.nested("spec").text(""), Some(r#"[ 1 , {"}": "\\"} ]"#));
+        assert_eq!(object.fields.text("status"), None);
+    }
+
+    #[test]
+    fn a_value_that_repeats_or_begins_like_an_earlier_one_is_read_whole() {
+        let values = ["12", "123", r#"{"a":1}"#, r#"{"a":1}"#, r#"{"a":12}"#, r#"{"a":12}"#, r#"{"a":1}"#];
+        let fields: Vec<_> =
+            values.iter().enumerate().map(|(key, value)| format!(r#""{key}": {value}"#)).collect();
+        let text = format!("{{{}}}", fields.join(","));
+        let read = Reader::whole(&text, Reader::plain).unwrap();
+        assert_eq!(read.0.into_values().collect::<Vec<_>>(), values);
+        assert!(Reader::whole(r#"{"a":{},"b":{}}}"#, Reader::plain).is_err());
+    }
+
+    #[test]
+    fn nesting_past_the_limit_is_an_error() {
+        let read = |depth| {
+            let text = format!(r#"{{"spec":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+            Reader::whole(&text, Reader::object).map(drop)
+        };
+        read(200).unwrap();
+        assert!(read(100_000).unwrap_err().to_string().contains("recursion limit"));
+    }
+}

@@ -1,0 +1,98 @@
+//! From the objects of a write, as JSON, to what the rules look at.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{
+    edit,
+    raw::{RawObject, Reader},
+    schema,
+};
+use crate::{
+    k8s::object::{Binding, Kind, Lease, NodeSpec, Object, User, Workload},
+    rules::{Change, Request, SchemaChange, Subject},
+};
+
+impl RawObject<'_> {
+    /// Of a Scale, which leaves a zero out.
+    pub fn has_replicas(&self) -> bool {
+        self.fields.nested("spec").text("replicas").is_some_and(|count| count != "0")
+    }
+
+    /// The labels that `manager` set by server-side apply, if it has applied anything.
+    pub fn labels_applied_by(&self, manager: &str) -> serde_json::Result<Option<Vec<String>>> {
+        let entries: Vec<Value> = self.raw_metadata.others.parse("managedFields")?.unwrap_or_default();
+        let entry = entries.iter().find(|entry| entry["manager"] == manager && entry["operation"] == "Apply");
+        Ok(entry.map(|entry| {
+            let fields = entry["fieldsV1"]["f:metadata"]["f:labels"].as_object().into_iter().flatten();
+            fields.filter_map(|(field, _)| field.strip_prefix("f:")).map(str::to_owned).collect()
+        }))
+    }
+}
+
+pub fn request(
+    kind: Kind,
+    user: User,
+    field_manager: String,
+    change: Change<RawObject<'_>>,
+) -> serde_json::Result<Request> {
+    let object = change.latest().metadata.to_ref(kind);
+    let edit = match &change {
+        Change::Update { old, new } => Some(edit::between(kind, old, new, &field_manager)),
+        _ => None,
+    };
+    let changes_content = edit.as_ref().is_some_and(|edit| edit.changes_content);
+    let subject = match kind {
+        Kind::ApiService => {
+            let has_service = |each: &RawObject<'_>| each.fields.nested("spec").text("service").is_some();
+            let names_a_service = change.before().into_iter().chain(change.after()).any(has_service);
+            Subject::ApiService { change: change.map(|each| each.metadata), names_a_service }
+        }
+        Kind::CustomResourceDefinition => Subject::Crd {
+            schema: schema_change(&change).filter(|_| changes_content),
+            change: change.map(|crd| crd.metadata),
+            helm_apply: None,
+        },
+        Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
+        Kind::RoleBinding | Kind::ClusterRoleBinding => {
+            let binding = |raw: RawObject<'_>| {
+                let subjects = raw.fields.parse("subjects").map(Option::unwrap_or_default);
+                subjects.map(|subjects| Binding { metadata: raw.metadata, subjects, ..Binding::default() })
+            };
+            Subject::Binding(change.map(binding).transpose()?)
+        }
+        Kind::Node => {
+            let taints = |raw| typed::<NodeSpec>(raw).map(|node| node.spec.unwrap_or_default().taints);
+            Subject::Node(change.map(taints).transpose()?)
+        }
+        _ if kind.is_workload() => {
+            let template_changed = change.differs(|workload| workload.fields.nested("spec").text("template"));
+            let change =
+                change.map(|raw| typed(raw).map(|object| Workload::new(kind, object))).transpose()?;
+            let images_changed = change.differs(|pod| (&pod.images, &pod.init_images));
+            Subject::Workload { change, pods_changed: template_changed || images_changed }
+        }
+        _ => Subject::Other(change.map(|other| other.metadata)),
+    };
+    Ok(Request { object, user, subject, edit, through_subresource: false, field_manager })
+}
+
+pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Request> {
+    let text = change.as_ref().map(Value::to_string);
+    let objects = text.as_ref().map(|text| Reader::whole(text, Reader::object)).transpose()?;
+    request(kind, user, String::new(), objects.map(Option::unwrap_or_default))
+}
+
+/// Compares the text, since on Kubernetes 1.30 even an identical apply raises `generation`.
+fn schema_change(change: &Change<RawObject<'_>>) -> Option<SchemaChange> {
+    let Change::Update { old, new } = change else { return None };
+    change.differs(|crd| crd.fields.text("spec")).then(|| {
+        let [old, new] =
+            [old, new].map(|crd| crd.fields.parse::<Value>("spec").ok().flatten().unwrap_or_default());
+        SchemaChange { removed: schema::removals(&old, &new) }
+    })
+}
+
+fn typed<Spec: DeserializeOwned>(raw: RawObject<'_>) -> serde_json::Result<Object<Spec>> {
+    Ok(Object { spec: raw.fields.parse("spec")?, metadata: raw.metadata })
+}
