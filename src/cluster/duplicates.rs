@@ -26,7 +26,7 @@ struct DuplicateReporter {
     repeat_at: Instant,
 }
 
-pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
+pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     let runner = Runner::default().on(cluster.changes());
     let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
     tasks.spawn(

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Cluster, Duty, ProfileCache, Snapshot, fence::learning, reservation};
+use super::{Cluster, ProfileCache, Snapshot, fence::learning, reservation};
 use crate::{
     config::Mode,
     k8s::{
@@ -18,6 +18,7 @@ use crate::{
         finding::Finding,
         reservation::Hold,
     },
+    runtime::Duty,
     webhook::review::Review,
 };
 

@@ -10,7 +10,7 @@ use crate::{
     webhook::review::Review,
 };
 
-pub fn verdict(cluster: &Cluster, review: &Review, judgement: &Judgement<'_>) {
+pub(in crate::cluster) fn verdict(cluster: &Cluster, review: &Review, judgement: &Judgement<'_>) {
     let (mode, denial) = (cluster.settings.mode, judgement.verdict.denial());
     log(mode, review, judgement);
     let labels = VerdictLabels {
@@ -74,7 +74,7 @@ fn log(mode: Mode, review: &Review, judgement: &Judgement<'_>) {
     }
 }
 
-pub fn undecided(cluster: &Cluster, review: &Review, cause: &Undecided) {
+pub(in crate::cluster) fn undecided(cluster: &Cluster, review: &Review, cause: &Undecided) {
     cluster.host.counters.undecided.inc();
     let object = review.request.as_ref().map(|request| request.object.to_string());
     tracing::error!(

@@ -21,7 +21,7 @@ struct RecordReconciler {
     recorded_on: String,
 }
 
-pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
+pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     let Some(declared) = cache.profile.declared().cloned() else { return };
     let runner = Runner::reporting(cluster.conditions.of(Duty::Record, &cache.profile.name))
         .on(cluster.changes())

@@ -18,7 +18,7 @@ pub use self::{
     declaration::{Declaration, FenceSetting},
     file::{BUILT_IN, Config},
     identity::{CONTROL_PLANE, Exemptions, Writer},
-    mode::{Answer, Mode},
+    mode::Mode,
     owner::Owner,
     profile::Profile,
     record::Record,

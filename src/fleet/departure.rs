@@ -15,10 +15,11 @@ use tracing::Instrument;
 
 use super::{
     Shared, Tenant,
-    enrolment::{self, SwitchedOff},
+    enrolment::SwitchedOff,
     paths,
     registrant::{self, Registrant},
     secrets::TenantSecret,
+    store,
 };
 use crate::{k8s::client::Api, sync::lock};
 
@@ -77,7 +78,7 @@ impl Departure {
                 }
                 if outcome? {
                     // Should it come back, it may have a controller of its own by then.
-                    enrolment::switch_off(&fleet.host, name, SwitchedOff::Unregistered).await?;
+                    store::switch_off(&fleet.host, name, SwitchedOff::Unregistered).await?;
                 }
                 Ok(())
             }

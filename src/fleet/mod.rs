@@ -2,21 +2,25 @@
 
 pub mod departure;
 pub mod enrolment;
+pub mod inspection;
+pub mod overview;
 mod path_key;
 pub mod paths;
 mod preloaded;
 mod reconciler;
 pub mod registrant;
+mod roster;
 mod routing;
 pub mod secrets;
 pub mod share;
 mod statuses;
+mod store;
 pub mod tenant;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -26,7 +30,6 @@ use tokio::{
 };
 
 use self::{
-    departure::Departure,
     paths::Keys,
     preloaded::Preloaded,
     secrets::{Selection, TenantSecret},
@@ -39,10 +42,10 @@ use crate::{
     cluster::{Engine, Host, OwnRegistration, Settings},
     config::{Mode, Profile},
     k8s::{
-        client::{Api, RateLimiter, watch::Event},
+        client::{Api, RateLimiter},
         object::{Kind, ObjectRef},
     },
-    runtime::{Duty, FailureReason, Tasks},
+    runtime::{FailureReason, Tasks},
     sync::lock,
 };
 
@@ -202,7 +205,7 @@ impl Shared {
     ) -> Arc<Engine> {
         let profiles = if terms.is_held { &self.undeclared } else { self.profiles_of(terms.entry) }.to_vec();
         let settings = Settings { profiles, mode: terms.mode, registration, ..self.settings.clone() };
-        let engine = Engine::start(api, self.host.for_tenant(enrolment::state_name(subject) + "."), settings);
+        let engine = Engine::start(api, self.host.for_tenant(store::state_name(subject) + "."), settings);
         engine.absorb(|name| self.preloaded.lease(name));
         Arc::new(engine)
     }
@@ -244,71 +247,5 @@ impl Shared {
             None => tenant.report(),
         };
         all.into_iter().map(report).collect()
-    }
-
-    fn warn_of_unused_entries(&self) {
-        let secrets: Vec<_> =
-            self.enrolled().values().map(|each| Arc::clone(&each.tenant.secret.borrow())).collect();
-        for detail in self.selection.unused_entries(&secrets) {
-            tracing::warn!(detail, "check the configuration");
-        }
-    }
-
-    fn on_secret(self: &Arc<Self>, namespace: &str, event: Event<Option<TenantSecret>>) {
-        let failure = if let Event::Interrupted(error) = &event { Some(error.clone().into()) } else { None };
-        self.host.conditions.of(Duty::Watch, &format!("Secrets in {namespace}")).set(failure);
-        match event {
-            Event::Listed(all) => {
-                let present: BTreeSet<_> = all.iter().flatten().map(|secret| &secret.name).collect();
-                let is_watched_here =
-                    |name: &str| namespace.is_empty() || name.split('/').next() == Some(namespace);
-                let gone: Vec<_> = self
-                    .enrolled()
-                    .keys()
-                    .filter(|name| is_watched_here(name) && !present.contains(name))
-                    .cloned()
-                    .collect();
-                for name in gone {
-                    self.dismiss(&name);
-                }
-                all.into_iter().flatten().for_each(|secret| self.enrol(secret));
-                let was_last = {
-                    let mut unlisted = lock(&self.unlisted);
-                    unlisted.remove(namespace).is_some() && unlisted.is_empty()
-                };
-                if was_last {
-                    self.warn_of_unused_entries();
-                }
-            }
-            Event::Written(Some(secret)) => self.enrol(secret),
-            Event::Deleted(Some(secret)) => self.dismiss(&secret.name),
-            Event::Interrupted(error) => {
-                lock(&self.unlisted)
-                    .entry(namespace.to_owned())
-                    .and_modify(|cause| *cause = format!(": {error}"));
-            }
-            _ => {}
-        }
-    }
-
-    fn enrol(self: &Arc<Self>, secret: TenantSecret) {
-        let (mut all, secret) = (self.enrolled(), Arc::new(secret));
-        if let Some(known) = all.get(&secret.name) {
-            return known.tenant.take_up(secret);
-        }
-        lock(&self.departed).remove(&secret.name);
-        let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret)), Tasks::default());
-        tenant.span.in_scope(|| reconciler::start(self, &tenant, &mut lifecycle));
-        all.insert(tenant.name.clone(), Enrolled { tenant, lifecycle });
-    }
-
-    fn dismiss(self: &Arc<Self>, name: &str) {
-        let Some(Enrolled { tenant, .. }) = self.enrolled().remove(name) else { return };
-        self.preloaded.forget(&enrolment::state_name(name));
-        if let Some(at) = self.mark_departed(name) {
-            let (secret, api) =
-                (Arc::clone(&tenant.secret.borrow()), tenant.engine().map(|engine| engine.api()));
-            Departure::SecretGone { at, secret, api }.schedule(self, &tenant);
-        }
     }
 }

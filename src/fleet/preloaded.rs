@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::enrolment::STATE_PREFIX;
+use super::store::STATE_PREFIX;
 use crate::{
     cluster::Host,
     k8s::{

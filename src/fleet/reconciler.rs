@@ -8,9 +8,11 @@ use tokio::time::{sleep, timeout};
 use super::{
     Shared, Tenant, Terms,
     departure::Departure,
-    enrolment::{self, Candidate, SwitchedOff},
+    enrolment::{Candidate, SwitchedOff},
+    inspection,
     registrant::{self, Registrant},
     secrets::TenantSecret,
+    store,
     tenant::{Progress, Running},
 };
 use crate::{
@@ -116,7 +118,7 @@ impl TenantReconciler {
     async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
         let (Shared { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
         // Only a look at the cluster can tell whether it is to be held when it is switched on again.
-        self.fleet.preloaded.forget(&enrolment::state_name(name));
+        self.fleet.preloaded.forget(&store::state_name(name));
         self.tenant.status.send_modify(|status| status.enrolment = None);
         let mut outcome = Ok(SwitchedOff::StillRegistered);
         for api in secret.connect().await.ok().iter().chain(self.last.as_ref().map(|(_, api)| api)) {
@@ -131,13 +133,13 @@ impl TenantReconciler {
                 break;
             }
         }
-        enrolment::switch_off(host, name, *outcome.as_ref().unwrap_or(&SwitchedOff::StillRegistered)).await?;
+        store::switch_off(host, name, *outcome.as_ref().unwrap_or(&SwitchedOff::StillRegistered)).await?;
         outcome.map(drop)
     }
 
     async fn start(&mut self, secret: &TenantSecret, named: Option<Mode>) -> Result<()> {
         let (fleet, tenant, api) = (&*self.fleet, &*self.tenant, secret.connect().await?);
-        let cluster = enrolment::identify(&api).await?;
+        let cluster = inspection::identify(&api).await?;
         let registered =
             Registrant::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
         self.claim(&api, &cluster, &registered).await?;
@@ -149,7 +151,7 @@ impl TenantReconciler {
             is_denying: registered.is_denying_for(&fleet.registration.endpoint, &tenant.name),
         };
         let profiles = fleet.profiles_of(secret.entry);
-        let enrolment = enrolment::enrol(&fleet.host, &api, &registered, candidate, profiles).await?;
+        let enrolment = store::enrol(&fleet.host, &api, &registered, candidate, profiles).await?;
         let (subject, terms) = (enrolment.subject(), fleet.terms(secret, enrolment.held.is_some()));
         tenant.status.send_modify(|status| status.enrolment = Some(enrolment.clone()));
         let path = fleet.keys.borrow().path(&subject).unwrap_or_default();
@@ -164,7 +166,7 @@ impl TenantReconciler {
                 };
                 let engine = fleet.start_engine(api.clone(), &subject, terms, Some(registration));
                 for name in [&subject, &tenant.name] {
-                    fleet.preloaded.forget(&enrolment::state_name(name));
+                    fleet.preloaded.forget(&store::state_name(name));
                 }
                 if tenant.engine_of(&subject).is_some() {
                     drop(timeout(LONGEST_OVERLAP, engine.synced()).await);

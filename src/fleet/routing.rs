@@ -7,12 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{
-    Fleet, Shared, Tenant,
-    enrolment::{self, Enrolment},
-    paths,
-    tenant::Running,
-};
+use super::{Fleet, Shared, Tenant, enrolment::Enrolment, paths, store, tenant::Running};
 use crate::{
     cluster::Engine,
     k8s::client::{Api, ApiError},
@@ -88,7 +83,7 @@ impl Fleet {
         let enrolment = match fleet.known_enrolment(tenant).filter(|known| known.subject() == subject) {
             Some(known) => known,
             None => fleet
-                .look_up(enrolment::read(&fleet.host, &tenant.name))
+                .look_up(store::read(&fleet.host, &tenant.name))
                 .await?
                 .ok_or(CannotTell::WhetherGuarded)?,
         };
@@ -108,7 +103,7 @@ impl Fleet {
 
 impl Shared {
     fn known_enrolment(&self, tenant: &Tenant) -> Option<Enrolment> {
-        let preloaded = || Enrolment::stored_in(&self.preloaded.lease(&enrolment::state_name(&tenant.name))?);
+        let preloaded = || store::enrolment_in(&self.preloaded.lease(&store::state_name(&tenant.name))?);
         tenant.status.borrow().enrolment.clone().or_else(preloaded)
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Shared, State, enrolment, tenant::Published};
+use super::{Shared, State, store, tenant::Published};
 use crate::runtime::{Action, Context, Duty, Outcome, Reconciler, Runner, Tasks};
 
 /// This also bounds the writes that a flapping tenant causes.
@@ -48,7 +48,7 @@ impl Reconciler for StatusReconciler {
         news.sort_by_key(|status| failures.get(&status.name).copied());
         let mut errors = Vec::new();
         for status in news {
-            if let Err(error) = enrolment::publish(&fleet.host, &status).await {
+            if let Err(error) = store::publish(&fleet.host, &status).await {
                 let count = failures.entry(status.name).or_default();
                 *count = count.saturating_add(1);
                 errors.push(error);

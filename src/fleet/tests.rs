@@ -229,13 +229,13 @@ async fn the_owners_unlabelled_controller_holds_a_tenant_only_if_the_crd_lacks_t
 #[tokio::test]
 async fn a_status_that_cannot_be_written_holds_up_no_other() {
     let management = MemoryApi::default();
-    management.state().unwritable = Some(enrolment::state_name("a/first-config"));
+    management.state().unwritable = Some(store::state_name("a/first-config"));
     for name in ["first", "second"] {
         management.put(&tenant(name).await.1);
     }
     let (fleet, _host) = start(&management);
     await_state(&fleet, "first", State::Failing, "HTTP 500").await;
-    let second = || management.get("leases", "default", &enrolment::state_name("a/second-config"));
+    let second = || management.get("leases", "default", &store::state_name("a/second-config"));
     until("the second status", || second()["metadata"].to_string().contains("guarded")).await;
 }
 

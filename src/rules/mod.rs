@@ -6,12 +6,14 @@ pub mod edit;
 pub mod fence;
 pub mod finding;
 pub mod handover;
+mod headline;
 mod installation;
 pub mod inventory;
 mod leaders;
 mod provenance;
 mod request;
 pub mod reservation;
+mod standing;
 mod verdict;
 
 pub use self::{
@@ -21,6 +23,6 @@ pub use self::{
     leaders::Leaders,
     provenance::{PROTECT, Provenance},
     request::{Change, HelmApply, KUBECTL, Request, SchemaChange, Subject},
-    verdict::{Denial, Reason, Verdict},
+    standing::Standing,
+    verdict::{Answer, Denial, Reason, Verdict},
 };
-pub use crate::config::{Answer, record::Standing};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::text::printable;
+use crate::{config::Mode, text::printable};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
@@ -38,6 +38,28 @@ impl Verdict {
         match self {
             Self::Allow { .. } => None,
             Self::Deny(denial) => Some(denial),
+        }
+    }
+}
+
+/// What the requester is told.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Answer {
+    pub refusal: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Mode {
+    pub fn apply(self, verdict: &Verdict) -> Answer {
+        match (self, verdict) {
+            (Self::Audit, _) => Answer::default(),
+            (_, Verdict::Allow { warnings }) => Answer { refusal: None, warnings: warnings.clone() },
+            (Self::Warn, Verdict::Deny(denial)) => {
+                Answer { refusal: None, warnings: vec![format!("admitted in warn mode only: {denial}")] }
+            }
+            (Self::Deny, Verdict::Deny(denial)) => {
+                Answer { refusal: Some(denial.to_string()), warnings: vec![] }
+            }
         }
     }
 }

@@ -5,6 +5,8 @@ mod connection;
 mod listener;
 mod metrics;
 mod ops;
+mod reply;
+mod tenant;
 mod validate;
 
 use std::{pin::pin, sync::Arc, time::Duration};

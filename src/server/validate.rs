@@ -4,33 +4,27 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::{Body, HttpBody},
+    body::Body,
     extract::{self, State},
-    http::{StatusCode, header, request::Parts},
+    http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
     routing::post,
 };
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::Semaphore, time::Instant};
 use tracing::Instrument;
 
 use super::{
     Clusters, Service,
-    body::{Budget, ORDINARY},
+    body::Budget,
     connection::Activity,
+    reply::{reject, reply, undecided},
+    tenant::OVERFLOW_CONNECTIONS,
 };
 use crate::{
     cluster::Engine,
     config::Mode,
-    fleet::{
-        Caller, Fleet, Tenant,
-        share::{Lane, metered},
-    },
-    k8s::object::Kind,
+    fleet::Caller,
     rules::Verdict,
-    text::printable,
     webhook::{
         probe,
         registration::PATH,
@@ -39,15 +33,10 @@ use crate::{
     },
 };
 
-/// Connections of tenants that are past their share. They are kept apart, so that they crowd out no other tenant's.
-const OVERFLOW_CONNECTIONS: usize = 1024;
-/// When the overflow is full too, a review from such a tenant may keep its connection only this long.
-const TIME_WITHOUT_A_PLACE: Duration = Duration::from_millis(200);
-
-struct Handler {
-    service: Arc<Service>,
+pub struct Handler {
+    pub service: Arc<Service>,
     budget: Budget,
-    overflow: Arc<Semaphore>,
+    pub overflow: Arc<Semaphore>,
 }
 
 pub fn routes(service: Arc<Service>) -> Router {
@@ -89,54 +78,12 @@ async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request
 }
 
 impl Handler {
-    async fn answer_tenant(
-        &self,
-        (fleet, tenant, subject): (&Fleet, &Tenant, &str),
-        (parts, body): (&Parts, Body),
-        began: Instant,
-    ) -> Response {
-        let (within_share, activity) = (tenant.share.connection(), parts.extensions.get::<Arc<Activity>>());
-        let has_a_place =
-            within_share.is_some() || activity.is_some_and(|it| it.move_to_overflow(&self.overflow));
-        let time = if has_a_place { time_to_decide(parts.uri.query()) } else { TIME_WITHOUT_A_PLACE };
-        let mut busy = Duration::ZERO;
-        let is_large = body.size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
-        let Ok(Some(room)) = timeout_at(began + time / 2, tenant.share.room_for_body(is_large)).await else {
-            // It is not logged, as it is a flood.
-            let status = StatusCode::TOO_MANY_REQUESTS;
-            self.service.host.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
-            return (status, "too many large reviews from this cluster\n").into_response();
-        };
-        let review = metered(&mut busy, self.read(body)).await;
-        drop(room);
-        let (lane, response) = match review {
-            Ok(review) => {
-                tenant.await_engine(began + time / 3).await;
-                let response = match fleet.engine_for(tenant, subject).await {
-                    Ok(engine) => {
-                        metered(
-                            &mut busy,
-                            self.answer(engine.as_deref(), &review, parts, began..began + time),
-                        )
-                        .await
-                    }
-                    Err(cause) => self.cannot_tell(&cause),
-                };
-                (lane(&review), response)
-            }
-            Err(rejection) => (Lane::Others, *rejection),
-        };
-        let _open = activity.map(|activity| activity.busy());
-        tenant.share.pay(lane, busy, (time / 2).saturating_sub(began.elapsed())).await;
-        response
-    }
-
-    fn cannot_tell(&self, cause: &dyn std::error::Error) -> Response {
+    pub fn cannot_tell(&self, cause: &dyn std::error::Error) -> Response {
         self.service.host.counters.undecided.inc();
         undecided(&cause.to_string())
     }
 
-    async fn read(&self, body: Body) -> Result<Review, Box<Response>> {
+    pub async fn read(&self, body: Body) -> Result<Review, Box<Response>> {
         match self.budget.read(body).await.map(|body| review::parse(&body.bytes)) {
             Ok(Ok(review)) => Ok(review),
             Ok(Err(error)) => Err(reject(&self.service, StatusCode::BAD_REQUEST, &error).into()),
@@ -145,7 +92,7 @@ impl Handler {
     }
 
     /// With no engine the review is allowed, so that a leftover registration blocks no one.
-    async fn answer(
+    pub async fn answer(
         &self,
         engine: Option<&Engine>,
         review: &Review,
@@ -175,34 +122,8 @@ impl Handler {
     }
 }
 
-fn lane(review: &Review) -> Lane {
-    let installs = |kind: Kind| kind == Kind::CustomResourceDefinition || Kind::APPS.contains(&kind);
-    let is_installation = review.request.as_ref().is_some_and(|request| installs(request.object.kind));
-    if is_installation || review.is_reachability_probe { Lane::Installations } else { Lane::Others }
-}
-
-fn reply(service: &Service, encoded: serde_json::Result<Vec<u8>>) -> Response {
-    match encoded {
-        Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
-        Err(error) => reject(service, StatusCode::INTERNAL_SERVER_ERROR, &error),
-    }
-}
-
-/// An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the API server
-/// hides from the user.
-fn undecided(cause: &str) -> Response {
-    (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(cause))).into_response()
-}
-
-fn reject(service: &Service, status: StatusCode, error: &dyn std::error::Error) -> Response {
-    let cause = printable(&error.to_string()).into_owned();
-    service.host.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
-    tracing::warn!(status = status.as_u16(), cause, "rejected a request");
-    (status, cause + "\n").into_response()
-}
-
 /// The API server names its deadline as `timeout=10s`. The last fifth is left for the answer's way back.
-fn time_to_decide(query: Option<&str>) -> Duration {
+pub fn time_to_decide(query: Option<&str>) -> Duration {
     let seconds = query
         .into_iter()
         .flat_map(|query| query.split('&'))

@@ -14,7 +14,7 @@ use super::{Outcome, options, serving::Serving};
 use crate::{
     config::TenantEntry,
     fleet::{
-        enrolment::Stored,
+        overview::Stored,
         secrets::{Selection, TenantSecret},
     },
     webhook::registration::{DEFAULT_NAME, Endpoint},

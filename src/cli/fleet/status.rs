@@ -18,11 +18,7 @@ use crate::{
         options, output,
     },
     config::{Mode, Owner, Profile, RequestedMode, TenantEntry},
-    fleet::{
-        enrolment::{self, Stored},
-        registrant::Registrant,
-        secrets::TenantSecret,
-    },
+    fleet::{inspection, overview::Stored, registrant::Registrant, secrets::TenantSecret},
     k8s::{
         client::{Api, Collection},
         object::{Kind, Lease, Object},
@@ -126,7 +122,7 @@ impl Row {
             _ => is_off.then_some("off"),
         };
         let api = tenant.connect().await?;
-        enrolment::identify(&api).await?;
+        inspection::identify(&api).await?;
         let crds: Vec<_> = profiles.iter().map(|profile| profile.crd.as_str()).collect();
         let registered = Registrant::find(&api, own_name, &tenant.name, &crds).await?;
         let (is_registered, registration) = (registered.endpoint.is_some(), &registered.name);

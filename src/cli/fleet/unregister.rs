@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::Round;
 use crate::{
     cli::{Outcome, options, output},
-    fleet::{enrolment::Stored, registrant, secrets::TenantSecret},
+    fleet::{overview::Stored, registrant, secrets::TenantSecret},
     k8s::client::Api,
 };
 

@@ -48,7 +48,7 @@ impl Cluster {
     }
 }
 
-pub fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
+pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
     for kind in Kind::BINDINGS {
         tasks.spawn("bindings", follow(Arc::clone(cluster), kind));
     }

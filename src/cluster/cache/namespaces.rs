@@ -21,7 +21,7 @@ struct NamespaceReconciler {
     turn: usize,
 }
 
-pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
+pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     let runner =
         Runner::reporting(cluster.conditions.of(Duty::Watch, &cache.profile.name)).on(cluster.changes());
     let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));

@@ -22,7 +22,7 @@ const ADOPTERS: &str = "node-readiness-guard/adopters";
 const EVIDENCE: &str = "node-readiness-guard/fence-evidence";
 
 /// Tells the other replicas before the request is answered, as its author's next write may go to one of them.
-pub async fn learn(
+pub(in crate::cluster) async fn learn(
     cluster: &Cluster,
     cache: &ProfileCache,
     user_name: &str,
@@ -60,7 +60,7 @@ pub async fn learn(
 }
 
 /// If this fails or is not its turn, the replica goes by what it knows itself.
-pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
+pub(in crate::cluster) async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
     if !cluster.state.may_serve_a_review() {
         return;
     }
@@ -71,14 +71,18 @@ pub async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
 }
 
 /// Takes in a Lease that was read earlier, so that the replica knows the fence before it can read the Lease itself.
-pub fn absorb(cluster: &Cluster, cache: &ProfileCache, lease: &Meta) {
+pub(in crate::cluster) fn absorb(cluster: &Cluster, cache: &ProfileCache, lease: &Meta) {
     let (evidence, rivals) = (shared_state::part(lease, EVIDENCE), shared_state::part(lease, RIVALS));
     let (now, mut index) = (cluster.host.clock.steady(), cache.index());
     index.fence.merge(&cache.profile, &evidence.unwrap_or_default(), &rivals.unwrap_or_default(), now);
     index.adopters.merge(&shared_state::part(lease, ADOPTERS).unwrap_or_default(), now);
 }
 
-pub async fn exchange(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) -> Result<(), ApiError> {
+pub(in crate::cluster) async fn exchange(
+    cluster: &Cluster,
+    cache: &ProfileCache,
+    deadline: Instant,
+) -> Result<(), ApiError> {
     let Cluster { state, host, .. } = cluster;
     let what_is_registered = || {
         let fence = &cache.index().fence;

@@ -32,7 +32,7 @@ struct FenceReconciler {
     last_change: Instant,
 }
 
-pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
+pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     let runner = Runner::reporting(cluster.conditions.of(Duty::Fence, &cache.profile.name))
         .on(cluster.changes())
         .on(cache.fence_changed.subscribe());

@@ -27,7 +27,7 @@ struct PolicyReconciler {
     stored: Cached<Stored<Value>>,
 }
 
-pub fn start(
+pub(in crate::cluster) fn start(
     cluster: &Arc<Cluster>,
     own: &OwnRegistration,
     registration: &Cached<StoredRegistration>,

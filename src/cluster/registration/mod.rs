@@ -92,7 +92,11 @@ struct RegistrationReconciler {
     is_as_wanted: bool,
 }
 
-pub fn start(cluster: &Arc<Cluster>, own: OwnRegistration, tasks: &mut Tasks) -> Option<Arc<PathToken>> {
+pub(in crate::cluster) fn start(
+    cluster: &Arc<Cluster>,
+    own: OwnRegistration,
+    tasks: &mut Tasks,
+) -> Option<Arc<PathToken>> {
     let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &own.name);
     let stored = runtime::cache(&cluster.api, &object, tasks);
     let token =

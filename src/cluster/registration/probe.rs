@@ -47,7 +47,7 @@ struct ProbeReconciler {
     was_unanswered: bool,
 }
 
-pub fn start(
+pub(in crate::cluster) fn start(
     cluster: &Arc<Cluster>,
     endpoint: Endpoint,
     registration: Cached<StoredRegistration>,

@@ -24,7 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 
 /// `Hold::Free` means that the new installation now holds the reservation, or in a dry run that it would.
-pub async fn take(
+pub(in crate::cluster) async fn take(
     cluster: &Cluster,
     (profile, record): (&Profile, &Record),
     arriving: &Controller,
@@ -51,7 +51,7 @@ pub async fn take(
 }
 
 /// Notes that holders have appeared, which lets an uninstall be followed at once by an install elsewhere.
-pub async fn mark(
+pub(in crate::cluster) async fn mark(
     cluster: &Cluster,
     profile: &Profile,
     observed: &[Controller],

@@ -21,7 +21,7 @@ struct ReservationReconciler {
     next_dry_run: Instant,
 }
 
-pub fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
+pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     // A review that cannot reserve sets this condition too, which is a trigger.
     let condition = cluster.conditions.of(Duty::Reservation, &cache.profile.name);
     let runner =

@@ -11,14 +11,18 @@ mod watches;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::{
+    config::{Exemptions, Mode},
+    k8s::client::Api,
     k8s::object::Kind,
     rules::{Change, Reason, Verdict},
+    runtime::{Clock, Tasks},
     testing::{crd, deployment, memory_api::MemoryApi, profile, user},
     webhook::review::write::request_from_values,
+    webhook::{registration::FailurePolicy, review::Review},
 };
 
 async fn pass(seconds: u64) {

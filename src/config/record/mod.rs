@@ -1,37 +1,15 @@
 //! The owner record: a label on the CRD, refined by annotations.
 
+mod annotations;
+
 use std::{collections::BTreeSet, fmt};
 
-use serde::Serialize;
-
-use super::{Owner, Profile, Writer};
+pub use self::annotations::*;
+use super::{Owner, Writer};
 use crate::{
-    k8s::object::{HELM_RELEASE, Labels, Meta, User, syntax},
-    rules::{Controller, Installation},
+    k8s::object::User,
     text::{clipped, printable},
 };
-
-pub const DOMAIN: &str = "node-readiness-guard";
-pub const PREFIX: &str = "node-readiness-guard/";
-/// Holds the owner's name where the label says `Helm`, because the CRD belongs to a release.
-pub const OWNER: &str = "node-readiness-guard/owner";
-pub const NAMESPACE: &str = "node-readiness-guard/namespace";
-pub const INSTANCE: &str = "node-readiness-guard/instance";
-pub const WRITERS: &str = "node-readiness-guard/writers";
-pub const RUNS_AS: &str = "node-readiness-guard/runs-as";
-pub const CONTACT: &str = "node-readiness-guard/contact";
-/// This is `true` where the declaration says `protect`.
-pub const PROTECTS: &str = "node-readiness-guard/protect";
-/// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
-pub const CONFIRM: &str = "node-readiness-guard/confirm";
-/// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
-pub const PROBE: &str = "status-probe";
-/// Beside the probe, this asks for the guard's report as the causes of a refusal, in any mode.
-pub const REPORT: &str = "node-readiness-guard/report";
-/// The guard copies a declaration to the CRD under this name, which the commands do not use.
-pub const FIELD_MANAGER: &str = "node-readiness-guard-record";
-/// The annotations that refine the owner's name.
-pub const ANNOTATIONS: [&str; 6] = [NAMESPACE, INSTANCE, WRITERS, CONTACT, RUNS_AS, PROTECTS];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
@@ -50,130 +28,7 @@ pub struct Record {
     pub problems: Vec<String>,
 }
 
-/// How an installation relates to the record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Standing {
-    Owner,
-    Foreign,
-    Unclaimed,
-}
-
 impl Record {
-    /// A missing or terminating CRD records nothing.
-    pub fn read(profile: &Profile, crd: Option<&Meta>) -> Self {
-        let Some(crd) = crd.filter(|crd| !crd.is_terminating()) else {
-            return Self::default();
-        };
-        let text = |key| crd.annotation(key).map(str::trim).filter(|value| !value.is_empty());
-        let label = crd.label(&profile.owner_label).map(Owner::new);
-        let named = text(OWNER)
-            .filter(|name| label.as_ref().is_some_and(Owner::is_helm) && syntax::is_label_value(name));
-        let is_bare = named.is_none() && ANNOTATIONS.into_iter().all(|key| text(key).is_none());
-        let owner = named.map(Owner::new).or(label);
-        let mut record = Self {
-            owner: owner.filter(|owner| !profile.placeholder_owners.contains(owner)),
-            instance: text(INSTANCE).map(str::to_owned),
-            contact: text(CONTACT).map(str::to_owned),
-            protects: text(PROTECTS) == Some("true"),
-            is_implicit: is_bare && helm_holds_the_label(profile, crd),
-            ..Self::default()
-        };
-        match text(NAMESPACE) {
-            Some(name) if !syntax::is_dns_label(name) => {
-                record.problems.push(format!("\"{}\" is not a namespace's name", clipped(name)));
-            }
-            name => record.namespace = name.map(str::to_owned),
-        }
-        for (key, list) in [(WRITERS, &mut record.writers), (RUNS_AS, &mut record.runs_as)] {
-            for entry in text(key).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty()) {
-                match Writer::parse_stored(entry) {
-                    Ok(identity) => {
-                        record.problems.extend(identity.misplaced_star());
-                        list.insert(identity);
-                    }
-                    Err(problem) => record.problems.push(problem),
-                }
-            }
-        }
-        record
-    }
-
-    /// The value of each of [`ANNOTATIONS`].
-    pub fn annotations(&self) -> [(&'static str, Option<String>); 6] {
-        let joined = |list: &BTreeSet<Writer>| {
-            (!list.is_empty()).then(|| list.iter().map(Writer::to_string).collect::<Vec<_>>().join(","))
-        };
-        [
-            (NAMESPACE, self.namespace.clone()),
-            (INSTANCE, self.instance.clone()),
-            (WRITERS, joined(&self.writers)),
-            (CONTACT, self.contact.clone()),
-            (RUNS_AS, joined(&self.runs_as)),
-            (PROTECTS, self.protects.then(|| "true".to_owned())),
-        ]
-    }
-
-    /// The labels and annotations that put this record on that CRD. `None` removes one.
-    pub fn entries<'a>(
-        &self,
-        profile: &'a Profile,
-        crd: &Meta,
-    ) -> Vec<(&'static str, &'a str, Option<String>)> {
-        let name = self.owner.as_ref().map(Owner::to_string);
-        let mut entries = self.annotations().map(|(key, value)| ("annotations", key, value)).to_vec();
-        if helm_holds_the_label(profile, crd) {
-            entries.push(("annotations", OWNER, name));
-        } else {
-            entries.extend([("annotations", OWNER, None), ("labels", &*profile.owner_label, name)]);
-        }
-        entries
-    }
-
-    /// Each part by name, for people to read.
-    pub fn parts(&self) -> Vec<(&'static str, Option<String>)> {
-        let refinements =
-            self.annotations().map(|(key, value)| (key.rsplit('/').next().unwrap_or(key), value));
-        [("owner", self.owner.as_ref().map(Owner::to_string))].into_iter().chain(refinements).collect()
-    }
-
-    /// The reverse of [`Self::parts`].
-    pub fn from_parts(profile: &Profile, parts: &Labels) -> Self {
-        let mut crd = Meta::default();
-        crd.labels.extend(parts.get("owner").map(|name| (profile.owner_label.clone(), name.clone())));
-        crd.annotations.extend(parts.iter().map(|(part, value)| (format!("{PREFIX}{part}"), value.clone())));
-        Self::read(profile, Some(&crd))
-    }
-
-    pub fn standing(&self, controller: &Controller) -> Standing {
-        let is_known_by_identity = self.protects && controller.runs_as_recorded(self);
-        self.standing_of(&controller.installation, is_known_by_identity)
-    }
-
-    pub fn is_foreign(&self, controller: &Controller) -> bool {
-        self.standing(controller) == Standing::Foreign
-    }
-
-    /// Upstream's service account has the same name for everyone, so it says nothing of who installed it.
-    pub fn is_labelled_foreign(&self, controller: &Controller) -> bool {
-        self.standing_of(&controller.installation, false) == Standing::Foreign
-    }
-
-    fn standing_of(&self, installation: &Installation, needs_no_label: bool) -> Standing {
-        if self.owner.is_none() {
-            return Standing::Unclaimed;
-        }
-        let is_named = match self.instance {
-            Some(_) => self.instance == installation.instance,
-            None => needs_no_label || self.owner == installation.managed_by,
-        };
-        if is_named && self.allows_namespace(&installation.namespace) {
-            Standing::Owner
-        } else {
-            Standing::Foreign
-        }
-    }
-
     pub fn allows_namespace(&self, namespace: &str) -> bool {
         self.namespace.as_deref().is_none_or(|only| only == namespace)
     }
@@ -203,47 +58,6 @@ impl Record {
     pub fn fences_by_identity(&self) -> bool {
         self.owner.is_some() && !self.writers.is_empty() && !self.runs_as.is_empty()
     }
-
-    /// Whom the owner's controller runs as: `runs_as`, and the service accounts of the owner's controllers.
-    pub fn controller_identities(&self, controllers: &[Controller]) -> Vec<Writer> {
-        let own = controllers.iter().filter(|each| self.standing(each) == Standing::Owner);
-        let accounts: BTreeSet<_> = own.map(|each| Writer::User(each.user_name.clone())).collect();
-        self.runs_as.iter().filter(|_| self.fences_by_identity()).cloned().chain(accounts).collect()
-    }
-
-    /// The controller's identities, and the writers.
-    pub fn identities(&self, controllers: &[Controller]) -> Vec<Writer> {
-        self.controller_identities(controllers).into_iter().chain(self.writers.iter().cloned()).collect()
-    }
-
-    /// For someone who knows the guard.
-    pub fn headline(&self, profile: &Profile) -> String {
-        format!("{} on this cluster {}.", profile.name, self.ownership())
-    }
-
-    /// For someone who has never heard of it.
-    pub fn invitation(&self, profile: &Profile) -> String {
-        let whose = if self.owner.is_some() { format!(" It {}.", self.ownership()) } else { String::new() };
-        format!(
-            "{} is already provided on this cluster, so you can simply create its resources.{whose}",
-            profile.name
-        )
-    }
-
-    fn ownership(&self) -> String {
-        let contact =
-            self.contact.as_deref().map(|to| format!(" (contact: {})", clipped(to))).unwrap_or_default();
-        match &self.owner {
-            Some(owner) => format!("belongs to \"{owner}\"{contact}"),
-            None => format!("has no recorded owner{contact}"),
-        }
-    }
-}
-
-/// Helm would put its own value back at each upgrade.
-fn helm_holds_the_label(profile: &Profile, crd: &Meta) -> bool {
-    crd.annotation(HELM_RELEASE).is_some()
-        && crd.label(&profile.owner_label).is_some_and(|value| Owner::new(value).is_helm())
 }
 
 impl fmt::Display for Record {
@@ -252,92 +66,5 @@ impl fmt::Display for Record {
             self.parts().into_iter().filter_map(|(part, value)| Some(format!("{part}={}", clipped(&value?))));
         let text = parts.collect::<Vec<_>>().join(" ");
         formatter.write_str(&printable(if text.is_empty() { "no record" } else { &text }))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::*;
-    use crate::testing::{crd, meta, profile, record, seeded};
-
-    #[test]
-    fn empty_placeholder_and_terminating_records_are_unclaimed() {
-        let mut terminating = crd("acme", &[("writers", "user:a")]);
-        terminating["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
-        for object in [crd("", &[]), crd("Node-Readiness-Controller", &[]), terminating] {
-            assert_eq!(record(&object), Record::default());
-        }
-    }
-
-    #[test]
-    fn a_record_in_the_first_format_reads_whole() {
-        let stored = [
-            ("namespace", "a"),
-            ("instance", "nrc"),
-            ("writers", "user:a,group:b:c"),
-            ("contact", "desk"),
-            ("confirm", "6"),
-        ];
-        assert_eq!(
-            record(&crd("acme", &stored)).to_string(),
-            "owner=acme namespace=a instance=nrc writers=user:a,group:b:c contact=desk"
-        );
-    }
-
-    #[test]
-    fn the_keys_of_the_second_release_read_whole() {
-        let stored =
-            [("owner", "acme"), ("instance", "nrc"), ("writers", "user:a"), ("runs-as", "user:b,group:c")];
-        assert_eq!(
-            record(&crd("Helm", &stored)).to_string(),
-            "owner=acme instance=nrc writers=user:a runs-as=user:b,group:c"
-        );
-    }
-
-    #[test]
-    fn the_name_moves_to_an_annotation_only_where_helm_holds_the_label() {
-        let (ours, mut released) = (record(&crd("acme", &[])), crd("Helm", &[]));
-        assert!(ours.entries(&profile(), &meta(&released)).iter().any(|(map, ..)| *map == "labels"));
-        released["metadata"]["annotations"][HELM_RELEASE] = json!("nrc");
-        assert!(record(&released).is_implicit);
-        for (map, key, value) in ours.entries(&profile(), &meta(&released)) {
-            released["metadata"][map][key] = json!(value);
-        }
-        assert_eq!((record(&released), meta(&released).label(&profile().owner_label)), (ours, Some("Helm")));
-        assert_eq!(record(&crd("team", &[("owner", "acme")])).to_string(), "owner=team");
-    }
-
-    #[test]
-    fn a_stored_writer_with_a_misplaced_star_is_reported_and_still_shuts_others_out() {
-        let read = record(&crd("acme", &[("writers", "user:*")]));
-        assert!(read.shuts_out(&User::default()) && read.problems[0].contains("misplaced *"));
-    }
-
-    #[test]
-    fn bad_entries_are_reported_and_the_good_ones_count() {
-        let read = record(&crd("acme", &[("writers", "bob, group:a:b ,,user:"), ("namespace", "No")]));
-        assert_eq!(read.writers, BTreeSet::from([Writer::Group("a:b".into())]));
-        assert_eq!((read.namespace, read.problems.len()), (None, 3));
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn what_was_read_can_be_written_and_read_again(
-            writers in "((user:|group:| )?\\PC{0,6},?){0,4}",
-            namespace in "[a-zA-Z -]{0,4}",
-            contact in ".{0,12}",
-        ) {
-            let first = record(&crd("acme", &[("writers", &writers), ("namespace", &namespace), ("contact", &contact)]));
-            let mut written = crd("acme", &[]);
-            for (key, value) in first.annotations() {
-                written["metadata"]["annotations"][key] = json!(value);
-            }
-            prop_assert_eq!(Record { problems: vec![], ..record(&written) }, Record { problems: vec![], ..first });
-        }
     }
 }

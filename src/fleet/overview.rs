@@ -1,0 +1,52 @@
+//! What the guards in a management cluster have stored about all tenants, for `fleet status` and `fleet unregister`.
+
+use super::tenant::Published;
+use super::{
+    enrolment::{Enrolment, SwitchedOff},
+    store::{ANNOTATION, LABEL, STATUS},
+};
+use crate::{
+    cluster::shared_state,
+    k8s::{
+        client::{Api, Collection},
+        object::{Kind, Object},
+    },
+};
+use std::collections::BTreeMap;
+
+/// This is what the guards in a management cluster have stored, by tenant.
+#[derive(Default)]
+pub struct Stored {
+    pub statuses: BTreeMap<String, Published>,
+    /// This is `None` if the caller may not find out.
+    registered: Option<Vec<String>>,
+}
+
+impl Stored {
+    /// The uninstall's Job may list only the guard's namespace, which is its own.
+    pub async fn read(api: &Api) -> Self {
+        let list = async |namespace: &str| {
+            let leases = Collection::of(Kind::Lease, namespace).labelled(&format!("{LABEL}=tenant"));
+            api.list(&leases, |lease: Object| Some(lease.metadata)).await.ok()
+        };
+        let leases = match list("").await {
+            None => list(&api.default_namespace()).await.filter(|found| !found.is_empty()),
+            all => all,
+        };
+        let Some(leases) = leases else { return Self::default() };
+        let mut statuses: Vec<Published> =
+            leases.iter().filter_map(|each| shared_state::part(each, STATUS)).collect();
+        // A tenant that has moved has a status from each release.
+        statuses.sort_by_key(|status| status.since);
+        let enrolments = leases.iter().filter_map(|each| shared_state::part::<Enrolment>(each, ANNOTATION));
+        let registered = enrolments.filter(|each| each.switched_off != Some(SwitchedOff::Unregistered));
+        Self {
+            statuses: statuses.into_iter().map(|status| (status.name.clone(), status)).collect(),
+            registered: Some(registered.map(|each| each.tenant).collect()),
+        }
+    }
+
+    pub fn is_registered(&self, tenant: &str) -> Option<bool> {
+        Some(self.registered.as_ref()?.iter().any(|each| each == tenant))
+    }
+}

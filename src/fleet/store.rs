@@ -1,0 +1,124 @@
+//! Keeps each tenant's enrolment and status in the annotations of a Lease, in the guard's own namespace.
+
+use super::{
+    enrolment::{Candidate, Enrolment, SwitchedOff},
+    inspection::other_owner,
+};
+use super::{registrant::Registrant, tenant::Published};
+use crate::{
+    cluster::{Host, shared_state},
+    config::Profile,
+    k8s::{
+        client::{Api, ApiError},
+        object::{Kind, Meta, ObjectRef},
+    },
+    text::fingerprint,
+    webhook::registration::Endpoint,
+};
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+pub(super) const ANNOTATION: &str = "node-readiness-guard/enrolment";
+/// Starts the name of every Lease that the guard keeps for a tenant.
+pub const STATE_PREFIX: &str = "tenant-";
+pub(super) const STATUS: &str = "node-readiness-guard/status";
+pub(super) const LABEL: &str = "node-readiness-guard/state-of";
+
+pub fn enrolment_in(lease: &Meta) -> Option<Enrolment> {
+    shared_state::part(lease, ANNOTATION)
+}
+
+/// Starts the names of the Leases that the guard keeps for a path's subject.
+pub fn state_name(subject: &str) -> String {
+    format!("{STATE_PREFIX}{}", fingerprint(subject.as_bytes()))
+}
+
+fn lease(host: &Host, tenant: &str) -> ObjectRef {
+    ObjectRef { kind: Kind::Lease, namespace: host.namespace.clone(), name: state_name(tenant) }
+}
+
+pub async fn read(host: &Host, tenant: &str) -> Result<Option<Enrolment>, ApiError> {
+    Ok(host.api.metadata(&lease(host, tenant)).await?.as_ref().and_then(enrolment_in))
+}
+
+/// Sets the annotation to what `change` makes of the tenant's Lease, unless that is nothing.
+async fn update(
+    host: &Host,
+    tenant: &str,
+    annotation: &str,
+    change: impl Fn(&Meta) -> Option<Value>,
+) -> Result<(), ApiError> {
+    let lease = lease(host, tenant);
+    loop {
+        let stored = host.api.metadata(&lease).await?;
+        let Some(part) = change(stored.as_ref().unwrap_or(&Meta::default())) else { return Ok(()) };
+        if write(host, &lease, stored.as_ref(), shared_state::setting([(annotation, part)])).await? {
+            return Ok(());
+        }
+    }
+}
+
+/// Returns false if it has to be read again.
+async fn write(
+    host: &Host,
+    lease: &ObjectRef,
+    stored: Option<&Meta>,
+    change: Value,
+) -> Result<bool, ApiError> {
+    match stored {
+        Some(stored) => host.api.swap(lease, &stored.resource_version, change).await,
+        None => {
+            host.api.apply(lease, json!({"metadata": {"labels": {LABEL: "tenant"}}})).await.map(|()| false)
+        }
+    }
+}
+
+/// The first replica to look decides whether the tenant is held.
+pub async fn enrol(
+    host: &Host,
+    api: &Api,
+    registered: &Registrant,
+    candidate: Candidate<'_>,
+    profiles: &[Arc<Profile>],
+) -> Result<Enrolment> {
+    let lease = lease(host, candidate.tenant);
+    loop {
+        let read = host.api.metadata(&lease).await?;
+        let stored: Option<Enrolment> = read.as_ref().and_then(|read| shared_state::part(read, ANNOTATION));
+        let is_known =
+            stored.as_ref().is_some_and(|it| it.cluster == candidate.cluster && it.switched_off.is_none());
+        ensure!(
+            is_known || !matches!(registered.endpoint, Some(Endpoint::Service { .. })),
+            "it has a guard of its own; uninstall that first"
+        );
+        let (mut enrolment, must_look) = Enrolment::after(stored.as_ref(), candidate);
+        if must_look && read.is_some() {
+            enrolment.held = other_owner(api, profiles).await?;
+        }
+        let change = shared_state::setting([(ANNOTATION, json!(enrolment))]);
+        if stored.as_ref() == Some(&enrolment) || write(host, &lease, read.as_ref(), change).await? {
+            return Ok(enrolment);
+        }
+    }
+}
+
+/// This has the tenant looked at afresh if it is switched on again.
+pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Result<(), ApiError> {
+    let change = |lease: &Meta| {
+        let mut stored = enrolment_in(lease)?;
+        let is_news = ![Some(progress), Some(SwitchedOff::Unregistered)].contains(&stored.switched_off);
+        stored.switched_off = Some(progress);
+        is_news.then(|| json!(stored))
+    };
+    update(host, tenant, ANNOTATION, change).await
+}
+
+pub async fn publish(host: &Host, status: &Published) -> Result<(), ApiError> {
+    let change = |lease: &Meta| {
+        let is_stored =
+            shared_state::part(lease, STATUS).is_some_and(|stored: Published| stored.is_like(status));
+        (!is_stored).then(|| json!(status))
+    };
+    update(host, &status.name, STATUS, change).await
+}

@@ -1,0 +1,60 @@
+//! Whether a controller is the owner's, and which identities that gives the owner.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Controller, Installation};
+use crate::config::{Record, Writer};
+
+/// How an installation relates to the record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Owner,
+    Foreign,
+    Unclaimed,
+}
+
+impl Record {
+    pub fn standing(&self, controller: &Controller) -> Standing {
+        let is_known_by_identity = self.protects && controller.runs_as_recorded(self);
+        self.standing_of(&controller.installation, is_known_by_identity)
+    }
+
+    pub fn is_foreign(&self, controller: &Controller) -> bool {
+        self.standing(controller) == Standing::Foreign
+    }
+
+    /// Upstream's service account has the same name for everyone, so it says nothing of who installed it.
+    pub fn is_labelled_foreign(&self, controller: &Controller) -> bool {
+        self.standing_of(&controller.installation, false) == Standing::Foreign
+    }
+
+    fn standing_of(&self, installation: &Installation, needs_no_label: bool) -> Standing {
+        if self.owner.is_none() {
+            return Standing::Unclaimed;
+        }
+        let is_named = match self.instance {
+            Some(_) => self.instance == installation.instance,
+            None => needs_no_label || self.owner == installation.managed_by,
+        };
+        if is_named && self.allows_namespace(&installation.namespace) {
+            Standing::Owner
+        } else {
+            Standing::Foreign
+        }
+    }
+
+    /// Whom the owner's controller runs as: `runs_as`, and the service accounts of the owner's controllers.
+    pub fn controller_identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+        let own = controllers.iter().filter(|each| self.standing(each) == Standing::Owner);
+        let accounts: BTreeSet<_> = own.map(|each| Writer::User(each.user_name.clone())).collect();
+        self.runs_as.iter().filter(|_| self.fences_by_identity()).cloned().chain(accounts).collect()
+    }
+
+    /// The controller's identities, and the writers.
+    pub fn identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+        self.controller_identities(controllers).into_iter().chain(self.writers.iter().cloned()).collect()
+    }
+}
