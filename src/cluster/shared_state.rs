@@ -28,13 +28,6 @@ pub struct SharedState {
     leases: FreshReads,
 }
 
-/// This is a compare-and-swap whose reads are shared with other requests.
-pub struct StateUpdate<'a> {
-    leases: &'a FreshReads,
-    lease: ObjectRef,
-    pub swap: CompareAndSwap,
-}
-
 impl SharedState {
     pub fn new(host: &Host) -> Self {
         let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
@@ -51,19 +44,14 @@ impl SharedState {
         ObjectRef { kind: Kind::Lease, namespace: self.namespace.clone(), name }
     }
 
-    pub fn update(&self, profile: &Profile, dry_run: bool, deadline: Instant) -> StateUpdate<'_> {
-        let lease = self.lease(profile);
-        let swap = CompareAndSwap::new(self.api.with_dry_run(dry_run), lease.clone(), deadline);
-        StateUpdate { leases: &self.leases, lease, swap }
+    pub fn swap(&self, profile: &Profile, dry_run: bool, deadline: Instant) -> CompareAndSwap {
+        CompareAndSwap::new(self.api.with_dry_run(dry_run), self.lease(profile), deadline)
     }
-}
 
-impl StateUpdate<'_> {
-    /// A missing Lease reads as one with no annotations.
-    pub async fn read(&mut self) -> Result<Arc<Meta>, ApiError> {
-        let stored = self.swap.in_time(self.leases.metadata(&self.lease)).await?;
-        self.swap.version = stored.as_ref().map(|lease| lease.resource_version.clone());
-        Ok(stored.unwrap_or_default())
+    /// Reads the swap's Lease, in one call with any requests that wait for it too. A missing one has no annotations.
+    pub async fn read(&self, swap: &mut CompareAndSwap) -> Result<Arc<Meta>, ApiError> {
+        let lease = swap.object.clone();
+        Ok(swap.read_with(self.leases.metadata(&lease)).await?.unwrap_or_default())
     }
 }
 

@@ -10,14 +10,16 @@ use crate::{
     config::Profile,
     k8s::{
         client::{Api, ApiError},
-        object::{Kind, Meta, ObjectRef},
+        object::{Kind, Meta, Object, ObjectRef},
     },
+    runtime::CompareAndSwap,
     text::fingerprint,
     webhook::registration::Endpoint,
 };
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
 
 pub(super) const ANNOTATION: &str = "node-readiness-guard/enrolment";
 /// Starts the name of every Lease that the guard keeps for a tenant.
@@ -42,36 +44,24 @@ pub async fn read(host: &Host, tenant: &str) -> Result<Option<Enrolment>, ApiErr
     Ok(host.api.metadata(&lease(host, tenant)).await?.as_ref().and_then(enrolment_in))
 }
 
-/// Sets the annotation to what `change` makes of the tenant's Lease, unless that is nothing.
+/// The deadline leaves time for a look at a large cluster between the read and the write.
+fn swap(host: &Host, tenant: &str) -> CompareAndSwap {
+    CompareAndSwap::new(host.api.clone(), lease(host, tenant), Instant::now() + Duration::from_mins(5))
+        .creating_with_labels(json!({LABEL: "tenant"}))
+}
+
+/// Sets the annotation to what `change` makes of the tenant's Lease, unless that is `None`.
 async fn update(
     host: &Host,
     tenant: &str,
     annotation: &str,
     change: impl Fn(&Meta) -> Option<Value>,
 ) -> Result<(), ApiError> {
-    let lease = lease(host, tenant);
-    loop {
-        let stored = host.api.metadata(&lease).await?;
-        let Some(part) = change(stored.as_ref().unwrap_or(&Meta::default())) else { return Ok(()) };
-        if write(host, &lease, stored.as_ref(), shared_state::setting([(annotation, part)])).await? {
-            return Ok(());
-        }
-    }
-}
-
-/// Returns false if it has to be read again.
-async fn write(
-    host: &Host,
-    lease: &ObjectRef,
-    stored: Option<&Meta>,
-    change: Value,
-) -> Result<bool, ApiError> {
-    match stored {
-        Some(stored) => host.api.swap(lease, &stored.resource_version, change).await,
-        None => {
-            host.api.apply(lease, json!({"metadata": {"labels": {LABEL: "tenant"}}})).await.map(|()| false)
-        }
-    }
+    let mut swap = swap(host, tenant);
+    while let Some(part) = change(&swap.read().await?.map(|lease: Object| lease.metadata).unwrap_or_default())
+        && !swap.write(shared_state::setting([(annotation, part)])).await?
+    {}
+    Ok(())
 }
 
 /// The first replica to look decides whether the tenant is held.
@@ -82,9 +72,9 @@ pub async fn enrol(
     candidate: Candidate<'_>,
     profiles: &[Arc<Profile>],
 ) -> Result<Enrolment> {
-    let lease = lease(host, candidate.tenant);
+    let mut swap = swap(host, candidate.tenant);
     loop {
-        let read = host.api.metadata(&lease).await?;
+        let read = swap.read().await?.map(|lease: Object| lease.metadata);
         let stored: Option<Enrolment> = read.as_ref().and_then(|read| shared_state::part(read, ANNOTATION));
         let is_known =
             stored.as_ref().is_some_and(|it| it.cluster == candidate.cluster && it.switched_off.is_none());
@@ -97,7 +87,7 @@ pub async fn enrol(
             enrolment.held = other_owner(api, profiles).await?;
         }
         let change = shared_state::setting([(ANNOTATION, json!(enrolment))]);
-        if stored.as_ref() == Some(&enrolment) || write(host, &lease, read.as_ref(), change).await? {
+        if stored.as_ref() == Some(&enrolment) || swap.write(change).await? {
             return Ok(enrolment);
         }
     }

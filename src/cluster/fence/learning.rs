@@ -89,9 +89,9 @@ pub(in crate::cluster) async fn exchange(
         (fence.settled(), fence.evidence().lease_namespaces().clone())
     };
     let before = what_is_registered();
-    let mut update = state.update(&cache.profile, false, deadline);
+    let mut swap = state.swap(&cache.profile, false, deadline);
     loop {
-        let lease = update.read().await?;
+        let lease = cluster.state.read(&mut swap).await?;
         let stored: Evidence = shared_state::part(&lease, EVIDENCE).unwrap_or_default();
         let rivals = shared_state::part(&lease, RIVALS).unwrap_or_default();
         let News { mut evidence, rivals } =
@@ -99,7 +99,7 @@ pub(in crate::cluster) async fn exchange(
         // In a rollout that changes `runsAs`, the old replicas must not undo what the new ones store.
         let is_anothers =
             evidence.as_ref().is_some_and(|own| !own.is_about_the_same(&stored)) && !stored.is_blank();
-        if is_anothers && !update.swap.in_time(host.election.is_leader().map(Ok)).await? {
+        if is_anothers && !swap.in_time(host.election.is_leader().map(Ok)).await? {
             evidence = None;
         }
         let adopters = {
@@ -115,7 +115,7 @@ pub(in crate::cluster) async fn exchange(
             .map(|part| (EVIDENCE, json!(part)))
             .chain(rivals.map(|part| (RIVALS, json!(part))));
         let parts = parts.chain(adopters.map(|part| (ADOPTERS, part)));
-        if update.swap.write(shared_state::setting(parts)).await? {
+        if swap.write(shared_state::setting(parts)).await? {
             if let Some(evidence) = evidence {
                 cache.index().fence.has_stored(evidence);
             }

@@ -32,17 +32,16 @@ pub(in crate::cluster) async fn take(
     deadline: Instant,
 ) -> Result<Hold, ApiError> {
     let Cluster { host, state, fresh, .. } = cluster;
-    let mut update = state.update(profile, dry_run, deadline);
+    let mut swap = state.swap(profile, dry_run, deadline);
     let wait_until = Instant::now() + LONGEST_WAIT.min(deadline.duration_since(Instant::now()) / 2);
     loop {
-        let holders = shared_state::part(&*update.read().await?, ANNOTATION)
+        let holders = shared_state::part(&*cluster.state.read(&mut swap).await?, ANNOTATION)
             .map(Reservation::into_holders)
             .unwrap_or_default();
         let reads = holders.iter().map(|each| fresh.controller(profile, &each.controller.workload));
-        let holders: Vec<_> =
-            update.swap.in_time(try_join_all(reads)).await?.into_iter().zip(holders).collect();
+        let holders: Vec<_> = swap.in_time(try_join_all(reads)).await?.into_iter().zip(holders).collect();
         match Reservation::succeed(holders, arriving, record, host.clock.now()) {
-            Ok(next) if update.swap.write(storing(&next)).await? => return Ok(Hold::Free),
+            Ok(next) if swap.write(storing(&next)).await? => return Ok(Hold::Free),
             Ok(_) => {}
             Err(Hold::Pending(_)) if Instant::now() < wait_until => sleep(POLL).await,
             Err(hold) => return Ok(hold),
@@ -57,10 +56,10 @@ pub(in crate::cluster) async fn mark(
     observed: &[Controller],
     deadline: Instant,
 ) -> Result<(), ApiError> {
-    let mut update = cluster.state.update(profile, false, deadline);
-    while let Some(marked) = shared_state::part(&*update.read().await?, ANNOTATION)
+    let mut swap = cluster.state.swap(profile, false, deadline);
+    while let Some(marked) = shared_state::part(&*cluster.state.read(&mut swap).await?, ANNOTATION)
         .and_then(|stored: Reservation| stored.having_seen(observed))
-        && !update.swap.write(storing(&marked)).await?
+        && !swap.write(storing(&marked)).await?
     {}
     Ok(())
 }

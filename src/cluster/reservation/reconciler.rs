@@ -46,7 +46,7 @@ impl Reconciler for ReservationReconciler {
         if Instant::now() >= self.next_dry_run || self.condition.is_failing() {
             let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.with_dry_run(true));
             api.metadata(&lease).await?;
-            api.ensure_exists(&lease).await?;
+            api.apply(&lease, serde_json::json!({})).await?;
             self.next_dry_run = Instant::now() + DRY_RUN_EVERY;
         }
         Ok(Action::Requeue(self.next_dry_run - Instant::now()))

@@ -284,11 +284,6 @@ impl Api {
         self.patch::<IgnoredAny>(object, &Patch::Apply(fields)).await.map(drop)
     }
 
-    /// Creates the object empty, or leaves it as it is.
-    pub async fn ensure_exists(&self, object: &ObjectRef) -> Result<(), ApiError> {
-        self.apply(object, json!({})).await
-    }
-
     /// Merges `change` in if the object is still at `version`. False if someone else got there first.
     pub async fn swap(&self, object: &ObjectRef, version: &str, mut change: Value) -> Result<bool, ApiError> {
         change["metadata"]["resourceVersion"] = json!(version);
