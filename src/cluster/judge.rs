@@ -190,7 +190,7 @@ impl Evaluation<'_, '_> {
 
     async fn learn_from(&self, verdict: &Verdict) {
         if let Some(release) = verdict.denial().and_then(|_| self.request.adopter()) {
-            self.cache.index().adopters.add(&release, self.cluster.host.clock.steady());
+            self.cache.index().adopters.add(&release.path(), self.cluster.host.clock.steady());
             Box::pin(learning::sync(self.cluster, self.cache, part_of(self.deadline))).await;
         }
         let facts = self.known.facts(&self.cache.profile).confirmed_by(&self.confirmed);

@@ -1,6 +1,5 @@
 //! What the guard decides. Everything here is pure: no async, no clock, no client.
 
-mod adopters;
 pub mod decision;
 pub mod edit;
 pub mod fence;
@@ -11,17 +10,18 @@ mod installation;
 pub mod inventory;
 mod leaders;
 mod provenance;
+mod recently_refused;
 mod request;
 pub mod reservation;
 mod standing;
 mod verdict;
 
 pub use self::{
-    adopters::Adopters,
     edit::Edit,
     installation::{Controller, Installation, NamespaceState, SCAFFOLD_INSTANCES, installations},
     leaders::Leaders,
     provenance::{PROTECT, Provenance},
+    recently_refused::{Adopters, RecentlyRefused},
     request::{Change, HelmApply, KUBECTL, Request, SchemaChange, Subject},
     standing::Standing,
     verdict::{Answer, Denial, Reason, Verdict},

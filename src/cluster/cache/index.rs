@@ -68,7 +68,7 @@ impl Index {
             last_visible: None,
             bindings: BTreeMap::new(),
             ready_replicas: BTreeMap::new(),
-            adopters: Adopters::NONE,
+            adopters: Adopters::default(),
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
             record,
             profile,
@@ -95,7 +95,7 @@ impl Index {
             recent: Recent {
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(self.clock.steady()),
-                adopters: self.adopters.clone(),
+                adopters: self.adopters.names(self.clock.steady()).cloned().collect(),
                 sightings: self.sightings(),
             },
         }

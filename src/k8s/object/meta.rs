@@ -105,6 +105,13 @@ pub struct Release {
     pub namespace: String,
 }
 
+impl Release {
+    /// `NAMESPACE/NAME`
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
 fn filled<'a>(map: &'a Labels, key: &str) -> Option<&'a str> {
     map.get(key).map(String::as_str).filter(|value| !value.is_empty())
 }

@@ -9,7 +9,7 @@ use crate::{
     config::{Profile, Record},
     k8s::object::{Binding, Lease, ObjectRef, Workload},
     rules::{
-        Adopters, Controller, Request,
+        Controller, Request,
         fence::Evidence,
         inventory::{Inventory, Sightings},
         reservation::Hold,
@@ -40,14 +40,15 @@ pub struct Facts<'a> {
 pub struct Recent {
     pub fence: Evidence,
     pub rivals: Vec<String>,
-    pub adopters: Adopters,
+    /// Helm releases that tried to take over an object, as `Release::path` names them.
+    pub adopters: Vec<String>,
     pub sightings: Sightings,
 }
 
 static NOTHING: Recent = Recent {
     fence: Evidence::about(String::new()),
     rivals: Vec::new(),
-    adopters: Adopters::NONE,
+    adopters: Vec::new(),
     sightings: Sightings {
         is_hosted: false,
         lease_namespaces: BTreeSet::new(),

@@ -86,9 +86,9 @@ impl Fence {
         if !evidence.is_about_the_same(&self.evidence) {
             (self.evidence, self.refusals) = (evidence, Refusals::default());
         }
-        let rivals = Rivals::of(digest(record.identities(&[])));
-        if !rivals.is_about_the_same(&self.rivals) {
-            self.rivals = rivals;
+        let identities = digest(record.identities(&[]));
+        if identities != self.rivals.identities {
+            self.rivals = Rivals { identities, ..Rivals::default() };
         }
     }
 
@@ -115,12 +115,12 @@ impl Fence {
 
     pub fn rivals(&self, now: Timestamp) -> Vec<String> {
         let admitted = self.evidence.admitted();
-        self.rivals.names(now).filter(|name| !admitted.contains(name)).cloned().collect()
+        self.rivals.refused.names(now).filter(|name| !admitted.contains(name)).cloned().collect()
     }
 
     /// Returns whether the rival is new.
     pub fn add_rival(&mut self, user_name: &str, now: Timestamp) -> bool {
-        self.rivals.add(user_name, now)
+        self.rivals.refused.add(user_name, now)
     }
 
     pub fn refused(&mut self, gate: Gate, user_name: &str, lease: Option<&Lease>, uptime: Duration) {
