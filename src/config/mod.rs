@@ -6,6 +6,7 @@ mod identity;
 pub mod image;
 mod mode;
 mod owner;
+mod ownership;
 mod profile;
 pub mod record;
 mod tenants;
@@ -20,6 +21,7 @@ pub use self::{
     identity::{CONTROL_PLANE, Exemptions, Writer},
     mode::Mode,
     owner::Owner,
+    ownership::Ownership,
     profile::Profile,
     record::Record,
     tenants::{RequestedMode, TenantEntry},

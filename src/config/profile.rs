@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Declaration, FenceSetting, Owner, Record, image};
+use super::{Declaration, FenceSetting, Owner, Ownership, Record, image};
 use crate::k8s::object::{Kind, Labels, Meta, ObjectRef, Workload};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -95,6 +95,10 @@ impl Profile {
     /// The CRD's plural and group.
     pub fn resource(&self) -> (&str, &str) {
         self.crd.split_once('.').unwrap_or_default()
+    }
+
+    pub fn ownership(&self) -> Ownership {
+        if self.owner.is_some() { Ownership::DECLARED } else { Ownership::RECORDED }
     }
 
     pub fn declared(&self) -> Option<&Arc<Record>> {

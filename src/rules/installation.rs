@@ -97,7 +97,8 @@ impl Controller {
     /// A declared owner's needs no label.
     pub fn is_protected(&self, profile: &Profile, record: &Record) -> bool {
         self.provenance.is_protected(record)
-            || ((profile.owner.is_some() || record.protects) && record.standing(self) == Standing::Owner)
+            || ((!profile.ownership().goes_by_labels || record.protects)
+                && record.standing(self) == Standing::Owner)
     }
 
     /// A bare Pod cannot: nothing brings it back, and watching all Pods would cost too much.

@@ -243,7 +243,7 @@ impl RegistrationReconciler {
     fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
         let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
         let owner_depends_on_the_guard =
-            self.cluster.settings.profiles.iter().any(|each| each.owner.is_none());
+            self.cluster.settings.profiles.iter().any(|each| !each.ownership().trusts_writers);
         match *self.cluster.reachability.borrow() {
             _ if is_new || self.cluster.settings.failure_policy == FailurePolicy::Ignore => {
                 FailurePolicy::Ignore

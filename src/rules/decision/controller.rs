@@ -48,9 +48,8 @@ pub fn decide(
     })
 }
 
-/// Under a declaration the record cannot be stale, but it can be wrong, and a writer knows better.
 fn may_depart_from_the_record(facts: Facts<'_>, user: &User) -> bool {
-    facts.profile.owner.is_some() && facts.record.has_writer(user)
+    facts.ownership.trusts_writers && facts.record.has_writer(user)
 }
 
 fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {

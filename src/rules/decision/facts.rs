@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    config::{Profile, Record},
+    config::{Ownership, Profile, Record},
     k8s::object::{Binding, Lease, ObjectRef, Workload},
     rules::{
         Controller, Request,
@@ -23,6 +23,7 @@ const LARGEST_BATCH: usize = 8;
 #[derive(Debug, Clone, Copy)]
 pub struct Facts<'a> {
     pub profile: &'a Profile,
+    pub ownership: Ownership,
     pub record: &'a Record,
     /// Good for a warning. A refusal goes through [`Self::find_existing`].
     pub controllers: &'a [Controller],
@@ -105,7 +106,16 @@ impl<'a> Facts<'a> {
         controllers: &'a [Controller],
         leaders: &'a [Lease],
     ) -> Self {
-        Self { profile, record, controllers, leaders, recent: &NOTHING, request: None, confirmed: None }
+        Self {
+            profile,
+            ownership: profile.ownership(),
+            record,
+            controllers,
+            leaders,
+            recent: &NOTHING,
+            request: None,
+            confirmed: None,
+        }
     }
 
     pub fn remembering(self, recent: &'a Recent) -> Self {
@@ -145,7 +155,7 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn require_record(self) -> Result<(), Need> {
-        if self.profile.owner.is_some() || self.confirmed.is_none_or(|confirmed| confirmed.record) {
+        if !self.ownership.is_kept_on_the_crd || self.confirmed.is_none_or(|confirmed| confirmed.record) {
             Ok(())
         } else {
             Err(Need::Record)

@@ -13,12 +13,19 @@ impl Facts<'_> {
         self.record.owner.as_ref().map_or_else(|| "OWNER".to_owned(), Owner::to_string)
     }
 
+    /// Picks the advice that fits where the record is kept: a change of the configuration, or a command.
+    fn advise(self, change: &str, command: String) -> String {
+        if self.ownership.is_kept_on_the_crd {
+            command
+        } else {
+            format!("{change} in the guard's configuration")
+        }
+    }
+
     fn fix(self, key: &str, flag: &str, value: &str) -> String {
         let value = clipped(value);
-        match self.profile.owner {
-            Some(_) => format!("set owner.{key} to \"{value}\" in the guard's configuration"),
-            None => format!("run `node-readiness-guard claim {} --{flag} {value}`", self.owner_name()),
-        }
+        let command = format!("run `node-readiness-guard claim {} --{flag} {value}`", self.owner_name());
+        self.advise(&format!("set owner.{key} to \"{value}\""), command)
     }
 
     /// For an installation that is foreign.
@@ -48,7 +55,7 @@ impl Facts<'_> {
                 format!("no instance is recorded; {}", self.fix("instance", "instance", own))
             }
             (None, None) => {
-                let renaming = managed_by.as_ref().filter(|_| self.profile.owner.is_some());
+                let renaming = managed_by.as_ref().filter(|_| !self.ownership.is_kept_on_the_crd);
                 let renaming = renaming.map(|label| format!(", or {}", self.fix("name", "", label.as_str())));
                 let key = &self.profile.owner_label;
                 format!(
@@ -69,20 +76,16 @@ impl Facts<'_> {
 
     pub fn how_to_record(self, user_name: &str) -> String {
         let entry = format!("user:{}", clipped(user_name));
-        match self.profile.owner {
-            Some(_) => format!("add {entry} to owner.runsAs in the guard's configuration"),
-            None => format!("run `node-readiness-guard claim {} --runs-as {entry}`", self.owner_name()),
-        }
+        let command = format!("run `node-readiness-guard claim {} --runs-as {entry}`", self.owner_name());
+        self.advise(&format!("add {entry} to owner.runsAs"), command)
     }
 
     pub(super) fn how_to_list(self, user: &User) -> String {
         let entry = format!("user:{}", clipped(&user.name));
-        match self.profile.owner {
-            Some(_) => format!("add {entry} to owner.writers in the guard's configuration"),
-            None => format!(
-                "have a writer run `node-readiness-guard claim {} --add-writer {entry}`",
-                self.owner_name()
-            ),
-        }
+        let command = format!(
+            "have a writer run `node-readiness-guard claim {} --add-writer {entry}`",
+            self.owner_name()
+        );
+        self.advise(&format!("add {entry} to owner.writers"), command)
     }
 }

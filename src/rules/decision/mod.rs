@@ -105,10 +105,10 @@ fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
         Subject::Crd { change, schema, helm_apply } if request.object.name == facts.profile.crd => {
             let write =
                 crd::CrdWrite { request, change, schema: schema.as_ref(), helm_apply: helm_apply.as_ref() };
-            if facts.profile.owner.is_some() {
-                Ok(declared::decide(facts, write))
-            } else {
+            if facts.ownership.is_kept_on_the_crd {
                 crd::decide(facts, write)
+            } else {
+                Ok(declared::decide(facts, write))
             }
         }
         Subject::Workload { change, pods_changed } => {

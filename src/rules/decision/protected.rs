@@ -28,7 +28,7 @@ pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
 pub fn may_be_marked(profile: &Profile, record: &Record, stored: Candidate<'_>) -> bool {
     let is_controller =
         matches!(stored.detail, Detail::Workload(workload) if profile.runs_controller(workload));
-    (is_controller && (profile.owner.is_some() || record.protects))
+    (is_controller && (!profile.ownership().goes_by_labels || record.protects))
         || inventory::is_of_the_api(profile, stored)
         || Provenance::of(profile, stored.metadata).asks_for_protection
 }
@@ -175,7 +175,7 @@ fn takeover(facts: Facts<'_>, request: &Request, stored: Candidate<'_>) -> Optio
     let Facts { profile, record, .. } = facts;
     let is_writer = record.has_writer(&request.user);
     let needs_its_label =
-        profile.owner.is_none() && !(is_writer && inventory::is_of_the_api(profile, stored));
+        facts.ownership.goes_by_labels && !(is_writer && inventory::is_of_the_api(profile, stored));
     let is_owners = |object| Provenance::of(profile, object).is_owners(record);
     let updated = *request.metadata()?.after()?;
 

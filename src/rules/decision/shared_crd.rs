@@ -12,9 +12,10 @@ use crate::{
 pub fn changes_the_record(profile: &Profile, request: &Request) -> bool {
     let Subject::Crd { change, .. } = &request.subject else { return false };
     request.object.name == profile.crd
-        && match profile.owner {
-            Some(_) => request.is_probe() || change.differs(|crd| crd.annotation(CONFIRM)),
-            None => change.differs(|crd| Record::read(profile, Some(crd))),
+        && if profile.ownership().is_kept_on_the_crd {
+            change.differs(|crd| Record::read(profile, Some(crd)))
+        } else {
+            request.is_probe() || change.differs(|crd| crd.annotation(CONFIRM))
         }
 }
 

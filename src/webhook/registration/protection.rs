@@ -185,8 +185,9 @@ impl Registration<'_> {
         let entry = Entry::new("removals", all([any(by_non_writer.chain(may_be_pruned)), stops_it]))
             .through("/scale", &["UPDATE"], &[Kind::Deployment, Kind::StatefulSet])
             .on(&["DELETE"], &[Kind::Namespace]);
-        let protects_unlabelled =
-            guarded.iter().any(|each| each.profile.owner.is_some() || each.protecting().is_some());
+        let protects_unlabelled = guarded
+            .iter()
+            .any(|each| !each.profile.ownership().goes_by_labels || each.protecting().is_some());
         Some(if protects_unlabelled { entry.on(&["DELETE"], &Kind::APPS) } else { entry })
     }
 }

@@ -42,7 +42,7 @@ impl Guarded<'_> {
         let namespaces = self.record.map(Record::namespaces).unwrap_or_default();
         if !namespaces.is_empty() {
             all([format!("request.namespace in {}", literal(namespaces)), self.by_writer()])
-        } else if self.profile.owner.is_some() {
+        } else if self.profile.ownership().trusts_writers {
             self.by_writer()
         } else {
             "false".to_owned()
@@ -104,16 +104,21 @@ impl Registration<'_> {
         let creates =
             self.per_crd(|each| if each.profile.has_controller() { "true" } else { &is_probe }.to_owned());
         let decisive = format!("(oldObject == null ? {creates} : object == null || {changes_record})");
-        let spared = self.per_crd(|each| match each.profile.owner {
-            Some(_) => all([each.by_writer(), not(&is_probe)]),
-            None => "false".to_owned(),
+        let spared = self.per_crd(|each| {
+            if each.profile.ownership().trusts_writers {
+                all([each.by_writer(), not(&is_probe)])
+            } else {
+                "false".to_owned()
+            }
         });
         let is_guarded = all([any(self.guarded.iter().map(|each| each.is_its_crd())), not(&by_the_guard)]);
         let closed = all([is_guarded.clone(), decisive.clone(), not(&spared)]);
         let open = all([is_guarded, any([not(&decisive), spared])]);
         let writes = ["CREATE", "UPDATE", "DELETE"];
-        let spares_more =
-            self.guarded.iter().any(|each| each.profile.owner.is_some() || !each.profile.has_controller());
+        let spares_more = self
+            .guarded
+            .iter()
+            .any(|each| each.profile.ownership().trusts_writers || !each.profile.has_controller());
         [
             Entry::new("ownership", closed).failing_closed().on(&writes, CRD).through(
                 "/status",
