@@ -1,58 +1,17 @@
-//! Writing the answer to an AdmissionReview.
+//! Turns a verdict into the AdmissionReview that the API server gets back.
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use kube::core::{Status, admission::AdmissionResponse};
 
-use super::{
-    report::Report,
-    review::{API_VERSION, Review},
-};
+use super::{report::Report, review::Review};
 use crate::{
     config::Mode,
     rules::{Answer, Request, Verdict, finding::Finding},
 };
 
+/// Most answers fit in this without growing.
 const USUAL_BYTES: usize = 1000;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Envelope<'a> {
-    api_version: &'static str,
-    kind: &'static str,
-    response: Response<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response<'a> {
-    uid: &'a str,
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<String>,
-    audit_annotations: AuditAnnotations<'a>,
-}
-
-#[derive(Serialize)]
-struct Status {
-    code: u16,
-    reason: &'static str,
-    message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    details: Option<Value>,
-}
-
-#[derive(Serialize)]
-struct AuditAnnotations<'a> {
-    verdict: &'static str,
-    mode: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    profile: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'static str>,
-}
-
+/// `findings` are sent only if the review asks for the guard's report.
 pub fn encode(
     review: &Review,
     profile: Option<&str>,
@@ -60,27 +19,31 @@ pub fn encode(
     findings: &[Finding],
     mode: Mode,
 ) -> serde_json::Result<Vec<u8>> {
-    let Answer { mut refusal, warnings } = mode.apply(verdict);
-    let mut details = None;
-    if review.dry_run
-        && review.request.as_ref().is_some_and(Request::asks_for_a_report)
-        && verdict.denial().is_some()
-    {
-        refusal = Mode::Deny.apply(verdict).refusal;
-        details = Some(json!({"causes": Report { mode, findings: findings.to_vec() }.causes()}));
-    }
+    // The API server passes on the details of a refusal only. So a request for the report is refused in every mode.
+    let wants_report = review.dry_run && review.request.as_ref().is_some_and(Request::asks_for_a_report);
+    let Answer { refusal, warnings } = if wants_report { Mode::Deny } else { mode }.apply(verdict);
+    let details = wants_report.then(|| Report { mode, findings: findings.to_vec() }.details());
+
+    // kube's other constructor takes its own request type, which would parse both objects whole.
+    let mut response = AdmissionResponse::invalid("");
+    response.uid.clone_from(&review.uid);
+    response.allowed = refusal.is_none();
+    response.result = refusal
+        .map(|message| Status { details, ..Status::failure(&message, "Forbidden").with_code(403) })
+        .unwrap_or_default();
+    response.warnings = Some(warnings).filter(|all| !all.is_empty());
+
     let reason = verdict.denial().map(|denial| denial.reason.code());
-    let response = Response {
-        uid: &review.uid,
-        allowed: refusal.is_none(),
-        status: refusal.map(|message| Status { code: 403, reason: "Forbidden", message, details }),
-        warnings,
-        audit_annotations: AuditAnnotations { verdict: verdict.name(), mode: mode.name(), profile, reason },
-    };
+    let audited = [
+        ("verdict", Some(verdict.name())),
+        ("mode", Some(mode.name())),
+        ("profile", profile),
+        ("reason", reason),
+    ];
+    let audited = audited.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
+    response.audit_annotations = audited.collect();
+
     let mut body = Vec::with_capacity(USUAL_BYTES);
-    serde_json::to_writer(
-        &mut body,
-        &Envelope { api_version: API_VERSION, kind: "AdmissionReview", response },
-    )?;
+    serde_json::to_writer(&mut body, &response.into_review())?;
     Ok(body)
 }

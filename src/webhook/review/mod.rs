@@ -17,7 +17,7 @@ use crate::{
     text::clipped,
 };
 
-pub const API_VERSION: &str = "admission.k8s.io/v1";
+const API_VERSION: &str = "admission.k8s.io/v1";
 
 #[derive(Debug)]
 pub struct Review {
