@@ -15,7 +15,7 @@ use crate::{
     },
     runtime::{Duty, Runner, Tasks},
     tls::{
-        self, Laggards, Serving, Trust,
+        self, Laggards, ServedPair, Trust,
         files::{AuthorityFile, Files, FilesReconciler},
         pem,
         self_managed::CertificateReconciler,
@@ -25,7 +25,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
-pub struct Certificate {
+pub struct TlsFlags {
     /// PEM certificate chain, reloaded when it changes. Without it the guard manages its own
     #[arg(long, value_name = "FILE", env = "NRG_TLS_CERT", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -68,7 +68,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 
 /// Where the serving certificate comes from.
 pub struct Source {
-    pub serving: Arc<Serving>,
+    pub serving: Arc<ServedPair>,
     pub trust: watch::Sender<Trust>,
     pub laggards: Laggards,
     files: Option<Files>,
@@ -76,7 +76,7 @@ pub struct Source {
     endpoint: Option<Endpoint>,
 }
 
-impl Certificate {
+impl TlsFlags {
     /// Reads every file now, so that a bad one stops the start.
     pub fn open(&self, endpoint: Option<Endpoint>) -> Result<(Source, TlsAcceptor)> {
         let ca_file = self.ca_file.clone().filter(|_| endpoint.is_some());
@@ -93,7 +93,7 @@ impl Certificate {
             key,
             authority,
         });
-        let serving = Arc::new(Serving::default());
+        let serving = Arc::new(ServedPair::default());
         if let Some(files) = &mut files {
             files.reload(&serving)?;
         }
@@ -103,7 +103,7 @@ impl Certificate {
         Ok((Source { serving, trust, laggards, files, endpoint }, acceptor))
     }
 
-    pub async fn keep_fresh(
+    pub async fn start_renewing(
         self,
         source: Source,
         Host { api, namespace, clock, conditions, .. }: &Host,

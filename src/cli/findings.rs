@@ -3,14 +3,14 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Outcome, manifest::Place, output};
+use super::{Exit, manifest::Place, output};
 use crate::{
     rules::finding::{Code, Finding, Severity},
     text::printable,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum OutputFormat {
     Text,
     Json,
 }
@@ -19,7 +19,7 @@ enum Format {
 pub struct Reporting {
     /// Output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
     /// Exit 1 on advice too
     #[arg(long)]
     strict: bool,
@@ -41,22 +41,17 @@ impl From<Finding> for Located {
 
 impl Reporting {
     /// Prints `report` as JSON, or `text` and then the findings, errors last where the eye falls.
-    pub fn print(
-        &self,
-        report: &impl Serialize,
-        text: String,
-        findings: &[Located],
-    ) -> anyhow::Result<Outcome> {
+    pub fn print(&self, report: &impl Serialize, text: String, findings: &[Located]) -> anyhow::Result<Exit> {
         let of = |severity| findings.iter().filter(move |each| each.finding.severity == severity);
         let (errors, advice) = (of(Severity::Error).count(), of(Severity::Advice).count());
-        if self.output == Format::Json {
+        if self.output == OutputFormat::Json {
             output::print_json(report)?;
         } else {
             let lines: String = grouped(of(Severity::Advice)).chain(of(Severity::Error).map(line)).collect();
             let plural = if errors == 1 { "" } else { "s" };
             output::print(&(text + &lines + &format!("{errors} error{plural}, {advice} advice\n")))?;
         }
-        Ok(if errors > 0 || (self.strict && advice > 0) { Outcome::Refused } else { Outcome::Fine })
+        Ok(if errors > 0 || (self.strict && advice > 0) { Exit::Refused } else { Exit::Fine })
     }
 }
 

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Outcome,
+    Exit,
     diagnose::{Survey, enforcement},
     options, output,
     record_change::RecordChange,
     record_patch,
 };
 use crate::{
-    config::{Owner, Profile, Record, Writer},
+    config::{Identity, Owner, Profile, Record},
     k8s::{
         client::{Api, ApiError, Cause},
         object::Meta,
@@ -45,12 +45,12 @@ pub struct Claim {
     terms: TermFlags,
     /// Add to the writers, and keep the others; repeatable
     #[arg(long, value_name = "WRITER", value_delimiter = ',', conflicts_with = "writer")]
-    add_writer: Vec<Writer>,
+    add_writer: Vec<Identity>,
     /// Take one off the writers, and keep the others; repeatable
     #[arg(long, value_name = "WRITER", value_delimiter = ',', conflicts_with = "writer")]
-    remove_writer: Vec<Writer>,
+    remove_writer: Vec<Identity>,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
 }
 
 /// Replace the whole record with a new owner's
@@ -67,19 +67,19 @@ pub struct Transfer {
     #[command(flatten)]
     terms: TermFlags,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
 }
 
 /// Clear the record, and keep the CRD and its objects
 #[derive(Args)]
 #[command(after_help = "Examples:
   node-readiness-guard release acme-cloud")]
-pub struct Release {
+pub struct ReleaseCommand {
     /// The present owner
     #[arg(value_parser = options::owner)]
     owner: Owner,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
 }
 
 #[derive(Args)]
@@ -98,17 +98,17 @@ struct TermFlags {
     instance: Option<String>,
     /// user:NAME or group:NAME; repeatable, and replaces the list. Only writers act for the owner
     #[arg(long, value_name = "WRITER", value_delimiter = ',')]
-    writer: Vec<Writer>,
+    writer: Vec<Identity>,
     /// user:NAME or group:NAME of the owner's controller; repeatable. No one else may then do its work
     #[arg(long, value_name = "IDENTITY", value_delimiter = ',')]
-    runs_as: Vec<Writer>,
+    runs_as: Vec<Identity>,
     /// Where a refused person should turn
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     contact: Option<String>,
 }
 
 #[derive(Args)]
-struct Target {
+struct TargetFlags {
     /// Ask the API server and the guard, but change nothing
     #[arg(long)]
     dry_run: bool,
@@ -138,7 +138,7 @@ impl TermFlags {
 }
 
 impl Claim {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         let terms = Terms {
             added_writers: self.add_writer,
             removed_writers: self.remove_writer,
@@ -149,21 +149,21 @@ impl Claim {
 }
 
 impl Transfer {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         self.target
             .run(cluster, &Handover::Transfer { from: self.from, to: self.terms.for_owner(self.to) })
             .await
     }
 }
 
-impl Release {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+impl ReleaseCommand {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         self.target.run(cluster, &Handover::Release(self.owner)).await
     }
 }
 
-impl Target {
-    async fn run(&self, cluster: &options::Cluster, handover: &Handover) -> Result<Outcome> {
+impl TargetFlags {
+    async fn run(&self, cluster: &options::ClusterFlags, handover: &Handover) -> Result<Exit> {
         let profile = &self.profile.one()?;
         if let Some(owner) = handover.terms().and_then(|terms| terms.given.owner.as_ref()) {
             options::refuse_placeholder(profile, owner)?;
@@ -171,7 +171,7 @@ impl Target {
         let api = &cluster.connect().await?;
         let refused = |record: &Record, why: &str| {
             output::complain("refused", &format!("{} {why}", record.headline(profile)));
-            Ok(Outcome::Refused)
+            Ok(Exit::Refused)
         };
 
         let (mut crd, stored) = read(api, profile).await?;
@@ -187,7 +187,7 @@ impl Target {
         let report = |after: &Record| {
             let change =
                 RecordChange { profile, server: api.server(), before: &stored, after, dry_run: self.dry_run };
-            output::print(&change.text(handover)).map(|()| Outcome::Fine)
+            output::print(&change.text(handover)).map(|()| Exit::Fine)
         };
         let mut survey = Survey::new(api);
         let existing = installations(&mut survey, profile, handover).await?;
@@ -212,7 +212,7 @@ impl Target {
                             continue;
                         }
                         output::complain("refused", &message);
-                        return Ok(Outcome::Refused);
+                        return Ok(Exit::Refused);
                     }
                     // A failed `test` is a 422.
                     Err(error) if matches!(error.status(), Some(409 | 422)) => error,

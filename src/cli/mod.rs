@@ -35,7 +35,7 @@ Exit status: 0 fine, 1 refused or findings, 2 error."
 )]
 struct Cli {
     #[command(flatten)]
-    cluster: options::Cluster,
+    cluster: options::ClusterFlags,
     #[command(subcommand)]
     command: Command,
 }
@@ -44,11 +44,11 @@ struct Cli {
 enum Command {
     Serve(Box<serve::Serve>),
     #[command(subcommand)]
-    Fleet(fleet::Fleet),
+    Fleet(fleet::FleetCommand),
     WebhookConfig(webhook_config::WebhookConfig),
     Claim(handover::Claim),
     Transfer(handover::Transfer),
-    Release(handover::Release),
+    Release(handover::ReleaseCommand),
     Status(status::Status),
     Check(check::Check),
     Stamp(stamp::Stamp),
@@ -61,7 +61,7 @@ enum Command {
 
 /// How a command that ran to its end came out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Outcome {
+enum Exit {
     Fine = 0,
     /// Refused, or findings.
     Refused = 1,
@@ -79,15 +79,15 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
     // Into a buffer, as the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
     output::print(&String::from_utf8_lossy(&script))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Fine)
 }
 
-fn dispatch(Cli { cluster, command }: Cli) -> anyhow::Result<Outcome> {
+fn dispatch(Cli { cluster, command }: Cli) -> anyhow::Result<Exit> {
     // Chosen outright, so that no dependency's features can leave rustls guessing.
     drop(crate::tls::provider().install_default());
     // Two threads however large the node: more would cost memory and find no work.

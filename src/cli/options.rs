@@ -23,7 +23,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Cluster {
+pub struct ClusterFlags {
     /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
     #[arg(long, global = true, value_name = "FILE", env = "NRG_KUBECONFIG", help_heading = "Cluster")]
     kubeconfig: Option<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Cluster {
     context: Option<String>,
 }
 
-impl Cluster {
+impl ClusterFlags {
     pub async fn connect(&self) -> Result<Api> {
         self.credentials().connect().await
     }
@@ -51,12 +51,12 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn load(&self) -> Result<Vec<Profile>> {
-        let Config { profiles, .. } = self.load_in_silence()?;
+        let Config { profiles, .. } = self.load_without_warnings()?;
         profiles.iter().flat_map(Profile::warnings).for_each(|warning| output::complain("warning", &warning));
         Ok(profiles)
     }
 
-    pub fn load_in_silence(&self) -> Result<Config> {
+    pub fn load_without_warnings(&self) -> Result<Config> {
         let Some(path) = &self.config else {
             return Config::parse(config::BUILT_IN.as_bytes());
         };
@@ -94,7 +94,7 @@ impl ChosenProfiles {
     }
 
     pub fn tenants(&self) -> Result<Vec<TenantEntry>> {
-        Ok(self.profiles.load_in_silence()?.tenants)
+        Ok(self.profiles.load_without_warnings()?.tenants)
     }
 
     pub fn among(&self, mut profiles: Vec<Profile>) -> Result<Vec<Profile>> {
@@ -118,14 +118,14 @@ fn names(profiles: &[Profile]) -> String {
 }
 
 #[derive(Args)]
-pub struct Files {
+pub struct FileFlags {
     /// A YAML or JSON file, a folder of them, or - for standard input; repeatable. A folder is read with
     /// its subfolders, as by kubectl -R, but for names that start with a dot
     #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
     filename: Vec<PathBuf>,
 }
 
-impl Files {
+impl FileFlags {
     pub fn read(&self) -> Result<Vec<Document>> {
         manifest::read(&self.filename, &|path| {
             output::complain("warning", &format!("{}: skipped, as it is not a file", path.display()));

@@ -1,7 +1,7 @@
 //! What `claim`, `transfer` and `release` print.
 
 use crate::{
-    config::{Profile, Record, Writer},
+    config::{Identity, Profile, Record},
     rules::handover::Handover,
     text::printable,
 };
@@ -75,6 +75,6 @@ impl RecordChange<'_> {
     }
 }
 
-fn list<'a>(writers: impl Iterator<Item = &'a Writer>) -> String {
-    writers.map(Writer::to_string).collect::<Vec<_>>().join(", ")
+fn list<'a>(writers: impl Iterator<Item = &'a Identity>) -> String {
+    writers.map(Identity::to_string).collect::<Vec<_>>().join(", ")
 }

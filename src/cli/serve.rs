@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Outcome, options, serving::Serving};
+use super::{Exit, options, serving::ServeFlags};
 use crate::webhook::registration::Endpoint;
 
 /// Answer the API server's admission reviews
@@ -19,11 +19,11 @@ pub struct Serve {
     #[arg(long, value_name = "BASE", env = "NRG_REGISTER_URL", value_parser = options::url, conflicts_with = "register_service")]
     register_url: Option<Endpoint>,
     #[command(flatten)]
-    serving: Serving,
+    serving: ServeFlags,
 }
 
 impl Serve {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         self.serving.run(cluster, self.register_url.or(self.register_service), None).await
     }
 }

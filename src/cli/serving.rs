@@ -5,19 +5,19 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 use anyhow::Result;
 use tracing::level_filters::LevelFilter;
 
-use super::{Outcome, certificate::Certificate, options};
+use super::{Exit, certificate::TlsFlags, options};
 use crate::{
     cluster::{Engine, Host, OwnRegistration, Settings},
     config::{Config, Mode},
     fleet::{Fleet, secrets::Selection},
     runtime::{Clock, CredentialsReconciler, Duty, Runner, Tasks},
-    server::{Clusters, Listener, Server, Service},
+    server::{Clusters, Guard, Listener, Server},
     telemetry::logging::{self, Log},
     webhook::registration::Endpoint,
 };
 
 #[derive(clap::Args)]
-pub struct Serving {
+pub struct ServeFlags {
     /// Address for HTTPS: POST /validate
     #[arg(long, value_name = "ADDR", env = "NRG_LISTEN", default_value = ":10250")]
     listen: String,
@@ -44,38 +44,38 @@ pub struct Serving {
     shutdown_delay: Duration,
     /// Format of the log on standard error
     #[arg(long, value_name = "FORMAT", env = "NRG_LOG_FORMAT", default_value = "text")]
-    log_format: logging::Format,
+    log_format: logging::LogFormat,
     /// One of error, warn, info and debug
     #[arg(long, value_name = "LEVEL", env = "NRG_LOG_LEVEL", default_value = "info")]
     log_level: LevelFilter,
     #[command(flatten)]
-    certificate: Certificate,
+    certificate: TlsFlags,
 }
 
-impl Serving {
+impl ServeFlags {
     /// With `tenants` it serves a fleet, which always has an `endpoint`.
     pub async fn run(
         self,
-        cluster: &options::Cluster,
+        cluster: &options::ClusterFlags,
         endpoint: Option<Endpoint>,
         tenants: Option<Selection>,
-    ) -> Result<Outcome> {
+    ) -> Result<Exit> {
         let log = Log::start(self.log_format, self.log_level);
         let served = self.serve(cluster, endpoint, tenants, &log).await;
         if !log.finish() {
             std::process::exit(if served.is_ok() { 0 } else { 2 });
         }
-        served.map(|()| Outcome::Fine)
+        served.map(|()| Exit::Fine)
     }
 
     async fn serve(
         self,
-        cluster: &options::Cluster,
+        cluster: &options::ClusterFlags,
         endpoint: Option<Endpoint>,
         tenants: Option<Selection>,
         log: &Log,
     ) -> Result<()> {
-        let Config { profiles, tenants: entries } = self.profiles.load_in_silence()?;
+        let Config { profiles, tenants: entries } = self.profiles.load_without_warnings()?;
         let profiles: Vec<_> = profiles.into_iter().map(Arc::new).collect();
         if tenants.is_none() && !entries.is_empty() {
             tracing::warn!(detail = "tenants: only `fleet serve` has any", "check the configuration");
@@ -124,13 +124,13 @@ impl Serving {
         let host = Host::new(api.clone(), namespace, &group, Clock::system(), &mut tasks);
         let runner = Runner::reporting(host.conditions.of(Duty::Credentials, ""));
         tasks.spawn("credentials", runner.run(CredentialsReconciler(credentials, api.clone())));
-        self.certificate.keep_fresh(source, &host, tenants.is_some(), &mut tasks).await?;
+        self.certificate.start_renewing(source, &host, tenants.is_some(), &mut tasks).await?;
         let clusters = match tenants.zip(registration) {
             Some((selection, keeping)) => {
                 Clusters::Fleet(Fleet::start(host.clone(), settings, keeping, &selection))
             }
             None => Clusters::One(Engine::start(api, host.clone(), settings)),
         };
-        server.serve(Service { clusters, tasks, certificate, host, dropped_lines: log.dropped.clone() }).await
+        server.serve(Guard { clusters, tasks, certificate, host, dropped_lines: log.dropped.clone() }).await
     }
 }

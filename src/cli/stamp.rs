@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Outcome, diagnose::stamping, manifest::Document, options, output};
+use super::{Exit, diagnose::stamping, manifest::Document, options, output};
 use crate::{config::Owner, rules::PROTECT};
 
 /// Print manifests with the owner label merged into every object's own labels
@@ -18,13 +18,13 @@ pub struct Stamp {
     #[arg(long)]
     protect: bool,
     #[command(flatten)]
-    files: options::Files,
+    files: options::FileFlags,
     #[command(flatten)]
     profile: options::ChosenProfiles,
 }
 
 impl Stamp {
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(self) -> Result<Exit> {
         let profile = self.profile.one()?;
         options::refuse_placeholder(&profile, &self.owner)?;
         let mut labels = vec![(profile.owner_label.as_str(), self.owner.as_str())];
@@ -42,6 +42,6 @@ impl Stamp {
         // All or nothing: half of an installation must not reach the kubectl behind the pipe.
         let stamped = documents.into_iter().map(|document| document.stamped(&labels));
         output::print(&stamped.collect::<Result<String>>()?)?;
-        Ok(Outcome::Fine)
+        Ok(Exit::Fine)
     }
 }

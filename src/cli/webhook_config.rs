@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Outcome, options, output};
+use super::{Exit, options, output};
 use crate::{
     config::Mode,
     tls::pem,
-    webhook::registration::{DEFAULT_NAME, Endpoint, Guarded, Registration},
+    webhook::registration::{DEFAULT_NAME, Endpoint, GuardedProfile, Registration},
 };
 
 /// Print the ValidatingWebhookConfiguration; give it the mode, config and exemptions that `serve` has
@@ -41,7 +41,7 @@ pub struct WebhookConfig {
 }
 
 impl WebhookConfig {
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(self) -> Result<Exit> {
         // Encoded anew, so that a private key in the same file does not end up in the cluster.
         let authorities = self.ca_file.map(|path| pem::read_certificates("--ca-file", &path)).transpose()?;
         let profiles = self.profiles.load()?;
@@ -56,7 +56,7 @@ impl WebhookConfig {
             failure_policy: self.while_down.failure_policy,
             guarded: profiles
                 .iter()
-                .map(|profile| Guarded {
+                .map(|profile| GuardedProfile {
                     sightings: None,
                     profile,
                     record: profile.declared().map(AsRef::as_ref),
@@ -73,6 +73,6 @@ impl WebhookConfig {
             &serde_json::json!(registration.configuration()),
             unfolded,
         )?)?;
-        Ok(Outcome::Fine)
+        Ok(Exit::Fine)
     }
 }

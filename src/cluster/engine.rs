@@ -7,7 +7,7 @@ use super::{
 use super::{
     events::Events,
     fence::learning,
-    live_reads::FreshReads,
+    live_reads::LiveReads,
     registration::{probe::Reachability, token::PathToken},
     shared_state::SharedState,
 };
@@ -35,7 +35,7 @@ impl Engine {
         let (mut tasks, changed) = (Tasks::default(), watch::Sender::new(()));
         let cluster = Arc::new(Cluster {
             caches: cache::start(&api, &settings.profiles, host.clock, &changed, &mut tasks),
-            fresh: FreshReads::new(api.clone()),
+            live_reads: LiveReads::new(api.clone()),
             state: SharedState::new(&host),
             events: Events::start(api.clone(), host.clock, &mut tasks),
             conditions: Conditions::default(),
@@ -104,7 +104,7 @@ impl Engine {
     ///
     /// An API server outage does not. It would hit every replica at once, so there would be nowhere
     /// better to send requests, and recovery would wait for the probes.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn not_ready_reason(&self) -> Option<String> {
         let Cluster { caches, settings, registration, .. } = &*self.cluster;
         if let Some(waiting) = caches.iter().find(|cache| !cache.has_listed()) {
             let cause = waiting.interruption().map(|error| format!(": {error}")).unwrap_or_default();

@@ -49,7 +49,7 @@ impl Events {
     pub fn warn(&self, cache: &ProfileCache, reason: &'static str, message: &str) {
         let (crd, uid) = (&cache.profile.crd, cache.index().crd().map(|crd| crd.uid.clone()));
         let topic = (uid.clone().unwrap_or_else(|| crd.clone()), reason);
-        if !lock(&self.limiter).admits(topic, message, Instant::now()) {
+        if !lock(&self.limiter).try_record(topic, message, Instant::now()) {
             return;
         }
         let now = self.clock.now();
@@ -72,7 +72,7 @@ impl Events {
 struct Limiter(HashMap<(String, &'static str), (Instant, Vec<String>)>);
 
 impl Limiter {
-    fn admits(&mut self, topic: (String, &'static str), message: &str, now: Instant) -> bool {
+    fn try_record(&mut self, topic: (String, &'static str), message: &str, now: Instant) -> bool {
         self.0.retain(|_, (opened, _)| now < *opened + WINDOW);
         let (_, sent) = self.0.entry(topic).or_insert_with(|| (now, Vec::new()));
         let admitted = sent.len() < PER_WINDOW && sent.iter().all(|earlier| earlier != message);
@@ -90,10 +90,14 @@ mod tests {
     #[test]
     fn a_flood_is_cut_short_without_hiding_other_reasons() {
         let (mut limiter, start) = (Limiter::default(), Instant::now());
-        let mut admits = |reason, message: &str, now| limiter.admits((String::new(), reason), message, now);
-        assert_eq!((0..50).filter(|_| admits("A", "same", start)).count(), 1);
-        assert_eq!((0..50).filter(|number| admits("A", &number.to_string(), start)).count(), PER_WINDOW - 1);
-        assert!(admits("B", "same", start));
-        assert!(admits("A", "same", start + WINDOW));
+        let mut try_record =
+            |reason, message: &str, now| limiter.try_record((String::new(), reason), message, now);
+        assert_eq!((0..50).filter(|_| try_record("A", "same", start)).count(), 1);
+        assert_eq!(
+            (0..50).filter(|number| try_record("A", &number.to_string(), start)).count(),
+            PER_WINDOW - 1
+        );
+        assert!(try_record("B", "same", start));
+        assert!(try_record("A", "same", start + WINDOW));
     }
 }

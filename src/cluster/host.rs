@@ -21,7 +21,7 @@ pub struct Host {
     /// These are the whole process's.
     pub conditions: Conditions,
     /// The guarded cluster is a tenant, which may neither see nor burden the cluster behind `api`.
-    pub is_apart: bool,
+    pub is_fleet_tenant: bool,
 }
 
 impl Host {
@@ -39,17 +39,17 @@ impl Host {
             state_prefix: "node-readiness-guard-".to_owned(),
             election,
             conditions,
-            is_apart: false,
+            is_fleet_tenant: false,
         }
     }
 
     pub fn for_tenant(&self, state_prefix: String) -> Self {
-        Self { api: self.api.rate_limited(), state_prefix, is_apart: true, ..self.clone() }
+        Self { api: self.api.rate_limited(), state_prefix, is_fleet_tenant: true, ..self.clone() }
     }
 
     /// Gives as much of a failure as the guarded cluster's users may read.
     pub fn disclose(&self, failure: impl Into<Failure>) -> String {
         let Failure { reason, cause } = failure.into();
-        if self.is_apart { reason.code().to_owned() } else { cause }
+        if self.is_fleet_tenant { reason.code().to_owned() } else { cause }
     }
 }

@@ -14,9 +14,9 @@ use crate::{
     },
     rules::{
         Change, Controller, Request, Verdict,
-        decision::{self, Confirmed, Need, fence_by_identity},
+        decision::{self, Fetched, Need, fence_by_identity},
         finding::Finding,
-        reservation::Hold,
+        reservation::Availability,
     },
     runtime::Duty,
     webhook::review::Review,
@@ -54,23 +54,23 @@ struct Evaluation<'a, 'r> {
     cache: &'a ProfileCache,
     request: &'r Request,
     known: Snapshot,
-    confirmed: Confirmed,
+    fetched: Fetched,
     deadline: Instant,
 }
 
-enum Progress {
+enum Step {
     Decided(Verdict),
     /// Nothing but the reservation is left to ask for.
     WouldReserve(Box<Controller>),
 }
 
 /// A wait that the verdict can do without ends at this time, which leaves the rest for going on without it.
-fn part_of(deadline: Instant) -> Instant {
+fn halfway_to(deadline: Instant) -> Instant {
     deadline - deadline.saturating_duration_since(Instant::now()) / 2
 }
 
 /// This is for a last wait, which may be for a long list.
-fn most_of(deadline: Instant) -> Instant {
+fn most_of_the_way_to(deadline: Instant) -> Instant {
     deadline - deadline.saturating_duration_since(Instant::now()) / 8
 }
 
@@ -82,7 +82,7 @@ impl Cluster {
             return Ok(Judgement { cache: None, verdict: Verdict::ALLOW, findings: Vec::new() });
         };
         let findings = if review.dry_run && request.asks_for_a_report() {
-            Box::pin(self.own_findings(&request.object.name, part_of(deadline))).await
+            Box::pin(self.own_findings(&request.object.name, halfway_to(deadline))).await
         } else {
             Vec::new()
         };
@@ -90,19 +90,19 @@ impl Cluster {
         for cache in
             self.caches.iter().filter(|each| decision::concerns(&each.profile, &each.record(), request))
         {
-            let (known, confirmed) = (cache.snapshot(), Confirmed::default());
-            let mut evaluation = Evaluation { cluster: self, cache, request, known, confirmed, deadline };
+            let (known, fetched) = (cache.snapshot(), Fetched::default());
+            let mut evaluation = Evaluation { cluster: self, cache, request, known, fetched, deadline };
             match evaluation.advance().await? {
-                Progress::Decided(verdict) => {
+                Step::Decided(verdict) => {
                     if !review.dry_run {
                         evaluation.learn_from(&verdict).await;
                     }
                     if verdict.denial().is_some() {
                         return Ok(Judgement { cache: Some(cache), verdict, findings });
                     }
-                    evaluations.push((evaluation, Progress::Decided(verdict)));
+                    evaluations.push((evaluation, Step::Decided(verdict)));
                 }
-                progress @ Progress::WouldReserve(_) => evaluations.push((evaluation, progress)),
+                progress @ Step::WouldReserve(_) => evaluations.push((evaluation, progress)),
             }
         }
         // Reservations come last, so that a request which any profile refuses reserves nothing.
@@ -120,43 +120,44 @@ impl Cluster {
 }
 
 impl Evaluation<'_, '_> {
-    async fn advance(&mut self) -> Result<Progress, Undecided> {
-        let (profile, fresh) = (&*self.cache.profile, &self.cluster.fresh);
+    async fn advance(&mut self) -> Result<Step, Undecided> {
+        let (profile, live_reads) = (&*self.cache.profile, &self.cluster.live_reads);
         loop {
-            match decision::decide(self.known.facts(profile).confirmed_by(&self.confirmed), self.request) {
-                Ok(verdict) => return Ok(Progress::Decided(verdict)),
-                Err(Need::Reservation(arriving)) => return Ok(Progress::WouldReserve(arriving)),
+            match decision::decide(self.known.facts(profile).with_fetched(&self.fetched), self.request) {
+                Ok(verdict) => return Ok(Step::Decided(verdict)),
+                Err(Need::Reservation(arriving)) => return Ok(Step::WouldReserve(arriving)),
                 Err(Need::Unobtainable(cause)) => return Err(Undecided::Unobtainable(cause)),
                 Err(Need::Record) => {
-                    self.known.record = Arc::new(Box::pin(fresh.record(profile)).await?);
-                    self.confirmed.record = true;
+                    self.known.record = Arc::new(Box::pin(live_reads.record(profile)).await?);
+                    self.fetched.record = true;
                 }
                 Err(Need::Controllers(workloads)) => {
                     let found =
-                        try_join_all(workloads.iter().map(|each| fresh.controller(profile, each))).await?;
-                    self.confirmed.controllers.extend(workloads.into_iter().zip(found));
+                        try_join_all(workloads.iter().map(|each| live_reads.controller(profile, each)))
+                            .await?;
+                    self.fetched.controllers.extend(workloads.into_iter().zip(found));
                 }
                 Err(Need::SharedState) => {
-                    Box::pin(learning::sync(self.cluster, self.cache, part_of(self.deadline))).await;
-                    (self.known.recent, self.confirmed.shared_state) = (self.cache.snapshot().recent, true);
+                    Box::pin(learning::sync(self.cluster, self.cache, halfway_to(self.deadline))).await;
+                    (self.known.learnt, self.fetched.shared_state) = (self.cache.snapshot().learnt, true);
                 }
                 Err(Need::Neighbours(namespace)) => {
-                    self.confirmed.neighbours = Some(Box::pin(self.controllers_in(&namespace)).await);
+                    self.fetched.neighbours = Some(Box::pin(self.controllers_in(&namespace)).await);
                 }
                 Err(Need::Scaled) => {
-                    self.confirmed.scaled = Some(Box::pin(fresh.workload(&self.request.object)).await?);
+                    self.fetched.scaled = Some(Box::pin(live_reads.workload(&self.request.object)).await?);
                 }
                 Err(Need::Bindings) => {
-                    self.confirmed.bindings = Some(Box::pin(self.bindings_of_role()).await);
+                    self.fetched.bindings = Some(Box::pin(self.bindings_of_role()).await);
                 }
                 Err(Need::BindingsOfRunsAs) => {
-                    let list = Box::pin(fresh.is_runs_as_bound(&self.known.record));
-                    let is_bound = timeout_at(part_of(self.deadline), list).await;
-                    self.confirmed.runs_as_is_unbound = Some(matches!(is_bound, Ok(Ok(false))));
+                    let list = Box::pin(live_reads.is_runs_as_bound(&self.known.record));
+                    let is_bound = timeout_at(halfway_to(self.deadline), list).await;
+                    self.fetched.runs_as_is_unbound = Some(matches!(is_bound, Ok(Ok(false))));
                 }
                 Err(Need::Watches) => {
-                    let current = self.cache.workloads_current(part_of(self.deadline)).await;
-                    self.confirmed.watches =
+                    let current = self.cache.workloads_current(halfway_to(self.deadline)).await;
+                    self.fetched.watches =
                         Some(current.map_err(|failure| self.cluster.host.disclose(failure)));
                     self.known.existing = self.cache.snapshot().existing;
                 }
@@ -169,8 +170,8 @@ impl Evaluation<'_, '_> {
             return Ok(self.cache.snapshot().existing.to_vec());
         }
         let listed = timeout_at(
-            part_of(self.deadline),
-            self.cluster.fresh.controllers_in(&self.cache.profile, namespace),
+            halfway_to(self.deadline),
+            self.cluster.live_reads.controllers_in(&self.cache.profile, namespace),
         );
         listed
             .await
@@ -179,9 +180,9 @@ impl Evaluation<'_, '_> {
     }
 
     async fn bindings_of_role(&self) -> Result<Vec<Binding>, String> {
-        let deadline = most_of(self.deadline);
+        let deadline = most_of_the_way_to(self.deadline);
         let too_slow = Cause::Timeout(Duration::from_secs((deadline - Instant::now()).as_secs() + 1));
-        let listed = timeout_at(deadline, self.cluster.fresh.bindings_of(&self.request.object)).await;
+        let listed = timeout_at(deadline, self.cluster.live_reads.bindings_of(&self.request.object)).await;
         listed.unwrap_or_else(|_| Err(too_slow.during("list", "role bindings"))).map_err(|error| {
             self.cluster.report_failed_list(error.clone());
             self.cluster.host.disclose(error)
@@ -191,27 +192,27 @@ impl Evaluation<'_, '_> {
     async fn learn_from(&self, verdict: &Verdict) {
         if let Some(release) = verdict.denial().and_then(|_| self.request.adopter()) {
             self.cache.index().adopters.add(&release.path(), self.cluster.host.clock.steady());
-            Box::pin(learning::sync(self.cluster, self.cache, part_of(self.deadline))).await;
+            Box::pin(learning::sync(self.cluster, self.cache, halfway_to(self.deadline))).await;
         }
-        let facts = self.known.facts(&self.cache.profile).confirmed_by(&self.confirmed);
+        let facts = self.known.facts(&self.cache.profile).with_fetched(&self.fetched);
         if let Some(seen) = fence_by_identity::observe(facts, self.request, verdict) {
             Box::pin(learning::learn(
                 self.cluster,
                 self.cache,
                 &self.request.user.name,
                 seen,
-                part_of(self.deadline),
+                halfway_to(self.deadline),
             ))
             .await;
         }
     }
 
-    async fn conclude(&mut self, mut progress: Progress, dry_run: bool) -> Result<Verdict, Undecided> {
+    async fn conclude(&mut self, mut progress: Step, dry_run: bool) -> Result<Verdict, Undecided> {
         loop {
             match progress {
-                Progress::Decided(verdict) => return Ok(verdict),
-                Progress::WouldReserve(arriving) => {
-                    self.confirmed.reservation = Some(Box::pin(self.reserve(&arriving, dry_run)).await);
+                Step::Decided(verdict) => return Ok(verdict),
+                Step::WouldReserve(arriving) => {
+                    self.fetched.reservation = Some(Box::pin(self.reserve(&arriving, dry_run)).await);
                     progress = self.advance().await?;
                 }
             }
@@ -219,28 +220,30 @@ impl Evaluation<'_, '_> {
     }
 
     async fn is_name_taken(&self) -> bool {
-        let stored =
-            timeout_at(part_of(part_of(self.deadline)), self.cluster.fresh.metadata(&self.request.object));
+        let stored = timeout_at(
+            halfway_to(halfway_to(self.deadline)),
+            self.cluster.live_reads.metadata(&self.request.object),
+        );
         matches!(self.request.metadata(), Some(Change::Create(_)))
             && matches!(stored.await, Ok(Ok(Some(found))) if !found.is_terminating())
     }
 
-    async fn reserve(&self, arriving: &Controller, dry_run: bool) -> Result<Hold, String> {
+    async fn reserve(&self, arriving: &Controller, dry_run: bool) -> Result<Availability, String> {
         let Cluster { settings, conditions, .. } = self.cluster;
         if settings.mode != Mode::Deny {
-            return Ok(Hold::Free);
+            return Ok(Availability::Free);
         }
         // A bare Pod respects the reservation but does not take it. Nor does a create that will end in AlreadyExists.
         let dry_run = dry_run || !arriving.can_make_installation_exist() || self.is_name_taken().await;
-        let hold = reservation::take(
+        let availability = reservation::take(
             self.cluster,
             (&self.cache.profile, &self.known.record),
             arriving,
             dry_run,
-            part_of(self.deadline),
+            halfway_to(self.deadline),
         )
         .await;
-        conditions.of(Duty::Reservation, &self.cache.profile.name).note(&hold);
-        hold.map_err(|error| self.cluster.host.disclose(error))
+        conditions.of(Duty::Reservation, &self.cache.profile.name).note(&availability);
+        availability.map_err(|error| self.cluster.host.disclose(error))
     }
 }

@@ -20,14 +20,14 @@ pub const MOST_AT_ONCE: usize = 16;
 
 type Read<T> = Result<Option<Arc<T>>, ApiError>;
 
-pub struct FreshReads {
+pub struct LiveReads {
     api: Api,
     metadata: SharedReads<ObjectRef, Read<Meta>>,
     workloads: SharedReads<ObjectRef, Read<Workload>>,
     slots: Semaphore,
 }
 
-impl FreshReads {
+impl LiveReads {
     pub fn new(api: Api) -> Self {
         let (metadata, workloads) = (SharedReads::default(), SharedReads::default());
         Self { api, metadata, workloads, slots: Semaphore::new(MOST_AT_ONCE) }

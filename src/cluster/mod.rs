@@ -33,7 +33,7 @@ pub use self::{
 };
 use self::{
     events::Events,
-    live_reads::FreshReads,
+    live_reads::LiveReads,
     registration::{RegistrationStatus, probe::Reachability},
     shared_state::SharedState,
 };
@@ -48,7 +48,7 @@ struct Cluster {
     host: Host,
     settings: Settings,
     caches: Vec<Arc<ProfileCache>>,
-    fresh: FreshReads,
+    live_reads: LiveReads,
     state: SharedState,
     events: Events,
     conditions: Conditions,

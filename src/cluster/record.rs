@@ -60,13 +60,13 @@ impl Reconciler for RecordReconciler {
         for (map, key, value) in declared.entries(profile, &crd) {
             change["metadata"][map][key] = json!(value);
         }
-        let (object, was_contested) = (profile.crd_ref(), context.contest.failure().is_some());
+        let (object, was_contested) = (profile.crd_ref(), context.contest.refresh_failure().is_some());
         let overwrite = Overwrite::of(&cluster.api, &object, version);
         let api = cluster.api.with_field_manager(record::FIELD_MANAGER);
         let written = context
             .overwrite(overwrite, api.swap(&object, &crd.resource_version, change).map_err(own_words))
             .await;
-        if let Some(failure) = context.contest.failure().filter(|_| !was_contested) {
+        if let Some(failure) = context.contest.refresh_failure().filter(|_| !was_contested) {
             let message = format!(
                 "The owner record does not stay: {failure}. Have that tool ignore the record's keys."
             );

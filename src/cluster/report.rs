@@ -14,7 +14,7 @@ impl Cluster {
         let failing = self.own_conditions().into_iter().chain(self.host.conditions.by_duty()).filter_map(
             |(duty, failure)| {
                 let Failure { reason, cause } = failure?;
-                let detail = if self.host.is_apart { String::new() } else { format!(": {cause}") };
+                let detail = if self.host.is_fleet_tenant { String::new() } else { format!(": {cause}") };
                 let message = format!("the guard's {} is failing ({}){detail}", duty.name(), reason.code());
                 Some(Finding::new(Code::GuardTrouble, &message))
             },

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Host, live_reads::FreshReads};
+use super::{Host, live_reads::LiveReads};
 use crate::{
     config::Profile,
     k8s::{
@@ -25,17 +25,17 @@ pub struct SharedState {
     api: Api,
     namespace: String,
     prefix: String,
-    leases: FreshReads,
+    leases: LiveReads,
 }
 
 impl SharedState {
     pub fn new(host: &Host) -> Self {
         let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
-        let reviews = host.is_apart.then(|| RateLimiter::with_burst(SPACING * BURST));
-        Self { reviews, leases: FreshReads::new(api.clone()), api, namespace, prefix }
+        let reviews = host.is_fleet_tenant.then(|| RateLimiter::with_burst(SPACING * BURST));
+        Self { reviews, leases: LiveReads::new(api.clone()), api, namespace, prefix }
     }
 
-    pub fn may_serve_a_review(&self) -> bool {
+    pub fn try_book_call_for_review(&self) -> bool {
         self.reviews.as_ref().is_none_or(|rate_limiter| rate_limiter.book(SPACING, Duration::ZERO).is_zero())
     }
 
@@ -51,7 +51,7 @@ impl SharedState {
     /// Reads the swap's Lease, in one call with any requests that wait for it too. A missing one has no annotations.
     pub async fn read(&self, swap: &mut CompareAndSwap) -> Result<Arc<Meta>, ApiError> {
         let lease = swap.object.clone();
-        Ok(swap.read_with(self.leases.metadata(&lease)).await?.unwrap_or_default())
+        Ok(swap.read_with(Box::pin(self.leases.metadata(&lease))).await?.unwrap_or_default())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Owner, Record, Writer};
+use super::{Identity, Owner, Record};
 use crate::k8s::object::{
     null_as_default,
     syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
@@ -16,7 +16,7 @@ const LONGEST_ANNOTATION: usize = 16 * 1024;
 
 /// The record is copied to the CRD. The settings beside it are not.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Keys")]
+#[serde(try_from = "OwnerBlock")]
 pub struct Declaration {
     pub record: Arc<Record>,
     pub fence: FenceSetting,
@@ -33,7 +33,7 @@ pub enum FenceSetting {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a mapping with name and writers")]
-struct Keys {
+struct OwnerBlock {
     name: String,
     writers: Vec<String>,
     contact: Option<String>,
@@ -52,16 +52,16 @@ impl From<Record> for Declaration {
     }
 }
 
-impl TryFrom<Keys> for Declaration {
+impl TryFrom<OwnerBlock> for Declaration {
     type Error = String;
 
-    fn try_from(keys: Keys) -> Result<Self, String> {
+    fn try_from(keys: OwnerBlock) -> Result<Self, String> {
         let fence = keys.fence;
         Ok(Self { fence, ..keys.into_record().map_err(|error| format!("{error:#}"))?.into() })
     }
 }
 
-impl Keys {
+impl OwnerBlock {
     fn into_record(self) -> Result<Record> {
         let Self { name, writers, contact, namespace, instance, runs_as, protect, .. } = self;
         // As the CRD would give it back, or the two could never agree.
@@ -78,7 +78,7 @@ impl Keys {
         let parse = |entries: Vec<String>| {
             entries
                 .iter()
-                .map(|entry| entry.parse::<Writer>().map_err(anyhow::Error::msg))
+                .map(|entry| entry.parse::<Identity>().map_err(anyhow::Error::msg))
                 .collect::<Result<_>>()
         };
         let writers = parse(writers).context("writers")?;

@@ -24,17 +24,17 @@ pub struct Config {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Keys {
+struct ConfigFile {
     owner: Option<Declaration>,
     profiles: Option<Vec<Profile>>,
     #[serde(default, deserialize_with = "null_as_default")]
-    tenants: Vec<tenants::Keys>,
+    tenants: Vec<tenants::TenantBlock>,
 }
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let tree = read(bytes)?;
-        let Keys { owner, profiles, tenants } = serde_path_to_error::deserialize(&tree)?;
+        let ConfigFile { owner, profiles, tenants } = serde_path_to_error::deserialize(&tree)?;
         let mut profiles = profiles.map_or_else(|| parse(BUILT_IN.as_bytes()), Ok)?;
         for profile in &mut profiles {
             profile.owner = profile.owner.take().or_else(|| owner.clone());
@@ -60,7 +60,7 @@ fn with_owner(profiles: &[Profile], tree: &Value, keys: &Map<String, Value>) -> 
         let mut owner = declared.cloned().unwrap_or_default();
         owner.extend(keys.clone());
         profile.owner =
-            serde_path_to_error::deserialize::<_, Keys>(serde_json::json!({"owner": owner}))?.owner;
+            serde_path_to_error::deserialize::<_, ConfigFile>(serde_json::json!({"owner": owner}))?.owner;
     }
     validate_all(&profiles).map(|()| profiles)
 }

@@ -11,7 +11,7 @@ use crate::{
 
 /// Someone who may act for the owner, or whom its controller runs as.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Writer {
+pub enum Identity {
     User(String),
     Group(String),
 }
@@ -19,7 +19,7 @@ pub enum Writer {
 /// Every user who has logged in is in this group.
 const AUTHENTICATED: &str = "system:authenticated";
 
-impl Writer {
+impl Identity {
     /// Reads `user:NAME` or `group:NAME`, whatever stars the name has. A stored record is read this way, so that
     /// an entry with a misplaced star still counts as a writer and does not leave the list empty.
     pub fn parse_stored(entry: &str) -> Result<Self, String> {
@@ -84,7 +84,7 @@ impl Writer {
     }
 }
 
-impl FromStr for Writer {
+impl FromStr for Identity {
     type Err = String;
 
     fn from_str(entry: &str) -> Result<Self, String> {
@@ -93,7 +93,7 @@ impl FromStr for Writer {
     }
 }
 
-impl fmt::Display for Writer {
+impl fmt::Display for Identity {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::User(name) => write!(formatter, "user:{name}"),
@@ -117,11 +117,11 @@ const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer c
     volumeattributesclass-protection-controller";
 
 /// They only carry out what someone else was allowed to ask for.
-pub static CONTROL_PLANE: LazyLock<Vec<Writer>> = LazyLock::new(|| {
+pub static CONTROL_PLANE: LazyLock<Vec<Identity>> = LazyLock::new(|| {
     let accounts =
         CONTROL_PLANE_ACCOUNTS.split(' ').map(|name| format!("system:serviceaccount:kube-system:{name}"));
     let programs = [API_SERVER, "system:kube-controller-manager"].map(str::to_owned);
-    programs.into_iter().chain(accounts).map(Writer::User).collect()
+    programs.into_iter().chain(accounts).map(Identity::User).collect()
 });
 
 /// Users and groups that pass every rule.
@@ -152,7 +152,7 @@ mod tests {
             ("user:role/plat/*", false),
             ("user:acme:*", false),
         ] {
-            assert_eq!(entry.parse::<Writer>().unwrap().is(&user), expected, "{entry}");
+            assert_eq!(entry.parse::<Identity>().unwrap().is(&user), expected, "{entry}");
         }
     }
 
@@ -162,8 +162,8 @@ mod tests {
         for entry in
             ["user:*", "group:*", "group:system:*", "user:role*", "user:*/x", "user:*/*", "user:role/**"]
         {
-            assert!(entry.parse::<Writer>().unwrap_err().contains("misplaced *"), "{entry}");
-            assert!(!Writer::parse_stored(entry).unwrap().is(&user), "{entry}");
+            assert!(entry.parse::<Identity>().unwrap_err().contains("misplaced *"), "{entry}");
+            assert!(!Identity::parse_stored(entry).unwrap().is(&user), "{entry}");
         }
     }
 }

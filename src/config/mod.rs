@@ -18,7 +18,7 @@ pub use self::file::parse;
 pub use self::{
     declaration::{Declaration, FenceSetting},
     file::{BUILT_IN, Config},
-    identity::{CONTROL_PLANE, Exemptions, Writer},
+    identity::{CONTROL_PLANE, Exemptions, Identity},
     mode::Mode,
     owner::Owner,
     ownership::Ownership,

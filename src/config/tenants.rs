@@ -28,7 +28,7 @@ pub enum RequestedMode {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping with names or selector, and owner or mode")]
-pub(super) struct Keys {
+pub(super) struct TenantBlock {
     #[serde(default, deserialize_with = "null_as_default")]
     names: Vec<String>,
     selector: Option<String>,
@@ -55,7 +55,7 @@ impl TenantEntry {
     }
 }
 
-impl Keys {
+impl TenantBlock {
     /// `with_owner` makes the profiles whose owner has these keys in place of its own.
     pub(super) fn into_entry(
         self,

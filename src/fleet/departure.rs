@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use super::{
-    Shared, Tenant,
+    SharedFleet, Tenant,
     enrolment::SwitchedOff,
     paths,
-    registrant::{self, Registrant},
+    registrant::{self, FoundRegistration},
     secrets::TenantSecret,
     store,
 };
@@ -35,13 +35,13 @@ pub enum Departure {
 }
 
 impl Departure {
-    pub fn schedule(self, fleet: &Arc<Shared>, tenant: &Tenant) {
+    pub fn schedule(self, fleet: &Arc<SharedFleet>, tenant: &Tenant) {
         let detail = format!("should the guard stop first, and {}", fleet.removal_by_hand());
         tracing::info!(parent: &tenant.span, detail, "the cluster has left; its registration goes in a minute");
         tokio::spawn(self.run(Arc::downgrade(fleet)).instrument(tenant.span.clone()));
     }
 
-    async fn run(self, fleet: Weak<Shared>) {
+    async fn run(self, fleet: Weak<SharedFleet>) {
         for (attempt, wait) in WAITS.into_iter().enumerate() {
             sleep(wait).await;
             let Some(fleet) = fleet.upgrade() else { return };
@@ -54,7 +54,7 @@ impl Departure {
         }
     }
 
-    async fn clean_up(&self, fleet: &Shared) -> Result<()> {
+    async fn clean_up(&self, fleet: &SharedFleet) -> Result<()> {
         match self {
             Self::Replaced { subject, api } => {
                 let tenant = fleet.tenant_at(subject);
@@ -88,13 +88,13 @@ impl Departure {
 
 /// Removes the registration if it calls this fleet, with a subject that `is_wanted`. Returns whether it did.
 async fn unregister(
-    fleet: &Shared,
+    fleet: &SharedFleet,
     api: &Api,
     tenant: &str,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<bool> {
     let own = &fleet.registration;
-    let registered = Registrant::find(api, &own.name, tenant, &[]).await?;
+    let registered = FoundRegistration::find(api, &own.name, tenant, &[]).await?;
     let path = registered.endpoint.as_ref().and_then(|endpoint| own.endpoint.path_to(endpoint));
     let is_ours = path.and_then(|path| fleet.keys.borrow().subject(path)).is_some_and(is_wanted);
     if is_ours {

@@ -29,7 +29,7 @@ pub enum SwitchedOff {
 
 /// This is what is known of a cluster as it is about to be guarded.
 #[derive(Clone, Copy)]
-pub struct Candidate<'a> {
+pub struct Enrolling<'a> {
     pub tenant: &'a str,
     pub cluster: &'a str,
     pub named: Option<Mode>,
@@ -50,14 +50,14 @@ impl Enrolment {
     /// Whether the tenant is held under the mode that is named for it. `None` if only a look at its cluster can tell.
     pub fn is_held(&self, named: Option<Mode>) -> Option<bool> {
         let Self { tenant, cluster, .. } = self;
-        let candidate = Candidate { tenant, cluster, named, registered_as: None, is_denying: false };
+        let candidate = Enrolling { tenant, cluster, named, registered_as: None, is_denying: false };
         let (enrolment, must_look) = Self::after(Some(self), candidate);
         (!must_look).then_some(enrolment.held.is_some())
     }
 
     /// Gives the enrolment to store, and whether to look in the cluster for another owner first.
-    pub fn after(stored: Option<&Self>, candidate: Candidate<'_>) -> (Self, bool) {
-        let Candidate { tenant, cluster, named, registered_as, is_denying } = candidate;
+    pub fn after(stored: Option<&Self>, candidate: Enrolling<'_>) -> (Self, bool) {
+        let Enrolling { tenant, cluster, named, registered_as, is_denying } = candidate;
         let first_cluster = match stored {
             Some(stored) => stored.first_cluster.as_ref().unwrap_or(&stored.cluster),
             // The state was lost, and some earlier cluster may still be calling the plain path.
@@ -80,11 +80,11 @@ impl Enrolment {
 mod tests {
     use super::*;
 
-    const CANDIDATE: Candidate<'_> =
-        Candidate { tenant: "a/b", cluster: "one", named: None, registered_as: None, is_denying: false };
+    const CANDIDATE: Enrolling<'_> =
+        Enrolling { tenant: "a/b", cluster: "one", named: None, registered_as: None, is_denying: false };
 
-    fn named(mode: Mode) -> Candidate<'static> {
-        Candidate { named: Some(mode), ..CANDIDATE }
+    fn named(mode: Mode) -> Enrolling<'static> {
+        Enrolling { named: Some(mode), ..CANDIDATE }
     }
 
     fn off(enrolment: Enrolment) -> Enrolment {
@@ -97,28 +97,28 @@ mod tests {
         assert!(must_look);
         let held = Enrolment { held: Some("theirs".to_owned()), ..fresh.clone() };
         for candidate in
-            [CANDIDATE, named(Mode::Warn), named(Mode::Audit), Candidate { is_denying: true, ..CANDIDATE }]
+            [CANDIDATE, named(Mode::Warn), named(Mode::Audit), Enrolling { is_denying: true, ..CANDIDATE }]
         {
             assert_eq!(Enrolment::after(Some(&off(held.clone())), candidate), (held.clone(), false));
         }
         let (taken_over, _) = Enrolment::after(Some(&held), named(Mode::Deny));
         assert_eq!(taken_over.held, None);
         assert_eq!(Enrolment::after(Some(&off(taken_over.clone())), CANDIDATE), (taken_over.clone(), false));
-        assert!(Enrolment::after(Some(&taken_over), Candidate { cluster: "two", ..CANDIDATE }).1);
+        assert!(Enrolment::after(Some(&taken_over), Enrolling { cluster: "two", ..CANDIDATE }).1);
         assert!(Enrolment::after(Some(&off(fresh)), CANDIDATE).1);
     }
 
     #[test]
     fn lost_state_neither_holds_a_guarded_tenant_nor_gives_it_another_clusters_path() {
-        assert!(!Enrolment::after(None, Candidate { is_denying: true, ..CANDIDATE }).1);
+        assert!(!Enrolment::after(None, Enrolling { is_denying: true, ..CANDIDATE }).1);
         let (first, _) = Enrolment::after(None, CANDIDATE);
-        let (second, _) = Enrolment::after(Some(&first), Candidate { cluster: "two", ..CANDIDATE });
+        let (second, _) = Enrolment::after(Some(&first), Enrolling { cluster: "two", ..CANDIDATE });
         let (back, _) = Enrolment::after(Some(&second), CANDIDATE);
         let subject = second.subject();
         assert_eq!([&first.subject(), &back.subject(), paths::tenant_of(&subject)], ["a/b"; 3]);
         assert_ne!(subject, "a/b");
         let (found, _) =
-            Enrolment::after(None, Candidate { cluster: "two", registered_as: Some(&subject), ..CANDIDATE });
+            Enrolment::after(None, Enrolling { cluster: "two", registered_as: Some(&subject), ..CANDIDATE });
         assert_eq!(found.subject(), subject);
     }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use std::sync::Arc;
 
 /// Something that tells this cluster from every other but its clones.
-pub async fn identify(api: &Api) -> Result<String> {
+pub async fn cluster_uid(api: &Api) -> Result<String> {
     if let Some(version @ (major, minor)) = api.version().await? {
         ensure!(
             version >= OLDEST_KUBERNETES,

@@ -30,13 +30,13 @@ use tokio::{
 };
 
 use self::{
-    paths::Keys,
+    paths::PathKeys,
     preloaded::Preloaded,
     secrets::{Selection, TenantSecret},
 };
 pub use self::{
     routing::Caller,
-    tenant::{Report, State, Tenant},
+    tenant::{Tenant, TenantReport, TenantState},
 };
 use crate::{
     cluster::{Engine, Host, OwnRegistration, Settings},
@@ -55,11 +55,11 @@ const MANAGEMENT_CALLS: usize = 32;
 
 /// Dropping it stops every tenant's engine, and removes nothing from any cluster.
 pub struct Fleet {
-    shared: Arc<Shared>,
+    shared: Arc<SharedFleet>,
     tasks: Tasks,
 }
 
-pub struct Shared {
+pub struct SharedFleet {
     pub host: Host,
     /// What each tenant's are made from.
     pub settings: Settings,
@@ -67,7 +67,7 @@ pub struct Shared {
     undeclared: Vec<Arc<Profile>>,
     selection: Selection,
     pub registration: OwnRegistration,
-    pub keys: watch::Receiver<Keys>,
+    pub keys: watch::Receiver<PathKeys>,
     pub connecting: Semaphore,
     removing: Semaphore,
     enrolled: Mutex<BTreeMap<String, Enrolled>>,
@@ -86,7 +86,7 @@ pub struct Enrolled {
 
 /// What a tenant's engine goes by, beyond the fleet's own settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Terms {
+pub struct TenantTerms {
     mode: Mode,
     /// The position of the tenant's entry in `tenants`.
     entry: Option<usize>,
@@ -107,7 +107,7 @@ impl Fleet {
             name: format!("{}-paths", registration.name),
         };
         let watched = selection.collections();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(SharedFleet {
             keys: path_key::start(&host, key, &mut tasks),
             connecting: Semaphore::new(CONNECTING_AT_ONCE),
             removing: Semaphore::new(departure::REMOVING_AT_ONCE),
@@ -142,7 +142,7 @@ impl Fleet {
     }
 
     /// What keeps it from being ready. No tenant does.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn not_ready_reason(&self) -> Option<String> {
         let unlisted = lock(&self.shared.unlisted)
             .values()
             .max()
@@ -161,19 +161,19 @@ impl Fleet {
         self.shared.enrolled().values().map(|each| Arc::clone(&each.tenant)).collect()
     }
 
-    pub fn reports(&self) -> Vec<Report> {
+    pub fn reports(&self) -> Vec<TenantReport> {
         self.shared.reports()
     }
 }
 
 impl Drop for Fleet {
-    /// Each tenant's task holds `Shared`, which holds that task.
+    /// Each tenant's task holds `SharedFleet`, which holds that task.
     fn drop(&mut self) {
         self.shared.enrolled().clear();
     }
 }
 
-impl Shared {
+impl SharedFleet {
     pub fn enrolled(&self) -> MutexGuard<'_, BTreeMap<String, Enrolled>> {
         lock(&self.enrolled)
     }
@@ -188,19 +188,19 @@ impl Shared {
             .unwrap_or(&self.settings.profiles)
     }
 
-    pub fn terms(&self, secret: &TenantSecret, is_held: bool) -> Terms {
+    pub fn terms(&self, secret: &TenantSecret, is_held: bool) -> TenantTerms {
         let mode = match secret.named_mode().unwrap_or(self.settings.mode) {
             Mode::Deny if is_held => Mode::Warn,
             mode => mode,
         };
-        Terms { mode, entry: secret.entry, is_held }
+        TenantTerms { mode, entry: secret.entry, is_held }
     }
 
     pub fn start_engine(
         &self,
         api: Api,
         subject: &str,
-        terms: Terms,
+        terms: TenantTerms,
         registration: Option<OwnRegistration>,
     ) -> Arc<Engine> {
         let profiles = if terms.is_held { &self.undeclared } else { self.profiles_of(terms.entry) }.to_vec();
@@ -236,14 +236,14 @@ impl Shared {
         self.settings.profiles.iter().map(|profile| profile.crd.as_str()).collect()
     }
 
-    pub fn reports(&self) -> Vec<Report> {
+    pub fn reports(&self) -> Vec<TenantReport> {
         let all: Vec<_> = self
             .enrolled()
             .values()
             .map(|each| (Arc::clone(&each.tenant), each.lifecycle.failure()))
             .collect();
         let report = |(tenant, crash): (Arc<Tenant>, Option<String>)| match crash {
-            Some(cause) => Report::failing(&tenant.name, FailureReason::Invalid.because(cause)),
+            Some(cause) => TenantReport::failing(&tenant.name, FailureReason::Invalid.because(cause)),
             None => tenant.report(),
         };
         all.into_iter().map(report).collect()

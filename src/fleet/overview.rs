@@ -1,6 +1,6 @@
 //! What the guards in a management cluster have stored about all tenants, for `fleet status` and `fleet unregister`.
 
-use super::tenant::Published;
+use super::tenant::StoredStatus;
 use super::{
     enrolment::{Enrolment, SwitchedOff},
     store::{ANNOTATION, LABEL, STATUS},
@@ -16,13 +16,13 @@ use std::collections::BTreeMap;
 
 /// This is what the guards in a management cluster have stored, by tenant.
 #[derive(Default)]
-pub struct Stored {
-    pub statuses: BTreeMap<String, Published>,
+pub struct FleetOverview {
+    pub statuses: BTreeMap<String, StoredStatus>,
     /// This is `None` if the caller may not find out.
     registered: Option<Vec<String>>,
 }
 
-impl Stored {
+impl FleetOverview {
     /// The uninstall's Job may list only the guard's namespace, which is its own.
     pub async fn read(api: &Api) -> Self {
         let list = async |namespace: &str| {
@@ -34,7 +34,7 @@ impl Stored {
             all => all,
         };
         let Some(leases) = leases else { return Self::default() };
-        let mut statuses: Vec<Published> =
+        let mut statuses: Vec<StoredStatus> =
             leases.iter().filter_map(|each| shared_state::part(each, STATUS)).collect();
         // A tenant that has moved has a status from each release.
         statuses.sort_by_key(|status| status.since);

@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::paths::Keys;
+use super::paths::PathKeys;
 use crate::{
     cluster::Host,
     k8s::{
@@ -24,11 +24,11 @@ const FIELD: &str = "paths.key";
 struct PathKeyReconciler {
     api: Api,
     secret: ObjectRef,
-    keys: watch::Sender<Keys>,
+    keys: watch::Sender<PathKeys>,
 }
 
-pub fn start(host: &Host, secret: ObjectRef, tasks: &mut Tasks) -> watch::Receiver<Keys> {
-    let (keys, receiver) = watch::channel(Keys::default());
+pub fn start(host: &Host, secret: ObjectRef, tasks: &mut Tasks) -> watch::Receiver<PathKeys> {
+    let (keys, receiver) = watch::channel(PathKeys::default());
     let runner = Runner::reporting(host.conditions.of(Duty::PathKey, ""))
         .on(runtime::cache::<Object>(&host.api, &secret, tasks));
     tasks.spawn("path key", runner.run(PathKeyReconciler { api: host.api.clone(), secret, keys }));
@@ -45,7 +45,7 @@ impl Reconciler for PathKeyReconciler {
         if stored.is_some() {
             context.contest.mark_in_sync(Content::of(&swap.version));
             if known != stored {
-                self.keys.send_replace(Keys { present: stored, previous: known });
+                self.keys.send_replace(PathKeys { present: stored, previous: known });
             }
             return Ok(Action::AwaitChange);
         }

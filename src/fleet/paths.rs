@@ -4,13 +4,13 @@ use aws_lc_rs::hmac;
 
 use crate::text::fingerprint;
 
-pub type Key = [u8; 32];
+pub type PathKey = [u8; 32];
 
 /// The key that the replicas share, and the one before it, which registrations may still use.
 #[derive(Clone, Copy, Default)]
-pub struct Keys {
-    pub present: Option<Key>,
-    pub previous: Option<Key>,
+pub struct PathKeys {
+    pub present: Option<PathKey>,
+    pub previous: Option<PathKey>,
 }
 
 /// A path's subject is `NAMESPACE/NAME` for the first cluster under a Secret's name, and this for any other.
@@ -22,11 +22,11 @@ pub fn tenant_of(subject: &str) -> &str {
     subject.match_indices('/').nth(1).map_or(subject, |(end, _)| &subject[..end])
 }
 
-fn token(key: &Key, subject: &str) -> String {
+fn token(key: &PathKey, subject: &str) -> String {
     hex::encode(&hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), subject.as_bytes()).as_ref()[..16])
 }
 
-impl Keys {
+impl PathKeys {
     pub fn is_loaded(&self) -> bool {
         self.present.is_some()
     }
@@ -38,7 +38,7 @@ impl Keys {
     /// Returns what the path names, if its token is true.
     pub fn subject<'a>(&self, path: &'a str) -> Option<&'a str> {
         let (subject, given) = path.rsplit_once('/')?;
-        let is_true = |key: &Key| crate::tls::is_same_secret(&token(key, subject), given);
+        let is_true = |key: &PathKey| crate::tls::is_same_secret(&token(key, subject), given);
         self.present.iter().chain(&self.previous).any(is_true).then_some(subject)
     }
 }

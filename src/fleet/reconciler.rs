@@ -6,11 +6,11 @@ use anyhow::{Result, bail, ensure};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Shared, Tenant, Terms,
+    SharedFleet, Tenant, TenantTerms,
     departure::Departure,
-    enrolment::{Candidate, SwitchedOff},
+    enrolment::{Enrolling, SwitchedOff},
     inspection,
-    registrant::{self, Registrant},
+    registrant::{self, FoundRegistration},
     secrets::TenantSecret,
     store,
     tenant::{Progress, Running},
@@ -35,7 +35,7 @@ const LONGEST_OVERLAP: Duration = Duration::from_secs(5);
 const COURTEOUS_ATTEMPTS: u64 = 5;
 
 struct TenantReconciler {
-    fleet: Arc<Shared>,
+    fleet: Arc<SharedFleet>,
     tenant: Arc<Tenant>,
     /// What runs was made from this Secret, under the key that gives this path.
     applied: Option<(Arc<TenantSecret>, String)>,
@@ -49,10 +49,10 @@ struct Plan {
     path: String,
     registration: String,
     subject: String,
-    terms: Terms,
+    terms: TenantTerms,
 }
 
-pub fn start(fleet: &Arc<Shared>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
+pub fn start(fleet: &Arc<SharedFleet>, tenant: &Arc<Tenant>, tasks: &mut Tasks) {
     let runner = Runner::reporting(tenant.condition.clone())
         .on(tenant.secret.subscribe())
         .on(tenant.demand.subscribe())
@@ -90,7 +90,7 @@ impl Reconciler for TenantReconciler {
 }
 
 /// Only so many tenants connect at once, but one that has sent a review does not wait.
-async fn in_turn<T>(fleet: &Shared, tenant: &Tenant, mut work: impl Future<Output = T> + Unpin) -> T {
+async fn in_turn<T>(fleet: &SharedFleet, tenant: &Tenant, mut work: impl Future<Output = T> + Unpin) -> T {
     let mut demand = tenant.demand.subscribe();
     let slot = tokio::select! {
         slot = fleet.connecting.acquire() => slot.ok(),
@@ -116,7 +116,7 @@ impl TenantReconciler {
 
     /// Its reviews are allowed already. This only clears up, through whichever credentials work.
     async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
-        let (Shared { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
+        let (SharedFleet { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
         // Only a look at the cluster can tell whether it is to be held when it is switched on again.
         self.fleet.preloaded.forget(&store::state_name(name));
         self.tenant.status.send_modify(|status| status.enrolment = None);
@@ -139,11 +139,11 @@ impl TenantReconciler {
 
     async fn start(&mut self, secret: &TenantSecret, named: Option<Mode>) -> Result<()> {
         let (fleet, tenant, api) = (&*self.fleet, &*self.tenant, secret.connect().await?);
-        let cluster = inspection::identify(&api).await?;
+        let cluster = inspection::cluster_uid(&api).await?;
         let registered =
-            Registrant::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
+            FoundRegistration::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
         self.claim(&api, &cluster, &registered).await?;
-        let candidate = Candidate {
+        let candidate = Enrolling {
             tenant: &tenant.name,
             cluster: &cluster,
             named,
@@ -187,13 +187,13 @@ impl TenantReconciler {
     }
 
     /// Of two Secrets for one cluster, the one that its registration names keeps it.
-    async fn claim(&self, api: &Api, cluster: &str, registered: &Registrant) -> Result<()> {
+    async fn claim(&self, api: &Api, cluster: &str, registered: &FoundRegistration) -> Result<()> {
         let (tenant, keys) = (&*self.tenant, *self.fleet.keys.borrow());
         let incumbent = registered.path().and_then(|path| self.fleet.tenant_at(keys.subject(path)?));
         if let Some(other) = incumbent.filter(|other| other.name != tenant.name && !other.is_off()) {
             let secret = Arc::clone(&other.secret.borrow());
             if let Ok(theirs) = secret.connect().await
-                && registered.is_also_behind(api, &theirs, &tenant.name).await?
+                && registered.check_for_same_cluster(api, &theirs, &tenant.name).await?
             {
                 tenant.stop_engine();
                 bail!("it is the same cluster as {}", other.name);

@@ -15,7 +15,7 @@ use crate::{
     webhook::registration::{DEFAULT_NAME, Endpoint, PATH, Summary},
 };
 
-pub struct Registrant {
+pub struct FoundRegistration {
     /// The fleet keeps its registration under this name in that cluster.
     pub name: String,
     /// This is `None` if there is no registration.
@@ -27,7 +27,7 @@ fn registration(name: &str) -> ObjectRef {
     ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, name)
 }
 
-impl Registrant {
+impl FoundRegistration {
     /// The least rights allow only the default name, so a tenant keeps that when it moves to another release.
     /// `crds` are those that this release guards, or none if that is not known.
     pub async fn find(api: &Api, own_name: &str, tenant: &str, crds: &[&str]) -> Result<Self, ApiError> {
@@ -90,7 +90,12 @@ impl Registrant {
 
     /// A clone has its original's UIDs. Only a mark that is made through one way in and seen through the other
     /// shows that both lead to one cluster. An `other` that does not answer shows nothing.
-    pub async fn is_also_behind(&self, api: &Api, other: &Api, tenant: &str) -> Result<bool, ApiError> {
+    pub async fn check_for_same_cluster(
+        &self,
+        api: &Api,
+        other: &Api,
+        tenant: &str,
+    ) -> Result<bool, ApiError> {
         let (object, value) = (registration(&self.name), fingerprint(api.server().as_bytes()));
         let key = format!("node-readiness-guard/seen-by-{}", &fingerprint(tenant.as_bytes())[..10]);
         let mark = json!({"metadata": {"annotations": {&key: value}}});
@@ -101,7 +106,7 @@ impl Registrant {
 
 /// Removes the registration and the policy, unless they are another release's or Secret's. False if there were none.
 pub async fn unregister(api: &Api, release: &str, tenant: &str) -> Result<bool, ApiError> {
-    let registered = Registrant::find(api, release, tenant, &[]).await?;
+    let registered = FoundRegistration::find(api, release, tenant, &[]).await?;
     if registered.endpoint.is_some() && !registered.is_kept_by(release, tenant) {
         return Ok(false);
     }

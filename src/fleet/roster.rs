@@ -1,6 +1,6 @@
 //! Follows the watches of Secrets: a Secret that appears enrols a tenant, and one that goes dismisses it.
 
-use super::{Enrolled, Shared, Tenant, reconciler, store};
+use super::{Enrolled, SharedFleet, Tenant, reconciler, store};
 use super::{departure::Departure, secrets::TenantSecret};
 use crate::{
     k8s::client::watch::Event,
@@ -9,7 +9,7 @@ use crate::{
 };
 use std::{collections::BTreeSet, sync::Arc};
 
-impl Shared {
+impl SharedFleet {
     fn warn_of_unused_entries(&self) {
         let secrets: Vec<_> =
             self.enrolled().values().map(|each| Arc::clone(&each.tenant.secret.borrow())).collect();

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{Fleet, Shared, Tenant, enrolment::Enrolment, paths, store, tenant::Running};
+use super::{Fleet, SharedFleet, Tenant, enrolment::Enrolment, paths, store, tenant::Running};
 use crate::{
     cluster::Engine,
     k8s::client::{Api, ApiError},
@@ -47,7 +47,7 @@ impl Fleet {
         {
             return Ok(if tenant.is_off() { Caller::Departed } else { Caller::Tenant(tenant, subject) });
         }
-        if self.obstacle().is_some() {
+        if self.not_ready_reason().is_some() {
             return Err(CannotTell::Starting);
         }
         let Some(name) = subject.map(paths::tenant_of) else { return Ok(Caller::Unknown) };
@@ -101,7 +101,7 @@ impl Fleet {
     }
 }
 
-impl Shared {
+impl SharedFleet {
     fn known_enrolment(&self, tenant: &Tenant) -> Option<Enrolment> {
         let preloaded = || store::enrolment_in(&self.preloaded.lease(&store::state_name(&tenant.name))?);
         tenant.status.borrow().enrolment.clone().or_else(preloaded)

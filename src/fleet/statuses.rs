@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Shared, State, store, tenant::Published};
+use super::{SharedFleet, TenantState, store, tenant::StoredStatus};
 use crate::runtime::{Action, Context, Duty, Outcome, Reconciler, Runner, Tasks};
 
 /// This also bounds the writes that a flapping tenant causes.
@@ -12,13 +12,13 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const MOST_FAILURES: usize = 16;
 
 struct StatusReconciler {
-    fleet: Arc<Shared>,
-    published: BTreeMap<String, Published>,
+    fleet: Arc<SharedFleet>,
+    published: BTreeMap<String, StoredStatus>,
     /// How often in a row each tenant's write has failed. Those with fewer failures go first.
     failures: BTreeMap<String, u32>,
 }
 
-pub fn start(fleet: &Arc<Shared>, tasks: &mut Tasks) {
+pub fn start(fleet: &Arc<SharedFleet>, tasks: &mut Tasks) {
     let runner = Runner::reporting(fleet.host.conditions.of(Duty::Tenant, "")).led_by(&fleet.host.election);
     tasks.spawn(
         "statuses",
@@ -36,9 +36,9 @@ impl Reconciler for StatusReconciler {
         failures.retain(|name, _| fleet.enrolled().contains_key(name));
         published.retain(|name, _| fleet.enrolled().contains_key(name));
         // Every tenant passes through `starting` at each restart, which is no news.
-        let settled = fleet.reports().into_iter().filter(|report| report.state != State::Starting);
+        let settled = fleet.reports().into_iter().filter(|report| report.state != TenantState::Starting);
         let mut news: Vec<_> = settled
-            .map(|report| Published::new(report, fleet.host.clock.now()))
+            .map(|report| StoredStatus::new(report, fleet.host.clock.now()))
             .filter(|status| published.get(&status.name).is_none_or(|known| !known.is_like(status)))
             .collect();
         if !news.is_empty() {
@@ -54,7 +54,7 @@ impl Reconciler for StatusReconciler {
                 errors.push(error);
             } else {
                 failures.remove(&status.name);
-                published.insert(status.name.clone(), Published { cause: None, ..status });
+                published.insert(status.name.clone(), StoredStatus { cause: None, ..status });
             }
             if errors.len() == MOST_FAILURES {
                 break;

@@ -1,10 +1,10 @@
 //! Keeps each tenant's enrolment and status in the annotations of a Lease, in the guard's own namespace.
 
 use super::{
-    enrolment::{Candidate, Enrolment, SwitchedOff},
+    enrolment::{Enrolling, Enrolment, SwitchedOff},
     inspection::other_owner,
 };
-use super::{registrant::Registrant, tenant::Published};
+use super::{registrant::FoundRegistration, tenant::StoredStatus};
 use crate::{
     cluster::{Host, shared_state},
     config::Profile,
@@ -68,8 +68,8 @@ async fn update(
 pub async fn enrol(
     host: &Host,
     api: &Api,
-    registered: &Registrant,
-    candidate: Candidate<'_>,
+    registered: &FoundRegistration,
+    candidate: Enrolling<'_>,
     profiles: &[Arc<Profile>],
 ) -> Result<Enrolment> {
     let mut swap = swap(host, candidate.tenant);
@@ -104,10 +104,10 @@ pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Res
     update(host, tenant, ANNOTATION, change).await
 }
 
-pub async fn publish(host: &Host, status: &Published) -> Result<(), ApiError> {
+pub async fn publish(host: &Host, status: &StoredStatus) -> Result<(), ApiError> {
     let change = |lease: &Meta| {
         let is_stored =
-            shared_state::part(lease, STATUS).is_some_and(|stored: Published| stored.is_like(status));
+            shared_state::part(lease, STATUS).is_some_and(|stored: StoredStatus| stored.is_like(status));
         (!is_stored).then(|| json!(status))
     };
     update(host, &status.name, STATUS, change).await

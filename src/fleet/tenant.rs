@@ -20,7 +20,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum State {
+pub enum TenantState {
     Guarded,
     Starting,
     Held,
@@ -30,9 +30,9 @@ pub enum State {
 
 /// An element of `/tenants`. The field names are a promise.
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct TenantReport {
     pub name: String,
-    pub state: State,
+    pub state: TenantState,
     /// Only a failing tenant has one.
     pub reason: Option<FailureReason>,
     pub cause: Option<String>,
@@ -40,7 +40,7 @@ pub struct Report {
 
 /// This is a report as it is stored. Its words are text, as a later release may have more of them.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Published {
+pub struct StoredStatus {
     pub name: String,
     pub state: String,
     pub reason: Option<String>,
@@ -48,14 +48,14 @@ pub struct Published {
     pub since: Timestamp,
 }
 
-impl Report {
+impl TenantReport {
     pub fn failing(name: &str, Failure { reason, cause }: Failure) -> Self {
-        Self { name: name.to_owned(), state: State::Failing, reason: Some(reason), cause: Some(cause) }
+        Self { name: name.to_owned(), state: TenantState::Failing, reason: Some(reason), cause: Some(cause) }
     }
 }
 
-impl Published {
-    pub fn new(Report { name, state, reason, cause }: Report, since: Timestamp) -> Self {
+impl StoredStatus {
+    pub fn new(TenantReport { name, state, reason, cause }: TenantReport, since: Timestamp) -> Self {
         let (state, reason) = (<&str>::from(state).to_owned(), reason.map(|it| it.code().to_owned()));
         Self { name, state, reason, cause: cause.map(|cause| clipped(&cause).into_owned()), since }
     }
@@ -73,13 +73,13 @@ pub struct Tenant {
     pub share: Share,
     pub secret: watch::Sender<Arc<TenantSecret>>,
     pub condition: Condition,
-    pub status: watch::Sender<Status>,
+    pub status: watch::Sender<Lifecycle>,
     /// Its API server last sent a review that found no engine at this time, so it is awake.
     pub demand: watch::Sender<Option<Instant>>,
 }
 
 #[derive(Default)]
-pub struct Status {
+pub struct Lifecycle {
     /// It stays through a change of the Secret that does not work.
     running: Option<Running>,
     /// While there is no connection to the cluster, this judges its reviews by the declaration alone.
@@ -163,7 +163,7 @@ impl Tenant {
         has_claimed && self.engine().is_none_or(|engine| engine.is_registered() != Some(true))
     }
 
-    pub fn hurry(&self) {
+    pub fn request_attempt(&self) {
         self.demand.send_replace(Some(Instant::now()));
     }
 
@@ -213,7 +213,7 @@ impl Tenant {
         let mut status = self.status.subscribe();
         let attempts = Some(status.borrow()).filter(|now| now.running.is_none()).map(|now| now.attempts);
         if let Some(attempts) = attempts {
-            self.hurry();
+            self.request_attempt();
             drop(
                 timeout_at(deadline, status.wait_for(|now| now.running.is_some() || now.attempts > attempts))
                     .await,
@@ -221,20 +221,20 @@ impl Tenant {
         }
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> TenantReport {
         let (engine, progress) = (self.engine(), self.status.borrow().progress.clone());
         let standing = match (self.condition.failure(), progress, engine) {
             (failure, Progress::Off, _) if self.is_off() => {
-                Ok((State::Off, failure.map(|it| format!("it could not be cleared up: {it}"))))
+                Ok((TenantState::Off, failure.map(|it| format!("it could not be cleared up: {it}"))))
             }
-            _ if self.is_off() => Ok((State::Starting, None)),
+            _ if self.is_off() => Ok((TenantState::Starting, None)),
             (Some(failure), ..) => Err(failure),
             (_, Progress::Running { held }, Some(engine)) => running(&engine, held),
-            _ => Ok((State::Starting, None)),
+            _ => Ok((TenantState::Starting, None)),
         };
         match standing {
-            Ok((state, cause)) => Report { name: self.name.clone(), state, reason: None, cause },
-            Err(failure) => Report::failing(&self.name, failure),
+            Ok((state, cause)) => TenantReport { name: self.name.clone(), state, reason: None, cause },
+            Err(failure) => TenantReport::failing(&self.name, failure),
         }
     }
 
@@ -261,19 +261,22 @@ impl Tenant {
 }
 
 /// The reservation and the fence are kept in the management cluster, and the tenant is guarded without them.
-fn running(engine: &Engine, held: Option<String>) -> Result<(State, Option<String>), Failure> {
+fn running(engine: &Engine, held: Option<String>) -> Result<(TenantState, Option<String>), Failure> {
     let mut conditions = engine.conditions();
     let duties = [Duty::Watch, Duty::Registration, Duty::Record, Duty::Policy, Duty::Probe];
     match duties.iter().find_map(|duty| conditions.remove(duty)?) {
         Some(failure) => Err(failure),
-        _ if engine.is_registered() != Some(true) => Ok((State::Starting, engine.obstacle())),
+        _ if engine.is_registered() != Some(true) => Ok((TenantState::Starting, engine.not_ready_reason())),
         _ if engine.is_reachable() == Some(false) => {
-            Ok((State::Starting, Some("waiting for the probe".to_owned())))
+            Ok((TenantState::Starting, Some("waiting for the probe".to_owned())))
         }
-        _ if held.is_some() => Ok((State::Held, held)),
+        _ if held.is_some() => Ok((TenantState::Held, held)),
         _ => {
             let gap = conditions.remove(&Duty::Protection).flatten();
-            Ok((State::Guarded, gap.map(|failure| format!("the owner's roles are not protected: {failure}"))))
+            Ok((
+                TenantState::Guarded,
+                gap.map(|failure| format!("the owner's roles are not protected: {failure}")),
+            ))
         }
     }
 }

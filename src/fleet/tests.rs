@@ -98,8 +98,8 @@ async fn until(what: &str, holds: impl Fn() -> bool) {
     panic!("gave up waiting for {what}");
 }
 
-async fn await_state(fleet: &Fleet, name: &str, state: State, cause: &str) {
-    let is_it = |each: &Report| {
+async fn await_state(fleet: &Fleet, name: &str, state: TenantState, cause: &str) {
+    let is_it = |each: &TenantReport| {
         each.name == format!("a/{name}-config")
             && each.state == state
             && each.cause.as_deref().unwrap_or_default().contains(cause)
@@ -136,11 +136,11 @@ async fn each_kind_of_bad_tenant_fails_with_its_cause_and_touches_no_other() {
             }),
         }
         management.put(&secret);
-        await_state(&fleet, name, State::Failing, cause).await;
+        await_state(&fleet, name, TenantState::Failing, cause).await;
     }
     let (_api, mut secret) = tenant("healthy").await;
     management.put(&secret);
-    await_state(&fleet, "healthy", State::Guarded, "").await;
+    await_state(&fleet, "healthy", TenantState::Guarded, "").await;
     secret["metadata"]["name"] = json!("without-the-suffix");
     management.put(&secret);
     management.remove(&json!({"kind": "Secret", "metadata": {"namespace": "a", "name": "old-config"}}));
@@ -157,8 +157,8 @@ async fn only_what_is_there_at_the_first_enrolment_holds_a_tenant() {
     }
     for _ in 0..2 {
         let (fleet, _host) = start(&management);
-        await_state(&fleet, "claimed", State::Held, "\"team\"").await;
-        await_state(&fleet, "later", State::Guarded, "").await;
+        await_state(&fleet, "claimed", TenantState::Held, "\"team\"").await;
+        await_state(&fleet, "later", TenantState::Guarded, "").await;
         claimed.put(&crd("", &[]));
         later.put(&deployment("b", "team"));
     }
@@ -169,7 +169,7 @@ async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
     let management = MemoryApi::default();
     let ((fleet, _host), (_api, mut secret)) = (start(&management), tenant("one").await);
     management.put(&secret);
-    await_state(&fleet, "one", State::Guarded, "").await;
+    await_state(&fleet, "one", TenantState::Guarded, "").await;
     let key = || management.get("secrets", "default", "node-readiness-guard-paths");
     let before = key();
     management.remove(&before);
@@ -182,7 +182,7 @@ async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
 
     secret["data"] = json!({});
     management.put(&secret);
-    await_state(&fleet, "one", State::Failing, "no key").await;
+    await_state(&fleet, "one", TenantState::Failing, "no key").await;
     assert!(fleet.tenants()[0].engine().is_some());
 }
 
@@ -195,8 +195,18 @@ async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
     serde_json::from_str::<Vec<Value>>(&stored).unwrap().iter().for_each(|object| management.put(object));
     let (fleet, _host) = start_selecting(&management, "", "user:acme-nrc");
     for (name, cluster, token, state) in [
-        ("one", "9d27fcb5-ddaa-431d-ac94-b548273eb620", "d3d0580d1540d8dfbc762ebd05e5ae6c", State::Guarded),
-        ("own", "6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0", "88fcebfacbeb6cbf162c2eecf08b6591", State::Held),
+        (
+            "one",
+            "9d27fcb5-ddaa-431d-ac94-b548273eb620",
+            "d3d0580d1540d8dfbc762ebd05e5ae6c",
+            TenantState::Guarded,
+        ),
+        (
+            "own",
+            "6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0",
+            "88fcebfacbeb6cbf162c2eecf08b6591",
+            TenantState::Held,
+        ),
     ] {
         let (api, mut secret) = tenant(cluster).await;
         (secret["metadata"]["namespace"], secret["metadata"]["name"]) = (json!("c"), json!(name));
@@ -206,7 +216,7 @@ async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
         let url = &api.all("validatingwebhookconfigurations")[0]["webhooks"][0]["clientConfig"]["url"];
         assert_eq!(*url, format!("https://guard.example.com/validate/c/{name}/{token}"));
     }
-    assert_eq!(fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().recent.rivals, ["copy"]);
+    assert_eq!(fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().learnt.rivals, ["copy"]);
 }
 
 #[tokio::test]
@@ -214,9 +224,9 @@ async fn the_owners_unlabelled_controller_holds_a_tenant_only_if_the_crd_lacks_t
     let management = MemoryApi::default();
     let (fleet, _host) = start(&management);
     for (name, recorded, namespace, state) in [
-        ("back", "acme-cloud", "nrr", State::Guarded),
-        ("new", "", "nrr", State::Held),
-        ("another", "acme-cloud", "b", State::Held),
+        ("back", "acme-cloud", "nrr", TenantState::Guarded),
+        ("new", "", "nrr", TenantState::Held),
+        ("another", "acme-cloud", "b", TenantState::Held),
     ] {
         let (api, secret) = tenant(name).await;
         api.put(&crd(recorded, &[]));
@@ -234,7 +244,7 @@ async fn a_status_that_cannot_be_written_holds_up_no_other() {
         management.put(&tenant(name).await.1);
     }
     let (fleet, _host) = start(&management);
-    await_state(&fleet, "first", State::Failing, "HTTP 500").await;
+    await_state(&fleet, "first", TenantState::Failing, "HTTP 500").await;
     let second = || management.get("leases", "default", &store::state_name("a/second-config"));
     until("the second status", || second()["metadata"].to_string().contains("guarded")).await;
 }
@@ -247,7 +257,7 @@ async fn a_start_has_a_bounded_number_of_calls_to_the_management_cluster_under_w
         management.put(&tenant(&format!("t{number}")).await.1);
     }
     let (fleet, _host) = start(&management);
-    let guarded = || fleet.reports().iter().filter(|each| each.state == State::Guarded).count();
+    let guarded = || fleet.reports().iter().filter(|each| each.state == TenantState::Guarded).count();
     until("all to be guarded", || guarded() == 2 * MANAGEMENT_CALLS).await;
     // The election and the path key do not wait behind the tenants.
     assert!(management.state().most_in_flight <= MANAGEMENT_CALLS + 3);
@@ -283,8 +293,8 @@ async fn a_new_replica_is_ready_with_the_stored_state_and_then_needs_no_cluster_
     }
     {
         let (old, _host) = start(&management);
-        await_state(&old, "guarded", State::Guarded, "").await;
-        await_state(&old, "held", State::Held, "").await;
+        await_state(&old, "guarded", TenantState::Guarded, "").await;
+        await_state(&old, "held", TenantState::Held, "").await;
     }
     let (unknown, third) = tenant("unknown").await;
     management.put(&third);
@@ -293,9 +303,9 @@ async fn a_new_replica_is_ready_with_the_stored_state_and_then_needs_no_cluster_
     }
     management.state().refusals.extend([("list leases", 429), ("get leases", 429)]);
     let (new, _host) = start(&management);
-    until("the cause", || new.obstacle().unwrap().contains("stored state: cannot list leases")).await;
+    until("the cause", || new.not_ready_reason().unwrap().contains("stored state: cannot list leases")).await;
     management.state().refusals.remove("list leases");
-    until("readiness", || new.obstacle().is_none()).await;
+    until("readiness", || new.not_ready_reason().is_none()).await;
 
     let verdict = async |name| verdict_on_a_copy(&new, &path_of(&new, name)).await;
     assert_eq!(verdict("guarded").await, Ok(Some(Reason::OwnerConflict)));
@@ -308,7 +318,7 @@ async fn only_evidence_shows_that_a_tenant_has_left_and_then_it_stays_left() {
     let management = MemoryApi::default();
     let ((fleet, _host), (_api, secret)) = (start(&management), tenant("seen").await);
     management.put(&secret);
-    await_state(&fleet, "seen", State::Guarded, "").await;
+    await_state(&fleet, "seen", TenantState::Guarded, "").await;
     management.remove(&secret);
     until("it to go", || fleet.size() == 0).await;
     let verdict = async |name| verdict_on_a_copy(&fleet, &path_of(&fleet, name)).await;

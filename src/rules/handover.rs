@@ -2,7 +2,7 @@
 
 use super::{Controller, installations};
 use crate::{
-    config::{Owner, Record, Writer},
+    config::{Identity, Owner, Record},
     k8s::object::User,
 };
 
@@ -17,8 +17,8 @@ pub enum Handover {
 pub struct Terms {
     /// The owner, and the parts of the record that were given.
     pub given: Record,
-    pub added_writers: Vec<Writer>,
-    pub removed_writers: Vec<Writer>,
+    pub added_writers: Vec<Identity>,
+    pub removed_writers: Vec<Identity>,
     pub adopt: bool,
     pub force: bool,
 }
@@ -121,7 +121,7 @@ fn adopt(wanted: &mut Record, existing: &[Controller]) -> Result<(), String> {
         let present = only.installation.managed_by.as_ref().map_or("LABEL", Owner::as_str);
         let owner = wanted.owner.as_ref().map_or("OWNER", Owner::as_str);
         return Err(format!(
-            "{only} carries no instance of its own, so only its label can identify it. Either claim under that label \
+            "{only} carries no instance of its own, so only its label can cluster_uid it. Either claim under that label \
              (`claim {present} --adopt`), or first apply its manifests through `stamp {owner}`."
         ));
     }

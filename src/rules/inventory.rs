@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Controller, Provenance, Standing, edit::BOOTSTRAPPING};
 use crate::{
-    config::{Profile, Record, Writer},
+    config::{Identity, Profile, Record},
     k8s::object::{Binding, Kind, Meta, ObjectRef, Reference, Release, Workload, service_account, syntax},
 };
 
@@ -85,7 +85,7 @@ pub enum Ground<'a> {
     /// The object shows it by itself: it is a controller, part of the operator's API, or has the protect label.
     Marked,
     /// It is the Namespace of this controller, and deleting it would delete that too.
-    Holds(&'a ObjectRef),
+    Contains(&'a ObjectRef),
     /// The controller cannot run without it.
     Needed,
     /// It came with the controller in this namespace.
@@ -128,8 +128,9 @@ impl<'a> Inventory<'a> {
             let lives_there = |each: &&Controller| {
                 each.workload.namespace == object.name && each.is_protected(self.profile, self.record)
             };
-            grounds
-                .extend(self.controllers.iter().find(lives_there).map(|each| Ground::Holds(&each.workload)));
+            grounds.extend(
+                self.controllers.iter().find(lives_there).map(|each| Ground::Contains(&each.workload)),
+            );
         }
         if !self.record.protects {
             return grounds;
@@ -266,7 +267,7 @@ fn subjects_in_runs_as(record: &Record, binding: &Binding) -> Vec<bool> {
 /// True if the binding gives rights to an identity in `runsAs`, by name or through its namespace's group.
 pub fn binds_the_controller(record: &Record, binding: &Binding) -> bool {
     let names_its_namespace = |subject: &Reference| {
-        let group = Writer::Group(subject.name.clone());
+        let group = Identity::Group(subject.name.clone());
         let namespace = group.namespace().filter(|_| subject.kind == "Group");
         namespace.is_some() && record.runs_as.iter().any(|identity| identity.namespace() == namespace)
     };

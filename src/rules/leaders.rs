@@ -44,7 +44,7 @@ impl Leaders {
         let seen_renewed = match known {
             Some(known) if !lease.renews(Some(&known.lease)) => known.seen_renewed,
             Some(_) => Some(now),
-            None => (lease.looks_live(time) && lease.term.renew_time.is_some_and(is_recent)).then_some(now),
+            None => (lease.looks_live(time) && lease.spec.renew_time.is_some_and(is_recent)).then_some(now),
         };
         self.leases.insert(lease.namespace.clone(), Tracked { lease, seen_renewed });
     }
@@ -68,7 +68,7 @@ impl Leaders {
         let candidates = || self.leases.iter().filter(|(namespace, _)| namespaces.contains(*namespace));
         let live = candidates().find(|(_, tracked)| tracked.is_live(now));
         let latest =
-            || candidates().max_by_key(|(_, tracked)| (tracked.seen_renewed, tracked.lease.term.renew_time));
+            || candidates().max_by_key(|(_, tracked)| (tracked.seen_renewed, tracked.lease.spec.renew_time));
         live.or_else(latest).map(|(namespace, _)| namespace)
     }
 
@@ -101,7 +101,7 @@ mod tests {
         assert_eq!([leaders.live(at(16)).len(), leaders.live(at(17)).len()], [1, 0]);
 
         let mut given_up = lease("a", 0, 9002);
-        given_up.term.holder_identity.clear();
+        given_up.spec.holder_identity.clear();
         leaders.written(given_up, at(3), Timestamp::MIN);
         assert_eq!(leaders.live(at(3)), []);
     }
@@ -110,7 +110,7 @@ mod tests {
     fn a_created_lease_is_live_only_if_it_was_stamped_just_now() {
         let live_when_created = |age: i64, duration| {
             let (mut leaders, mut created) = (Leaders::default(), lease("a", 0, 100_000 - age));
-            created.term.lease_duration_seconds = duration;
+            created.spec.lease_duration_seconds = duration;
             leaders.written(created, Duration::ZERO, Timestamp::from_second(100_000).unwrap());
             !leaders.live(Duration::ZERO).is_empty()
         };

@@ -192,13 +192,13 @@ impl Request {
         self.metadata()?.after()?.release()
     }
 
-    pub fn is_probe(&self) -> bool {
-        let is_marked = |crd: &Meta| crd.annotation(record::WRITERS) == Some(record::PROBE);
+    pub fn is_status_inquiry(&self) -> bool {
+        let is_marked = |crd: &Meta| crd.annotation(record::WRITERS) == Some(record::STATUS_INQUIRY);
         matches!(&self.subject, Subject::Crd { change, .. } if change.after().is_some_and(is_marked) && !change.before().is_some_and(is_marked))
     }
 
     pub fn asks_for_a_report(&self) -> bool {
-        self.is_probe()
+        self.is_status_inquiry()
             && self.metadata().is_some_and(|change| change.latest().annotation(record::REPORT).is_some())
     }
 

@@ -35,7 +35,7 @@ pub struct Admitted {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Hold {
+pub enum Availability {
     Free,
     /// A holder exists.
     Installed(Box<Controller>),
@@ -58,20 +58,20 @@ impl Reservation {
 
     /// The reservation that admits the new installation, or what stands in its way. Beside each holder is the
     /// controller that a later read than the reservation's found under its name.
-    pub fn succeed(
+    pub fn try_take(
         holders: Vec<(Option<Controller>, Admitted)>,
         arriving: &Controller,
         record: &Record,
         now: Timestamp,
-    ) -> Result<Self, Hold> {
-        let is_rival =
+    ) -> Result<Self, Availability> {
+        let is_competitor =
             |other: &&Controller| other.installation != arriving.installation && !record.is_foreign(other);
-        if let Some(live) = holders.iter().filter_map(|(live, _)| live.as_ref()).find(is_rival) {
-            return Err(Hold::Installed(Box::new(live.clone())));
+        if let Some(live) = holders.iter().filter_map(|(live, _)| live.as_ref()).find(is_competitor) {
+            return Err(Availability::Installed(Box::new(live.clone())));
         }
         let pending = holders.iter().map(|(_, holder)| holder).filter(|holder| holder.may_yet_appear(now));
-        if let Some(holder) = pending.map(|holder| &holder.controller).find(is_rival) {
-            return Err(Hold::Pending(Box::new(holder.clone())));
+        if let Some(holder) = pending.map(|holder| &holder.controller).find(is_competitor) {
+            return Err(Availability::Pending(Box::new(holder.clone())));
         }
         let earlier = holders.into_iter().filter(|(live, holder)| {
             holder.controller.workload != arriving.workload && (live.is_some() || holder.may_yet_appear(now))
@@ -83,10 +83,10 @@ impl Reservation {
     }
 
     /// `None` if none of them is news.
-    pub fn having_seen(mut self, observed: &[Controller]) -> Option<Self> {
+    pub fn mark_seen(mut self, observed: &[Controller]) -> Option<Self> {
         let mut is_news = false;
         for holder in [&mut self.latest].into_iter().chain(&mut self.earlier) {
-            if !holder.seen && observed.iter().any(|each| holder.names(each)) {
+            if !holder.seen && observed.iter().any(|each| holder.is_workload_of(each)) {
                 (holder.seen, is_news) = (true, true);
             }
         }
@@ -96,7 +96,7 @@ impl Reservation {
 
 impl Admitted {
     /// Whether this is the admitted workload, and not an earlier or later one of the same name.
-    fn names(&self, other: &Controller) -> bool {
+    fn is_workload_of(&self, other: &Controller) -> bool {
         let Controller { workload, installation, uid, .. } = &self.controller;
         *workload == other.workload
             && *installation == other.installation
@@ -123,19 +123,21 @@ mod tests {
     fn a_rival_waits_only_for_a_holder_that_exists_or_may_yet_appear() {
         let (holder, rival) = (controller(&deployment("a", "first")), controller(&deployment("b", "second")));
         let pending: Reservation = serde_json::from_str(STORED).unwrap();
-        let seen = pending.clone().having_seen(std::slice::from_ref(&holder)).unwrap();
+        let seen = pending.clone().mark_seen(std::slice::from_ref(&holder)).unwrap();
         let (unclaimed, rivals) = (Record::default(), record(&crd("second", &[])));
         let hold = |stored: &Reservation, arriving, live: Option<&Controller>, record, second| {
             let holders =
                 stored.clone().into_holders().into_iter().map(|each| (live.cloned(), each)).collect();
-            Reservation::succeed(holders, arriving, record, Timestamp::from_second(second).unwrap()).err()
+            Reservation::try_take(holders, arriving, record, Timestamp::from_second(second).unwrap()).err()
         };
 
         let waiting = hold(&pending, &rival, None, &unclaimed, 129);
-        assert!(matches!(waiting, Some(Hold::Pending(first)) if first.to_string() == holder.to_string()));
+        assert!(
+            matches!(waiting, Some(Availability::Pending(first)) if first.to_string() == holder.to_string())
+        );
         assert_eq!(
             hold(&seen, &rival, Some(&holder), &unclaimed, 999),
-            Some(Hold::Installed(holder.clone().into()))
+            Some(Availability::Installed(holder.clone().into()))
         );
         for (why, hold) in [
             ("never appeared", hold(&pending, &rival, None, &unclaimed, 130)),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Controller, Installation};
-use crate::config::{Record, Writer};
+use crate::config::{Identity, Record};
 
 /// How an installation relates to the record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -47,14 +47,14 @@ impl Record {
     }
 
     /// Whom the owner's controller runs as: `runs_as`, and the service accounts of the owner's controllers.
-    pub fn controller_identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+    pub fn controller_identities(&self, controllers: &[Controller]) -> Vec<Identity> {
         let own = controllers.iter().filter(|each| self.standing(each) == Standing::Owner);
-        let accounts: BTreeSet<_> = own.map(|each| Writer::User(each.user_name.clone())).collect();
+        let accounts: BTreeSet<_> = own.map(|each| Identity::User(each.user_name.clone())).collect();
         self.runs_as.iter().filter(|_| self.fences_by_identity()).cloned().chain(accounts).collect()
     }
 
     /// The controller's identities, and the writers.
-    pub fn identities(&self, controllers: &[Controller]) -> Vec<Writer> {
+    pub fn identities(&self, controllers: &[Controller]) -> Vec<Identity> {
         self.controller_identities(controllers).into_iter().chain(self.writers.iter().cloned()).collect()
     }
 }

@@ -16,15 +16,15 @@ use crate::k8s::{
     object::{Labels, ObjectRef},
 };
 
-pub type Cached<T> = watch::Receiver<Observation<T>>;
+pub type Cached<T> = watch::Receiver<Watched<T>>;
 
-pub struct Observation<T> {
+pub struct Watched<T> {
     has_listed: bool,
     object: Option<T>,
     interruption: Option<ApiError>,
 }
 
-impl<T> Observation<T> {
+impl<T> Watched<T> {
     /// `None` means that there is no such object, and never that the watch cannot tell.
     pub fn fresh(&self) -> Result<Option<&T>, Halt> {
         match &self.interruption {
@@ -78,8 +78,7 @@ pub fn cache<T: Versioned + Send + Sync + 'static>(
     object: &ObjectRef,
     tasks: &mut Tasks,
 ) -> Cached<T> {
-    let (sender, receiver) =
-        watch::channel(Observation { has_listed: false, object: None, interruption: None });
+    let (sender, receiver) = watch::channel(Watched { has_listed: false, object: None, interruption: None });
     let report = move |event: Event<T>| {
         sender.send_if_modified(|known| {
             let was_interrupted = known.interruption.take().is_some();

@@ -93,20 +93,20 @@ impl Contest {
         self.is_waiting = false;
     }
 
-    pub fn failure(&mut self) -> Option<Failure> {
+    pub fn refresh_failure(&mut self) -> Option<Failure> {
         if !self.is_waiting && self.last_write.is_some_and(|then| then.elapsed() >= CALM) {
             (self.overwrites, self.failure) = (0, None);
         }
         self.failure.clone()
     }
 
-    pub(super) fn time_to_calm(&self) -> Option<Duration> {
+    pub(super) fn time_until_it_ends(&self) -> Option<Duration> {
         let last_write = self.last_write.filter(|_| self.failure.is_some() && !self.is_waiting)?;
         Some(CALM.saturating_sub(last_write.elapsed()))
     }
 
     pub(super) async fn delay(&mut self, overwrite: &Overwrite<'_>) -> Option<Duration> {
-        let is_reported = self.failure().is_some();
+        let is_reported = self.refresh_failure().is_some();
         if self.is_own(overwrite) || self.overwrites < BURST {
             return None;
         }

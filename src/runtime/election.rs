@@ -33,12 +33,12 @@ pub struct Election {
     identity: String,
     clock: Clock,
     condition: Condition,
-    state: Mutex<State>,
+    state: Mutex<ElectionState>,
     has_resigned: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
+struct ElectionState {
     /// `None` until it has first held the Lease.
     is_holder: Option<bool>,
     /// The Lease's version, and since when it has been that.
@@ -67,7 +67,7 @@ impl Election {
 
     /// Whether this replica may write now. Without a usable Lease things stay as they were, and one
     /// that has never seen it writes: a fight is better than no registration.
-    pub async fn is_leader(&self) -> bool {
+    pub async fn try_acquire(&self) -> bool {
         if self.has_resigned.load(Relaxed) {
             return false;
         }
@@ -85,11 +85,11 @@ impl Election {
         state.is_holder.unwrap_or(true)
     }
 
-    async fn contend(&self, state: &mut State) -> Result<(), ApiError> {
+    async fn contend(&self, state: &mut ElectionState) -> Result<(), ApiError> {
         let mut swap = CompareAndSwap::new(self.api.clone(), self.lease.clone(), Instant::now() + DEADLINE);
         loop {
             let stored = swap.read().await?.map(|lease: Object<_>| Lease::from(lease));
-            let holder = stored.map(|lease| lease.term.holder_identity).unwrap_or_default();
+            let holder = stored.map(|lease| lease.spec.holder_identity).unwrap_or_default();
             let version = swap.version.clone().unwrap_or_default();
             state.observed.take_if(|(known, _)| *known != version);
             let (_, since) = state.observed.get_or_insert_with(|| (version, Instant::now()));
@@ -118,7 +118,7 @@ impl Election {
     }
 }
 
-/// This renews the Lease. `is_leader` sets the condition, as others call it too.
+/// This renews the Lease. `try_acquire` sets the condition, as others call it too.
 impl Reconciler for Arc<Election> {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
         let has_begun = {
@@ -126,7 +126,7 @@ impl Reconciler for Arc<Election> {
             state.checked.is_some() && state.is_holder != Some(false)
         };
         if has_begun || self.condition.is_failing() {
-            self.is_leader().await;
+            self.try_acquire().await;
         }
         Ok(Action::Requeue(RENEW_EVERY))
     }

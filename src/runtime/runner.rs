@@ -67,7 +67,7 @@ pub struct Runner {
 impl Context {
     pub async fn require_leader(&self) -> Result<(), Halt> {
         match &self.election {
-            Some(election) if !election.is_leader().await => Err(Halt::NotLeader),
+            Some(election) if !election.try_acquire().await => Err(Halt::NotLeader),
             _ => Ok(()),
         }
     }
@@ -134,8 +134,8 @@ impl Runner {
             if failure.is_none() {
                 pauses = BACKOFF.build();
             }
-            let contested = self.context.contest.failure();
-            let rest = rest.min(self.context.contest.time_to_calm().unwrap_or(rest));
+            let contested = self.context.contest.refresh_failure();
+            let rest = rest.min(self.context.contest.time_until_it_ends().unwrap_or(rest));
             if let Some(condition) = self.condition.as_ref().filter(|_| is_known) {
                 condition.set(failure.or(contested));
             }

@@ -56,7 +56,7 @@ pub async fn draining(mut phase: watch::Receiver<Phase>) {
 
 /// Tells a connection that is at work from one that only takes up room.
 pub struct Activity {
-    state: Mutex<State>,
+    state: Mutex<ActivityState>,
     /// Set once the connection has a place in the overflow, and so no longer counts against the listener's limit.
     overflow: OnceLock<OwnedSemaphorePermit>,
     /// Asks the client to reconnect once its requests are answered.
@@ -64,7 +64,7 @@ pub struct Activity {
 }
 
 #[derive(Clone, Copy)]
-struct State {
+struct ActivityState {
     quiet_since: Instant,
     had_request: bool,
     had_review: bool,
@@ -76,7 +76,7 @@ pub struct Busy<'a>(&'a Activity);
 
 impl Activity {
     pub fn new() -> Self {
-        let state = State {
+        let state = ActivityState {
             quiet_since: Instant::now(),
             had_request: false,
             had_review: false,

@@ -11,15 +11,15 @@ use prometheus_client::{
 
 use strum::VariantArray;
 
-use super::{Clusters, Service};
+use super::{Clusters, Guard};
 use crate::{
     cluster::{Engine, Snapshot},
-    fleet::{Fleet, State},
+    fleet::{Fleet, TenantState},
     rules::installations,
     runtime::{Duty, Failure},
 };
 
-pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {
+pub fn page(service: Arc<Guard>) -> Result<String, fmt::Error> {
     let (mut registry, mut page) = (Registry::with_prefix("node_readiness_guard"), String::new());
     service.host.counters.clone().register(&mut registry);
     registry.register_collector(Box::new(Gauges(service)));
@@ -27,7 +27,7 @@ pub fn page(service: Arc<Service>) -> Result<String, fmt::Error> {
     Ok(page)
 }
 
-struct Gauges(Arc<Service>);
+struct Gauges(Arc<Guard>);
 
 impl fmt::Debug for Gauges {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,10 +64,10 @@ const PER_ENGINE: &[Gauge] = &[
         if is_stale { Samples::new() } else { per_profile(engine, most) }
     }),
     ("rivals", "Identities that have shown themselves to be a copy of the controller.", |engine| {
-        per_profile(engine, |known| known.recent.rivals.len())
+        per_profile(engine, |known| known.learnt.rivals.len())
     }),
     ("fence_given_way", "Whether the fence has failed open, and admits a copy with a warning.", |engine| {
-        per_profile(engine, |known| known.recent.fence.has_failed_open().into())
+        per_profile(engine, |known| known.learnt.fence.has_failed_open().into())
     }),
     ("watch_age_seconds", "Time since each watch last gave a sign of life.", watch_ages),
     ("registered", "Whether the cluster has the registration that the guard wants.", |engine| {
@@ -142,8 +142,8 @@ fn gauge(encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str, samples: S
 }
 
 fn tenant_states(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
-    let (reports, label) = (fleet.reports(), |state: State| ("state", <&str>::from(state).to_owned()));
-    let totals = State::VARIANTS.iter().map(|state| {
+    let (reports, label) = (fleet.reports(), |state: TenantState| ("state", <&str>::from(state).to_owned()));
+    let totals = TenantState::VARIANTS.iter().map(|state| {
         (vec![label(*state)], count(reports.iter().filter(|each| each.state == *state).count()))
     });
     gauge(encoder, "tenants", "Tenants in each state.", totals.collect())?;
@@ -156,7 +156,7 @@ fn tenant_states(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Res
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Service { clusters, host, certificate, dropped_lines, .. } = &*self.0;
+        let Guard { clusters, host, certificate, dropped_lines, .. } = &*self.0;
         for (name, help, measure) in PER_ENGINE {
             gauge(&mut encoder, name, help, clusters.samples(*measure))?;
         }

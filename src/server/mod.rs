@@ -25,7 +25,7 @@ use crate::{
     fleet::{Fleet, share},
     runtime::Tasks,
     telemetry::logging::DroppedLines,
-    tls::Serving,
+    tls::ServedPair,
 };
 
 /// Probes and scrapes only.
@@ -40,11 +40,11 @@ pub struct Server {
 }
 
 /// What the routes serve.
-pub struct Service {
+pub struct Guard {
     pub clusters: Clusters,
     /// The process's own, such as keeping the certificate.
     pub tasks: Tasks,
-    pub certificate: Arc<Serving>,
+    pub certificate: Arc<ServedPair>,
     pub host: Host,
     pub dropped_lines: DroppedLines,
 }
@@ -62,10 +62,10 @@ impl Clusters {
         }
     }
 
-    fn obstacle(&self) -> Option<String> {
+    fn not_ready_reason(&self) -> Option<String> {
         match self {
-            Self::One(engine) => engine.obstacle(),
-            Self::Fleet(fleet) => fleet.obstacle(),
+            Self::One(engine) => engine.not_ready_reason(),
+            Self::Fleet(fleet) => fleet.not_ready_reason(),
         }
     }
 
@@ -77,7 +77,7 @@ impl Clusters {
     }
 }
 
-impl Service {
+impl Guard {
     fn failure(&self) -> Option<String> {
         self.tasks.failure().or_else(|| self.clusters.tasks().failure())
     }
@@ -92,7 +92,7 @@ impl Service {
 
 impl Server {
     /// Serves until a signal or the end of a task, and returns once the requests under way are answered.
-    pub async fn serve(self, service: Service) -> Result<()> {
+    pub async fn serve(self, service: Guard) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate()).context("cannot catch SIGTERM")?;
         let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
         let (service, (set_phase, phase)) = (Arc::new(service), watch::channel(Phase::Serving));

@@ -14,7 +14,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use tracing::Instrument;
 
 use super::{
-    Clusters, Service,
+    Clusters, Guard,
     body::Budget,
     connection::Activity,
     reply::{reject, reply, undecided},
@@ -34,12 +34,12 @@ use crate::{
 };
 
 pub struct Handler {
-    pub service: Arc<Service>,
+    pub service: Arc<Guard>,
     budget: Budget,
     pub overflow: Arc<Semaphore>,
 }
 
-pub fn routes(service: Arc<Service>) -> Router {
+pub fn routes(service: Arc<Guard>) -> Router {
     let mut routes = Router::new().route(&format!("{PATH}/{{*rest}}"), post(validate));
     if matches!(service.clusters, Clusters::One(_)) {
         routes = routes.route(PATH, post(validate));

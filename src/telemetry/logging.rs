@@ -23,7 +23,7 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
 const FLUSH_DEADLINE: Duration = Duration::from_millis(900);
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
@@ -83,7 +83,7 @@ impl Write for Batching {
 }
 
 impl Log {
-    pub fn start(format: Format, level: LevelFilter) -> Self {
+    pub fn start(format: LogFormat, level: LevelFilter) -> Self {
         let unwritten = Arc::<AtomicUsize>::default();
         let (sink, writer) = NonBlockingBuilder::default()
             .buffered_lines_limit(BUFFERED_LINES)
@@ -91,8 +91,8 @@ impl Log {
         let dropped = DroppedLines { overflowed: sink.error_counter(), unwritten };
         let lines = fmt::layer().with_writer(sink).with_target(false);
         let lines = match format {
-            Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            LogFormat::Text => lines.boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
         // The guard reports its dependencies' failures itself. Their own lines can hold whole objects.
         let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);

@@ -25,13 +25,13 @@ use tokio::{
 
 #[derive(Clone)]
 pub struct MemoryApi {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<MemoryState>>,
     changes: watch::Sender<()>,
     epoch: (Timestamp, Instant),
 }
 
 #[derive(Clone, Default)]
-pub struct State {
+pub struct MemoryState {
     /// By plural, namespace and name.
     objects: BTreeMap<(String, String, String), Value>,
     /// Every change so far, with its plural. An object's version is its place here, counted from 1.
@@ -80,11 +80,11 @@ impl MemoryApi {
         kube::Client::new(service, "default")
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, MemoryState> {
         self.state.lock().unwrap()
     }
 
-    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub fn change<T>(&self, change: impl FnOnce(&mut MemoryState) -> T) -> T {
         let outcome = change(&mut self.state());
         self.changes.send_replace(());
         outcome
@@ -199,7 +199,7 @@ impl MemoryApi {
     }
 }
 
-impl State {
+impl MemoryState {
     /// Watches from any earlier version get a 410.
     pub fn compact(&mut self) {
         self.oldest_watchable = self.history.len();

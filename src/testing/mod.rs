@@ -10,7 +10,7 @@ use crate::{
     k8s::object::{Kind, Lease, Meta, User, Workload},
     rules::{
         Change, Controller, Reason, Request, Verdict,
-        decision::{self, Facts, Recent},
+        decision::{self, Facts, Learnt},
     },
 };
 
@@ -72,12 +72,12 @@ pub fn lease(namespace: &str, acquired: i64, renewed: i64) -> Lease {
         name: LEASE.to_owned(),
         namespace: namespace.to_owned(),
         created: None,
-        term: serde_json::from_str("{}").unwrap(),
+        spec: serde_json::from_str("{}").unwrap(),
     };
-    lease.term.holder_identity = format!("pod-in-{namespace}");
-    lease.term.lease_duration_seconds = LEASE_SECONDS;
-    lease.term.acquire_time = jiff::Timestamp::from_second(acquired).ok();
-    lease.term.renew_time = jiff::Timestamp::from_second(renewed).ok();
+    lease.spec.holder_identity = format!("pod-in-{namespace}");
+    lease.spec.lease_duration_seconds = LEASE_SECONDS;
+    lease.spec.acquire_time = jiff::Timestamp::from_second(acquired).ok();
+    lease.spec.renew_time = jiff::Timestamp::from_second(renewed).ok();
     lease
 }
 
@@ -116,7 +116,7 @@ pub struct Scene {
     pub record: Record,
     pub existing: Vec<Controller>,
     pub leaders: Vec<Lease>,
-    pub recent: Recent,
+    pub learnt: Learnt,
 }
 
 impl Scene {
@@ -126,7 +126,7 @@ impl Scene {
             record: record(crd),
             existing: vec![],
             leaders: vec![],
-            recent: Recent::default(),
+            learnt: Learnt::default(),
         }
     }
 
@@ -143,7 +143,7 @@ impl Scene {
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts::new(&self.profile, &self.record, &self.existing, &self.leaders).remembering(&self.recent)
+        Facts::new(&self.profile, &self.record, &self.existing, &self.leaders).remembering(&self.learnt)
     }
 
     pub fn decide(&self, request: &Request) -> Verdict {

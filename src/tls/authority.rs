@@ -34,7 +34,7 @@ const OVERLAP_SECONDS: i64 = 3600;
 pub const MOST_AUTHORITIES: usize = 4;
 
 /// What the Secret holds. Times are seconds since the Unix epoch.
-pub struct Identity {
+pub struct StoredCertificate {
     /// The pair's own CA first, then earlier ones.
     pub authorities: Vec<Certificate>,
     /// The first CA's key. A Secret of 0.3.0 has none, and after a rollback to that release it may be another CA's.
@@ -57,7 +57,7 @@ fn params(
     Ok(params)
 }
 
-impl Identity {
+impl StoredCertificate {
     /// Makes a new CA and a pair under it.
     ///
     /// It keeps the first few of the `earlier` CAs that are still valid, so that the old pair works until it is replaced.
@@ -200,8 +200,8 @@ mod tests {
         list.iter().map(ToString::to_string).collect()
     }
 
-    fn issue(earlier: &[Certificate], now: i64) -> Identity {
-        Identity::issue(
+    fn issue(earlier: &[Certificate], now: i64) -> StoredCertificate {
+        StoredCertificate::issue(
             &names(&["guard.ns.svc", "::1"]),
             Duration::from_hours(24 * 90),
             earlier.to_vec(),
@@ -236,8 +236,9 @@ mod tests {
         let (mut old, own, year) = (issue(&[], START), names(&["::1"]), Duration::from_hours(24 * 365));
         let renewed = old.renew(&own, year, START + 3000 * DAY).unwrap();
         assert!(renewed.authorities == old.authorities && renewed.is_good_for(&own, START + 3100 * DAY));
-        let cause =
-            |old: &Identity, day: i64| old.renew(&own, year, START + day * DAY).err().unwrap().to_string();
+        let cause = |old: &StoredCertificate, day: i64| {
+            old.renew(&own, year, START + day * DAY).err().unwrap().to_string()
+        };
         assert_eq!(cause(&old, 3400), "the CA runs out");
         old.authority_key_pem = issue(&[], START).authority_key_pem;
         assert_eq!(cause(&old, 60), "the key is another CA's");

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Laggards, Pair, Serving, Trust,
+    Laggards, Pair, ServedPair, Trust,
     pem::{self, Certificate},
 };
 use crate::runtime::{self, Action, Outcome, Reconciler};
@@ -46,7 +46,7 @@ pub struct AuthorityFile {
     unpublished_at: Instant,
 }
 
-pub struct FilesReconciler(pub Files, pub Arc<Serving>);
+pub struct FilesReconciler(pub Files, pub Arc<ServedPair>);
 
 impl Reconciler for FilesReconciler {
     async fn reconcile(&mut self, _: &mut runtime::Context) -> Outcome {
@@ -57,7 +57,7 @@ impl Reconciler for FilesReconciler {
 
 impl Files {
     /// Serves the pair in the files if it is good, and the API server would accept it.
-    pub fn reload(&mut self, serving: &Serving) -> Result<()> {
+    pub fn reload(&mut self, serving: &ServedPair) -> Result<()> {
         let (pair, now) = (self.read_pair()?, Timestamp::now());
         let expiry = Timestamp::from_second(pair.validity.not_after)?;
         ensure!(expiry > now, "--tls-cert {}: expired at {expiry}", self.certificate.display());

@@ -13,7 +13,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio::sync::watch;
 
 pub use pair::Pair;
-pub use serving::Serving;
+pub use serving::ServedPair;
 
 /// What the registration's `caBundle` should hold.
 #[derive(Debug, Clone, PartialEq, Eq)]

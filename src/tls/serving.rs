@@ -14,9 +14,9 @@ use tokio_rustls::TlsAcceptor;
 use super::{Pair, pem::Certificate};
 
 #[derive(Debug, Default)]
-pub struct Serving(ArcSwapOption<Pair>);
+pub struct ServedPair(ArcSwapOption<Pair>);
 
-impl Serving {
+impl ServedPair {
     pub fn current(&self) -> Option<Arc<Pair>> {
         self.0.load_full()
     }
@@ -47,7 +47,7 @@ impl Serving {
     }
 }
 
-impl ResolvesServerCert for Serving {
+impl ResolvesServerCert for ServedPair {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.current().map(|pair| Arc::clone(&pair.certified))
     }

@@ -8,12 +8,12 @@ use crate::{config::Mode, rules::finding::Finding};
 const MODE: &str = "GuardMode";
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct GuardReport {
     pub mode: Mode,
     pub findings: Vec<Finding>,
 }
 
-impl Report {
+impl GuardReport {
     pub fn details(&self) -> StatusDetails {
         let findings = self.findings.iter().map(|each| (each.code.name(), each.message.as_str()));
         let cause = |(reason, message): (&str, &str)| StatusCause {

@@ -2,7 +2,7 @@
 
 use kube::core::{Status, admission::AdmissionResponse};
 
-use super::{report::Report, review::Review};
+use super::{report::GuardReport, review::Review};
 use crate::{
     config::Mode,
     rules::{Answer, Request, Verdict, finding::Finding},
@@ -22,7 +22,7 @@ pub fn encode(
     // The API server passes on the details of a refusal only. So a request for the report is refused in every mode.
     let wants_report = review.dry_run && review.request.as_ref().is_some_and(Request::asks_for_a_report);
     let Answer { refusal, warnings } = if wants_report { Mode::Deny } else { mode }.apply(verdict);
-    let details = wants_report.then(|| Report { mode, findings: findings.to_vec() }.details());
+    let details = wants_report.then(|| GuardReport { mode, findings: findings.to_vec() }.details());
 
     // kube's other constructor takes its own request type, which would parse both objects whole.
     let mut response = AdmissionResponse::invalid("");

@@ -4,9 +4,9 @@ mod predicted;
 
 use anyhow::{Context, Result};
 
-use self::predicted::{Destination, Report};
+use self::predicted::{CheckReport, Destination};
 use super::{
-    Outcome,
+    Exit,
     diagnose::{Prediction, Survey, enforcement},
     findings::Reporting,
     manifest::Manifest,
@@ -25,7 +25,7 @@ use crate::{
   kustomize build overlay | node-readiness-guard check -f - --owner acme-cloud -o json")]
 pub struct Check {
     #[command(flatten)]
-    files: options::Files,
+    files: options::FileFlags,
     /// The namespace of objects that name none [default: the context's]
     #[arg(short, long, value_name = "NS", value_parser = options::namespace)]
     namespace: Option<String>,
@@ -39,7 +39,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         let mut profiles = self.profiles.all()?;
         let mut manifests: Vec<_> =
             self.files.read()?.iter().flat_map(|each| each.manifests().to_vec()).collect();
@@ -54,7 +54,7 @@ impl Check {
             }
             self.live(&api, &profiles, &mut manifests).await?
         };
-        let report = Report::new(&profiles, &manifests, destination)?;
+        let report = CheckReport::new(&profiles, &manifests, destination)?;
         self.reporting.print(&report, report.text(), &report.findings)
     }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        diagnose::{Carriers, Code, Finding, Prediction, SelectingWorkload, apply::Counterpart, labels},
+        diagnose::{Code, Finding, PodLabelIndex, Prediction, SelectingWorkload, apply::Counterpart, labels},
         findings::Located,
         manifest::{Manifest, Place},
         output,
@@ -27,7 +27,7 @@ pub struct Destination<'a> {
 }
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct CheckReport {
     objects: usize,
     verdicts: Vec<Judged>,
     overwrites: Vec<String>,
@@ -44,7 +44,7 @@ struct Judged {
     place: Place,
 }
 
-impl Report {
+impl CheckReport {
     pub fn new(profiles: &[Profile], manifests: &[Manifest], destination: Destination<'_>) -> Result<Self> {
         let Destination { predictions, counterparts, workloads, gaps } = destination;
         let findings = gaps.into_iter().map(Located::from).collect();
@@ -117,7 +117,7 @@ impl Report {
             }
         }
         workloads.extend(live.into_iter().filter(|each| !named.contains(&each.workload.to_ref())));
-        let carriers = Carriers::new(&workloads);
+        let carriers = PodLabelIndex::new(&workloads);
         for (position, finding) in carriers.overlaps() {
             if let Some(manifest) = sources.get(position) {
                 self.add(manifest, [finding]);

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    config::{Owner, Record, Writer},
+    config::{Identity, Owner, Record},
     k8s::object::User,
     rules::{Controller, installations},
 };
@@ -41,11 +41,11 @@ pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Op
     runs_as.extend(
         its_parts
             .filter(|each| !each.runs_as_recorded(record))
-            .map(|each| Writer::User(each.user_name.clone())),
+            .map(|each| Identity::User(each.user_name.clone())),
     );
-    let mut writers: Vec<_> = record.writers.iter().map(Writer::to_string).collect();
+    let mut writers: Vec<_> = record.writers.iter().map(Identity::to_string).collect();
     if writers.is_empty() {
-        writers.push(Writer::User(caller.name.clone()).to_string());
+        writers.push(Identity::User(caller.name.clone()).to_string());
     }
     Some(SuggestedOwner {
         name,
@@ -53,7 +53,7 @@ pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Op
         namespace: installation.namespace.clone(),
         instance,
         contact: record.contact.clone(),
-        runs_as: runs_as.iter().map(Writer::to_string).collect(),
+        runs_as: runs_as.iter().map(Identity::to_string).collect(),
         protect: true,
     })
 }

@@ -8,7 +8,7 @@ use super::{Code, Finding, Survey};
 use crate::{
     config::{
         Mode, Profile,
-        record::{PROBE, REPORT, WRITERS},
+        record::{REPORT, STATUS_INQUIRY, WRITERS},
     },
     k8s::{
         client::{ApiError, Cause, Collection},
@@ -16,7 +16,7 @@ use crate::{
     },
     webhook::{
         registration::{DEFAULT_NAME, Summary, WEBHOOK_SUFFIX},
-        report::Report,
+        report::GuardReport,
     },
 };
 
@@ -44,7 +44,7 @@ pub enum Silence {
 }
 
 #[derive(Serialize)]
-pub struct Probed {
+pub struct GuardCheck {
     pub enforcement: Enforcement,
     /// `None` too if the caller may not look.
     #[serde(rename = "enforcementCause")]
@@ -54,7 +54,7 @@ pub struct Probed {
     pub findings: Vec<Finding>,
 }
 
-impl Probed {
+impl GuardCheck {
     pub fn describe(&self) -> &'static str {
         match (self.enforcement, self.silence) {
             (Enforcement::Deny, _) => "enforcing",
@@ -83,48 +83,47 @@ impl Probed {
 }
 
 /// A dry run of writing the CRD with a malformed record. The guard answers it with its own findings too.
-pub async fn probe(
+pub async fn ask_the_guard(
     survey: &mut Survey<'_>,
     profile: &Profile,
     registration: &str,
-) -> Result<Probed, ApiError> {
+) -> Result<GuardCheck, ApiError> {
     let api = survey.api.with_dry_run(true);
     // Admission sees a create whether or not the CRD exists.
     let all = Collection::of(Kind::CustomResourceDefinition, "");
     let mut answer = interpret(api.attempt_create(&all, &stand_in(profile)).await.1)?;
-    if matches!(answer, ProbeAnswer::Refused) {
-        let change = json!({"metadata": {"annotations": {WRITERS: PROBE, REPORT: "true"}}});
+    if matches!(answer, InquiryAnswer::Refused) {
+        let change = json!({"metadata": {"annotations": {WRITERS: STATUS_INQUIRY, REPORT: "true"}}});
         answer = interpret(api.attempt_patch(&profile.crd_ref(), change).await)?;
     }
     let (enforcement, silence, findings) = match answer {
-        ProbeAnswer::Report(Report { mode, findings }) => match mode {
+        InquiryAnswer::GuardReport(GuardReport { mode, findings }) => match mode {
             Mode::Deny => (Enforcement::Deny, None, findings),
             Mode::Warn => (Enforcement::Warn, None, findings),
             Mode::Audit => (Enforcement::Off, Some(Silence::AuditMode), findings),
         },
-        ProbeAnswer::Passed => match silence(survey, profile, registration).await? {
+        InquiryAnswer::Passed => match silence(survey, profile, registration).await? {
             Some(Silence::FailedOpen) => (Enforcement::Unreachable, Some(Silence::FailedOpen), Vec::new()),
             silence => (Enforcement::Off, silence, Vec::new()),
         },
-        ProbeAnswer::CallFailed => (Enforcement::Unreachable, None, Vec::new()),
-        ProbeAnswer::Refused => (Enforcement::Unknown, None, Vec::new()),
+        InquiryAnswer::CallFailed => (Enforcement::Unreachable, None, Vec::new()),
+        InquiryAnswer::Refused => (Enforcement::Unknown, None, Vec::new()),
     };
-    let mut probed = Probed { enforcement, silence, findings };
+    let mut guard_check = GuardCheck { enforcement, silence, findings };
     let code = match enforcement {
         Enforcement::Deny | Enforcement::Unknown => None,
         Enforcement::Unreachable => Some(Code::NotAnswering),
         Enforcement::Warn | Enforcement::Off => Some(Code::NotEnforcing),
     };
-    probed
+    guard_check
         .findings
-        .extend(code.map(|code| Finding::new(code, &format!("the guard is {}", probed.describe()))));
-    Ok(probed)
+        .extend(code.map(|code| Finding::new(code, &format!("the guard is {}", guard_check.describe()))));
+    Ok(guard_check)
 }
 
 fn stand_in(profile: &Profile) -> Value {
     let (plural, group) = profile.resource();
-    let annotations =
-        json!({WRITERS: PROBE, REPORT: "true", "api-approved.kubernetes.io": "unapproved, never stored"});
+    let annotations = json!({WRITERS: STATUS_INQUIRY, REPORT: "true", "api-approved.kubernetes.io": "unapproved, never stored"});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     json!({
         "apiVersion": Kind::CustomResourceDefinition.api_version(),
@@ -135,9 +134,9 @@ fn stand_in(profile: &Profile) -> Value {
 }
 
 /// What became of the dry run.
-enum ProbeAnswer {
+enum InquiryAnswer {
     /// The guard refused it, as it does in every mode, and sent its report along.
-    Report(Report),
+    GuardReport(GuardReport),
     /// The guard did not judge it.
     Passed,
     /// The API server could not call the guard.
@@ -146,15 +145,15 @@ enum ProbeAnswer {
     Refused,
 }
 
-fn interpret(outcome: Result<(), ApiError>) -> Result<ProbeAnswer, ApiError> {
-    let Err(error) = outcome else { return Ok(ProbeAnswer::Passed) };
+fn interpret(outcome: Result<(), ApiError>) -> Result<InquiryAnswer, ApiError> {
+    let Err(error) = outcome else { return Ok(InquiryAnswer::Passed) };
     let Cause::Refused { code, message, causes, .. } = &error.cause else { return Err(error) };
-    Ok(match (Report::from_causes(causes), code) {
-        (Some(report), _) => ProbeAnswer::Report(report),
-        (None, 500) if message.contains(WEBHOOK_SUFFIX) => ProbeAnswer::CallFailed,
+    Ok(match (GuardReport::from_causes(causes), code) {
+        (Some(report), _) => InquiryAnswer::GuardReport(report),
+        (None, 500) if message.contains(WEBHOOK_SUFFIX) => InquiryAnswer::CallFailed,
         // AlreadyExists comes after admission.
-        (None, 409) => ProbeAnswer::Passed,
-        (None, _) => ProbeAnswer::Refused,
+        (None, 409) => InquiryAnswer::Passed,
+        (None, _) => InquiryAnswer::Refused,
     })
 }
 

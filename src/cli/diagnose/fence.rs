@@ -2,7 +2,7 @@
 
 use super::{Code, Finding};
 use crate::{
-    config::{Profile, Record, Writer},
+    config::{Identity, Profile, Record},
     rules::fence::Gate,
 };
 
@@ -30,10 +30,10 @@ const SHARED_GROUPS: [&str; 7] = [
     "system:serviceaccounts:kube-system",
 ];
 
-fn is_shared(identity: &Writer) -> bool {
+fn is_shared(identity: &Identity) -> bool {
     match identity {
-        Writer::User(name) => SHARED_USERS.contains(&name.as_str()),
-        Writer::Group(name) => SHARED_GROUPS.contains(&name.as_str()),
+        Identity::User(name) => SHARED_USERS.contains(&name.as_str()),
+        Identity::Group(name) => SHARED_GROUPS.contains(&name.as_str()),
     }
 }
 

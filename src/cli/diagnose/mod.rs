@@ -18,5 +18,5 @@ mod survey;
 
 pub use crate::rules::finding::{Code, Finding};
 pub use prediction::Prediction;
-pub use selectors::{Carriers, SelectingWorkload, service_selector};
+pub use selectors::{PodLabelIndex, SelectingWorkload, service_selector};
 pub use survey::Survey;

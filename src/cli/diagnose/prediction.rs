@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     cli::manifest::Manifest,
-    config::{Owner, Profile, Record, Writer},
+    config::{Identity, Owner, Profile, Record},
     k8s::object::{Kind, Meta, Object, ObjectRef, User, Workload},
     rules::{
         Change, Controller, NamespaceState, Verdict,
@@ -72,8 +72,8 @@ impl<'a> Prediction<'a> {
         let mut prediction = Self::new(profile, User::default(), Some(crd), Vec::new())?;
         // With no cluster there is no caller, so identity cannot be what is refused.
         match prediction.record.writers.first() {
-            Some(Writer::User(name)) => prediction.caller.name.clone_from(name),
-            Some(Writer::Group(name)) => prediction.caller.groups.push(name.clone()),
+            Some(Identity::User(name)) => prediction.caller.name.clone_from(name),
+            Some(Identity::Group(name)) => prediction.caller.groups.push(name.clone()),
             None => {}
         }
         Ok(prediction)

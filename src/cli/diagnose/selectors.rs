@@ -46,7 +46,7 @@ pub fn service_selector(service: &Value) -> Option<Selector> {
 }
 
 /// Workloads by their pods' labels, so that ten thousand do not take a hundred million comparisons.
-pub struct Carriers<'a> {
+pub struct PodLabelIndex<'a> {
     workloads: &'a [SelectingWorkload],
     /// By namespace, key and value. An empty key stands for all, and no value for any.
     positions: HashMap<(&'a str, String, Option<String>), Vec<usize>>,
@@ -54,7 +54,7 @@ pub struct Carriers<'a> {
 
 const MOST_NAMED: usize = 3;
 
-impl<'a> Carriers<'a> {
+impl<'a> PodLabelIndex<'a> {
     pub fn new(workloads: &'a [SelectingWorkload]) -> Self {
         let mut positions: HashMap<_, Vec<usize>> = HashMap::new();
         for (position, SelectingWorkload { workload, .. }) in workloads.iter().enumerate() {

@@ -10,11 +10,11 @@ use clap::builder::NonEmptyStringValueParser;
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
 
-use super::{Outcome, options, serving::Serving};
+use super::{Exit, options, serving::ServeFlags};
 use crate::{
     config::TenantEntry,
     fleet::{
-        overview::Stored,
+        overview::FleetOverview,
         secrets::{Selection, TenantSecret},
     },
     webhook::registration::{DEFAULT_NAME, Endpoint},
@@ -24,9 +24,9 @@ const TENANTS_AT_ONCE: usize = 64;
 
 /// Guard every cluster that has a kubeconfig Secret in this one
 #[derive(clap::Subcommand)]
-pub enum Fleet {
-    Serve(Box<Serve>),
-    Status(status::Status),
+pub enum FleetCommand {
+    Serve(Box<FleetServe>),
+    Status(status::FleetStatus),
     Unregister(unregister::Unregister),
 }
 
@@ -34,12 +34,12 @@ pub enum Fleet {
 #[derive(clap::Args)]
 #[command(mut_arg("config", |config| config.required(true)), after_help = "Examples:
   node-readiness-guard fleet serve --url https://guard.example.com --config owner.yaml")]
-pub struct Serve {
+pub struct FleetServe {
     /// Where the tenants' API servers reach the guard
     #[arg(long, value_name = "BASE", env = "NRG_URL", value_parser = options::url)]
     url: Endpoint,
     #[command(flatten)]
-    serving: Serving,
+    serving: ServeFlags,
     #[command(flatten)]
     secrets: Secrets,
 }
@@ -71,8 +71,8 @@ struct Round {
     secrets: Secrets,
 }
 
-impl Fleet {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+impl FleetCommand {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         rlimit::increase_nofile_limit(1 << 20).context("cannot raise the limit of open files")?;
         match self {
             Self::Serve(serve) => {
@@ -104,13 +104,13 @@ impl Round {
     /// The outcomes come in no order. Progress shows only on a terminal.
     async fn visit<T>(
         &self,
-        cluster: &options::Cluster,
+        cluster: &options::ClusterFlags,
         entries: Arc<[TenantEntry]>,
-        visit: impl AsyncFn(TenantSecret, &Stored) -> T,
+        visit: impl AsyncFn(TenantSecret, &FleetOverview) -> T,
     ) -> Result<Vec<T>> {
         let api = cluster.connect().await?;
         let tenants = Selection { entries, ..self.secrets.selection() }.list(&api).await?;
-        let stored = Stored::read(&api).await;
+        let stored = FleetOverview::read(&api).await;
         let progress = ProgressBar::new(tenants.len() as u64);
         let visits = stream::iter(tenants)
             .map(|tenant| Box::pin(visit(tenant, &stored)))

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Round;
 use crate::{
     cli::{
-        Outcome,
+        Exit,
         diagnose::{
             Code, Finding, Survey,
             enforcement::{self, Enforcement},
@@ -18,7 +18,7 @@ use crate::{
         options, output,
     },
     config::{Mode, Owner, Profile, RequestedMode, TenantEntry},
-    fleet::{inspection, overview::Stored, registrant::Registrant, secrets::TenantSecret},
+    fleet::{inspection, overview::FleetOverview, registrant::FoundRegistration, secrets::TenantSecret},
     k8s::{
         client::{Api, Collection},
         object::{Kind, Lease, Object},
@@ -35,7 +35,7 @@ use crate::{
 #[command(after_help = "Examples:
   node-readiness-guard fleet status
   node-readiness-guard fleet status --selector cluster.x-k8s.io/cluster-name --name-suffix -kubeconfig --kubeconfig-key value")]
-pub struct Status {
+pub struct FleetStatus {
     #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
@@ -61,15 +61,15 @@ struct Row {
     findings: Vec<Finding>,
 }
 
-impl Status {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+impl FleetStatus {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         let (usual, entries) = (self.profiles.all()?, Arc::from(self.profiles.tenants()?));
         let own_profiles = |tenant: &TenantSecret| {
             let entries: &[TenantEntry] = &entries;
             let own = entries[tenant.entry?].profiles.as_ref()?;
             self.profiles.among(own.iter().map(|each| Profile::clone(each)).collect()).ok()
         };
-        let visit = async |tenant: TenantSecret, stored: &Stored| {
+        let visit = async |tenant: TenantSecret, stored: &FleetOverview| {
             let (mut row, own) = (Row::new(&tenant, stored), own_profiles(&tenant));
             let outcome = row.fill(&tenant, own.as_ref().unwrap_or(&usual), &self.round.registration).await;
             let own_cause = outcome.err().map(|error| format!("{error:#}"));
@@ -98,7 +98,7 @@ impl Status {
 }
 
 impl Row {
-    fn new(tenant: &TenantSecret, stored: &Stored) -> Self {
+    fn new(tenant: &TenantSecret, stored: &FleetOverview) -> Self {
         let status = stored.statuses.get(&tenant.name);
         Self {
             name: tenant.name.clone(),
@@ -122,9 +122,9 @@ impl Row {
             _ => is_off.then_some("off"),
         };
         let api = tenant.connect().await?;
-        inspection::identify(&api).await?;
+        inspection::cluster_uid(&api).await?;
         let crds: Vec<_> = profiles.iter().map(|profile| profile.crd.as_str()).collect();
-        let registered = Registrant::find(&api, own_name, &tenant.name, &crds).await?;
+        let registered = FoundRegistration::find(&api, own_name, &tenant.name, &crds).await?;
         let (is_registered, registration) = (registered.endpoint.is_some(), &registered.name);
         if let Some(other) = registered.tenant().filter(|other| *other != tenant.name && !is_off) {
             bail!("it is the same cluster as {}, or a clone of it that is not enrolled yet", clipped(other));
@@ -149,7 +149,7 @@ impl Row {
             self.leaders.extend(leaders.into_iter().map(|lease| lease.namespace));
             if is_registered && !is_off {
                 self.findings.extend(duplicates.into_iter().chain(nobody_leads));
-                self.probe(&mut survey, profile, registration).await?;
+                self.ask_the_guard(&mut survey, profile, registration).await?;
             } else {
                 self.enforcing = Some(false);
             }
@@ -160,13 +160,18 @@ impl Row {
         Ok(())
     }
 
-    async fn probe(&mut self, survey: &mut Survey<'_>, profile: &Profile, registration: &str) -> Result<()> {
-        let probed = enforcement::probe(survey, profile, registration).await?;
-        self.mode = probed.mode().map(Mode::name).or(self.mode);
-        if probed.enforcement != Enforcement::Unknown {
-            self.enforcing = Some(probed.enforcement == Enforcement::Deny);
+    async fn ask_the_guard(
+        &mut self,
+        survey: &mut Survey<'_>,
+        profile: &Profile,
+        registration: &str,
+    ) -> Result<()> {
+        let guard_check = enforcement::ask_the_guard(survey, profile, registration).await?;
+        self.mode = guard_check.mode().map(Mode::name).or(self.mode);
+        if guard_check.enforcement != Enforcement::Unknown {
+            self.enforcing = Some(guard_check.enforcement == Enforcement::Deny);
         }
-        for finding in probed.findings {
+        for finding in guard_check.findings {
             *self.duplicates.get_or_insert(0) += usize::from(finding.code == Code::Rival);
             if !self.findings.contains(&finding) {
                 self.findings.push(finding);

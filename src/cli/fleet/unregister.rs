@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::Round;
 use crate::{
-    cli::{Outcome, options, output},
-    fleet::{overview::Stored, registrant, secrets::TenantSecret},
+    cli::{Exit, options, output},
+    fleet::{overview::FleetOverview, registrant, secrets::TenantSecret},
     k8s::client::Api,
 };
 
@@ -22,9 +22,10 @@ pub struct Unregister {
 }
 
 impl Unregister {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
-        let visit =
-            async |tenant: TenantSecret, stored: &Stored| (self.visit(&tenant, stored).await, tenant.name);
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
+        let visit = async |tenant: TenantSecret, stored: &FleetOverview| {
+            (self.visit(&tenant, stored).await, tenant.name)
+        };
         let mut rows = self.round.visit(cluster, [].into(), visit).await?;
         rows.sort_by(|(one, a), (other, b)| (one.is_ok(), a).cmp(&(other.is_ok(), b)));
         let cells = rows.iter().map(|(outcome, name)| match outcome {
@@ -32,11 +33,11 @@ impl Unregister {
             Err(error) => vec![name.clone(), format!("failed: {error:#}")],
         });
         output::print(&output::table(&["TENANT", "OUTCOME"], cells, "No Secret matches."))?;
-        Ok(if rows.iter().all(|(outcome, _)| outcome.is_ok()) { Outcome::Fine } else { Outcome::Refused })
+        Ok(if rows.iter().all(|(outcome, _)| outcome.is_ok()) { Exit::Fine } else { Exit::Refused })
     }
 
     /// A Secret that no guard could ever use has left nothing behind, and must not fail every uninstall.
-    async fn visit(&self, tenant: &TenantSecret, stored: &Stored) -> Result<String> {
+    async fn visit(&self, tenant: &TenantSecret, stored: &FleetOverview) -> Result<String> {
         let (is_registered, api) = (stored.is_registered(&tenant.name), tenant.connect().await);
         let was_off =
             tenant.is_off() || stored.statuses.get(&tenant.name).is_some_and(|it| it.state == "off");

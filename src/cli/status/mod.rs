@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::view::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, Report};
+use self::view::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, StatusReport};
 use super::{
-    Outcome,
+    Exit,
     diagnose::{
-        Carriers, Code, Finding, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
+        Code, Finding, PodLabelIndex, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
         enforcement, fence, labels,
         protection::{ProtectedObject, Protection, Search},
         releases, stranded, strays,
@@ -46,7 +46,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub async fn run(self, cluster: &options::Cluster) -> Result<Outcome> {
+    pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         let known = self.profiles.known()?;
         let (mut profiles, api) = (self.profiles.among(known.clone())?, cluster.connect().await?);
         let mut survey = Survey::new(&api);
@@ -72,7 +72,7 @@ impl Status {
 
         let (mut reports, mut findings) = (Vec::new(), Vec::new());
         for ((profile, summary), (crd_installed, record)) in profiles.iter().zip(&summaries).zip(crds) {
-            let mut inquiry = Inquiry {
+            let mut inquiry = ProfileSurvey {
                 survey: &mut survey,
                 known: &known,
                 profile,
@@ -82,20 +82,20 @@ impl Status {
             };
             reports.push(inquiry.report(crd_installed, &workloads).await?);
         }
-        findings.extend(Carriers::new(&workloads).overlaps().into_iter().map(|(_, finding)| finding));
+        findings.extend(PodLabelIndex::new(&workloads).overlaps().into_iter().map(|(_, finding)| finding));
         findings.extend(survey.gaps());
 
         let findings = findings.into_iter().map(Located::from).collect();
-        let report = Report { profiles: reports, findings, unseen: survey.unseen() };
+        let report = StatusReport { profiles: reports, findings, unseen: survey.unseen() };
         let outcome = self.reporting.print(&report, report.text(), &report.findings)?;
-        if outcome == Outcome::Fine && report.profiles.iter().any(|each| each.record.is_none()) {
+        if outcome == Exit::Fine && report.profiles.iter().any(|each| each.record.is_none()) {
             bail!("forbidden to read the CRD, so the owner is unknown");
         }
         Ok(outcome)
     }
 }
 
-struct Inquiry<'a, 'api> {
+struct ProfileSurvey<'a, 'api> {
     survey: &'a mut Survey<'api>,
     known: &'a [Profile],
     profile: &'a Profile,
@@ -106,7 +106,7 @@ struct Inquiry<'a, 'api> {
     findings: &'a mut Vec<Finding>,
 }
 
-impl Inquiry<'_, '_> {
+impl ProfileSurvey<'_, '_> {
     async fn report(
         &mut self,
         crd_installed: Option<bool>,
@@ -124,9 +124,9 @@ impl Inquiry<'_, '_> {
             );
         }
         let now = Timestamp::now();
-        let probed = enforcement::probe(self.survey, profile, DEFAULT_NAME).await?;
-        let is_declared = probed.findings.iter().any(|each| each.code == Code::DeclaredOwner);
-        for finding in probed.findings.clone() {
+        let guard_check = enforcement::ask_the_guard(self.survey, profile, DEFAULT_NAME).await?;
+        let is_declared = guard_check.findings.iter().any(|each| each.code == Code::DeclaredOwner);
+        for finding in guard_check.findings.clone() {
             self.note(finding);
         }
 
@@ -159,7 +159,7 @@ impl Inquiry<'_, '_> {
             crd: profile.crd.clone(),
             crd_installed,
             record: self.record.map(RecordView::new),
-            probed,
+            guard_check,
             matching_owner: declaration::suggest(record, &controllers, &caller),
             installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
             pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        diagnose::{declaration::SuggestedOwner, enforcement::Probed, protection::ProtectedObject},
+        diagnose::{declaration::SuggestedOwner, enforcement::GuardCheck, protection::ProtectedObject},
         findings::Located,
         output::table,
     },
@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct StatusReport {
     pub profiles: Vec<ProfileReport>,
     pub findings: Vec<Located>,
     pub unseen: Vec<String>,
@@ -33,7 +33,7 @@ pub struct ProfileReport {
     pub crd_installed: Option<bool>,
     pub record: Option<RecordView>,
     #[serde(flatten)]
-    pub probed: Probed,
+    pub guard_check: GuardCheck,
     pub matching_owner: Option<SuggestedOwner>,
     pub installations: Vec<ControllerRow>,
     pub pods: Vec<PodRow>,
@@ -145,12 +145,12 @@ impl PodRow {
 
 impl LeaderRow {
     pub fn new(lease: &Lease, now: Timestamp) -> Self {
-        let (namespace, holder) = (lease.namespace.clone(), lease.term.holder_identity.clone());
+        let (namespace, holder) = (lease.namespace.clone(), lease.spec.holder_identity.clone());
         Self {
             name: lease.name.clone(),
             namespace,
             holder,
-            renewed: lease.term.renew_time,
+            renewed: lease.spec.renew_time,
             live: lease.looks_live(now),
         }
     }
@@ -170,7 +170,7 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-impl Report {
+impl StatusReport {
     pub fn text(&self) -> String {
         self.profiles.iter().map(ProfileReport::text).collect()
     }
@@ -187,7 +187,7 @@ impl ProfileReport {
                 facts.extend(record.parts.iter().filter_map(|(part, value)| Some((*part, value.clone()?))));
             }
         }
-        facts.push(("guard", self.probed.describe().to_owned()));
+        facts.push(("guard", self.guard_check.describe().to_owned()));
         let empty = |what: &str, at: usize| {
             format!("{what}: {}", if self.complete[at] { "none" } else { "unknown (forbidden)" })
         };

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use crate::{
     cluster::Cluster,
-    config::Writer,
+    config::Identity,
     k8s::{
         client::{ApiError, Collection, watch::Event},
         object::{Binding, Kind},
@@ -18,7 +18,7 @@ use crate::{
 
 impl Cluster {
     /// For each profile, the identities whose bindings have to be known.
-    fn bound_identities(&self) -> Vec<BTreeSet<Writer>> {
+    fn bound_identities(&self) -> Vec<BTreeSet<Identity>> {
         let records = self.caches.iter().map(|cache| cache.record());
         records.map(|record| if record.protects { record.runs_as.clone() } else { BTreeSet::new() }).collect()
     }

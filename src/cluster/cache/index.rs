@@ -15,7 +15,7 @@ use crate::{
     },
     rules::{
         Adopters, Controller, Leaders, NamespaceState, Standing,
-        decision::{Facts, Recent},
+        decision::{Facts, Learnt},
         fence::{Fence, Gate},
         inventory::{self, Sightings},
     },
@@ -48,13 +48,13 @@ pub struct Snapshot {
     pub record: Arc<Record>,
     pub existing: Arc<[Controller]>,
     pub leaders: Vec<Lease>,
-    pub recent: Recent,
+    pub learnt: Learnt,
     pub settled_gates: BTreeSet<Gate>,
 }
 
 impl Snapshot {
     pub fn facts<'a>(&'a self, profile: &'a Profile) -> Facts<'a> {
-        Facts::new(profile, &self.record, &self.existing, &self.leaders).remembering(&self.recent)
+        Facts::new(profile, &self.record, &self.existing, &self.leaders).remembering(&self.learnt)
     }
 }
 
@@ -92,7 +92,7 @@ impl Index {
             existing: Arc::clone(existing),
             leaders: self.leaders.values().flat_map(|each| each.live(uptime)).collect(),
             settled_gates: self.fence.settled(),
-            recent: Recent {
+            learnt: Learnt {
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(self.clock.steady()),
                 adopters: self.adopters.names(self.clock.steady()).cloned().collect(),

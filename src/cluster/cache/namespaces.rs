@@ -43,7 +43,7 @@ impl Reconciler for NamespaceReconciler {
             unread.extend(known.into_iter().take(PER_INTERVAL));
         }
         for (name, _) in unread {
-            let state = cluster.fresh.namespace(&name).await?;
+            let state = cluster.live_reads.namespace(&name).await?;
             if cache.index().on_namespace(name, state) {
                 cluster.changed.send_replace(());
             }

@@ -10,7 +10,7 @@ use crate::{
     k8s::{client::ApiError, object::Meta},
     rules::{
         decision::fence_by_identity::Observation,
-        fence::{Evidence, News},
+        fence::{Evidence, UnstoredChanges},
         finding::{self, Finding},
     },
     runtime::Duty,
@@ -61,7 +61,7 @@ pub(in crate::cluster) async fn learn(
 
 /// If this fails or is not its turn, the replica goes by what it knows itself.
 pub(in crate::cluster) async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
-    if !cluster.state.may_serve_a_review() {
+    if !cluster.state.try_book_call_for_review() {
         return;
     }
     if let outcome @ Err(_) = exchange(cluster, cache, deadline).await {
@@ -94,12 +94,12 @@ pub(in crate::cluster) async fn exchange(
         let lease = cluster.state.read(&mut swap).await?;
         let stored: Evidence = shared_state::part(&lease, EVIDENCE).unwrap_or_default();
         let rivals = shared_state::part(&lease, RIVALS).unwrap_or_default();
-        let News { mut evidence, rivals } =
+        let UnstoredChanges { mut evidence, rivals } =
             cache.index().fence.merge(&cache.profile, &stored, &rivals, host.clock.steady());
         // In a rollout that changes `runsAs`, the old replicas must not undo what the new ones store.
         let is_anothers =
-            evidence.as_ref().is_some_and(|own| !own.is_about_the_same(&stored)) && !stored.is_blank();
-        if is_anothers && !swap.in_time(host.election.is_leader().map(Ok)).await? {
+            evidence.as_ref().is_some_and(|own| !own.has_same_runs_as(&stored)) && !stored.is_blank();
+        if is_anothers && !swap.in_time(host.election.try_acquire().map(Ok)).await? {
             evidence = None;
         }
         let adopters = {
@@ -117,7 +117,7 @@ pub(in crate::cluster) async fn exchange(
         let parts = parts.chain(adopters.map(|part| (ADOPTERS, part)));
         if swap.write(shared_state::setting(parts)).await? {
             if let Some(evidence) = evidence {
-                cache.index().fence.has_stored(evidence);
+                cache.index().fence.mark_stored(evidence);
             }
             break;
         }

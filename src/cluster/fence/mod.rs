@@ -100,7 +100,7 @@ impl FenceReconciler {
 
     fn report_changes(&mut self) {
         let (known, profile) = (self.cache.snapshot(), &*self.cache.profile);
-        let evidence = &known.recent.fence;
+        let evidence = &known.learnt.fence;
         if !evidence.admitted().is_subset(&self.reported.admitted()) {
             let Finding { code, message, .. } = finding::failed_open(known.facts(profile));
             tracing::warn!(profile = profile.name, detail = message, "the fence has failed open");

@@ -26,7 +26,7 @@ use crate::{
         Laggards, Lagging, Trust,
         bundle::{self, Authorities},
     },
-    webhook::registration::{Endpoint, FailurePolicy, Guarded, Registration, platform_marks},
+    webhook::registration::{Endpoint, FailurePolicy, GuardedProfile, Registration, platform_marks},
 };
 
 #[derive(Clone)]
@@ -45,11 +45,11 @@ impl OwnRegistration {
     pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
         let Cluster { caches, settings, .. } = cluster;
         let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
-        let guarded = caches.iter().zip(&snapshots).map(|(cache, known)| Guarded {
+        let guarded = caches.iter().zip(&snapshots).map(|(cache, known)| GuardedProfile {
             profile: &cache.profile,
             record: Some(&known.record),
             controllers: &known.existing,
-            sightings: Some(&known.recent.sightings),
+            sightings: Some(&known.learnt.sightings),
             settled_gates: &known.settled_gates,
         });
         let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
@@ -99,8 +99,8 @@ pub(in crate::cluster) fn start(
 ) -> Option<Arc<PathToken>> {
     let object = ObjectRef::cluster_scoped(Kind::ValidatingWebhookConfiguration, &own.name);
     let stored = runtime::cache(&cluster.api, &object, tasks);
-    let token =
-        (!cluster.host.is_apart).then(|| Arc::new(PathToken::new(own.endpoint.clone(), stored.clone())));
+    let token = (!cluster.host.is_fleet_tenant)
+        .then(|| Arc::new(PathToken::new(own.endpoint.clone(), stored.clone())));
     admission_policy::start(cluster, &own, &stored, tasks);
     probe::start(cluster, own.endpoint.clone(), stored.clone(), tasks);
     let runner = Runner::reporting(cluster.conditions.of(Duty::Registration, ""))

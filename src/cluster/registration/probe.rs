@@ -107,7 +107,7 @@ impl Reconciler for ProbeReconciler {
         }
         // The registration may be gone, as after a restore, without any watch having shown that.
         if self.cluster.set_reachability(Reachability::Pending) == Reachability::Reachable {
-            api.distrust_watches();
+            api.relist_all_watches();
         }
         Err(Halt::Unknown(Action::Requeue(if failing_for < AT_FIRST { FIRST_RETRY } else { RETRY })))
     }

@@ -26,10 +26,10 @@ pub struct PathToken {
     /// The guard's address, with the plain path.
     base: Endpoint,
     registration: Cached<StoredRegistration>,
-    state: Mutex<State>,
+    state: Mutex<TokenState>,
 }
 
-struct State {
+struct TokenState {
     /// The registration's token, or the one that it is going to get.
     token: String,
     /// The version of the registration that the fields below are from. `None` until it has been read.
@@ -43,7 +43,7 @@ struct State {
 impl PathToken {
     pub fn new(base: Endpoint, registration: Cached<StoredRegistration>) -> Self {
         let token = hex::encode(&crate::tls::random_key()[..TOKEN_BYTES]);
-        let state = State { token, version: None, registered: Vec::new(), plain_since: None };
+        let state = TokenState { token, version: None, registered: Vec::new(), plain_since: None };
         Self { base, registration, state: Mutex::new(state) }
     }
 
@@ -73,7 +73,7 @@ impl PathToken {
     }
 
     /// Brings the state up to date with the watch.
-    fn refresh(&self) -> MutexGuard<'_, State> {
+    fn refresh(&self) -> MutexGuard<'_, TokenState> {
         let mut state = lock(&self.state);
         let registration = self.registration.borrow();
         let Ok(stored) = registration.fresh() else { return state };

@@ -14,7 +14,7 @@ use crate::{
     k8s::client::ApiError,
     rules::{
         Controller,
-        reservation::{Hold, Reservation},
+        reservation::{Availability, Reservation},
     },
 };
 
@@ -23,28 +23,28 @@ const ANNOTATION: &str = "node-readiness-guard/reservation";
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 
-/// `Hold::Free` means that the new installation now holds the reservation, or in a dry run that it would.
+/// `Availability::Free` means that the new installation now holds the reservation, or in a dry run that it would.
 pub(in crate::cluster) async fn take(
     cluster: &Cluster,
     (profile, record): (&Profile, &Record),
     arriving: &Controller,
     dry_run: bool,
     deadline: Instant,
-) -> Result<Hold, ApiError> {
-    let Cluster { host, state, fresh, .. } = cluster;
+) -> Result<Availability, ApiError> {
+    let Cluster { host, state, live_reads, .. } = cluster;
     let mut swap = state.swap(profile, dry_run, deadline);
     let wait_until = Instant::now() + LONGEST_WAIT.min(deadline.duration_since(Instant::now()) / 2);
     loop {
         let holders = shared_state::part(&*cluster.state.read(&mut swap).await?, ANNOTATION)
             .map(Reservation::into_holders)
             .unwrap_or_default();
-        let reads = holders.iter().map(|each| fresh.controller(profile, &each.controller.workload));
+        let reads = holders.iter().map(|each| live_reads.controller(profile, &each.controller.workload));
         let holders: Vec<_> = swap.in_time(try_join_all(reads)).await?.into_iter().zip(holders).collect();
-        match Reservation::succeed(holders, arriving, record, host.clock.now()) {
-            Ok(next) if swap.write(storing(&next)).await? => return Ok(Hold::Free),
+        match Reservation::try_take(holders, arriving, record, host.clock.now()) {
+            Ok(next) if swap.write(storing(&next)).await? => return Ok(Availability::Free),
             Ok(_) => {}
-            Err(Hold::Pending(_)) if Instant::now() < wait_until => sleep(POLL).await,
-            Err(hold) => return Ok(hold),
+            Err(Availability::Pending(_)) if Instant::now() < wait_until => sleep(POLL).await,
+            Err(availability) => return Ok(availability),
         }
     }
 }
@@ -58,7 +58,7 @@ pub(in crate::cluster) async fn mark(
 ) -> Result<(), ApiError> {
     let mut swap = cluster.state.swap(profile, false, deadline);
     while let Some(marked) = shared_state::part(&*cluster.state.read(&mut swap).await?, ANNOTATION)
-        .and_then(|stored: Reservation| stored.having_seen(observed))
+        .and_then(|stored: Reservation| stored.mark_seen(observed))
         && !swap.write(storing(&marked)).await?
     {}
     Ok(())

@@ -5,7 +5,7 @@ async fn a_dropped_engine_leaves_no_task_and_makes_no_call() {
     let api = cluster(&[deployment("a", "acme")]);
     let alive = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let engine = start(&api).await;
-    assert!(alive() > 5 && engine.obstacle().is_none());
+    assert!(alive() > 5 && engine.not_ready_reason().is_none());
     drop(engine);
     let calls = api.state().calls.len();
     pass(3600).await;
@@ -17,7 +17,7 @@ async fn a_task_that_panics_makes_it_unready_and_ends_its_verdicts() {
     let mut engine = start(&cluster(&[])).await;
     engine.tasks.spawn("shaky", async { panic!("a bug") });
     assert!(engine.tasks().failed().await.contains("shaky"));
-    assert!(engine.obstacle().unwrap().contains("shaky"));
+    assert!(engine.not_ready_reason().unwrap().contains("shaky"));
     assert!(engine.create(&deployment("a", "acme")).await.unwrap_err().contains("the guard has stopped"));
 }
 

@@ -86,7 +86,7 @@ async fn writes_that_are_forbidden_are_reported_and_it_goes_on_judging() {
     for duty in [Duty::Record, Duty::Registration, Duty::Election] {
         assert!(engine.failure(duty).unwrap().contains("HTTP 403"), "{duty:?}");
     }
-    assert_eq!((engine.obstacle(), engine.is_registered()), (None, Some(false)));
+    assert_eq!((engine.not_ready_reason(), engine.is_registered()), (None, Some(false)));
     engine.create(&deployment("b", "team")).await.unwrap().assert_denied(Reason::OwnerConflict, "acme");
 
     api.change(|state| state.refusals.clear());
@@ -99,10 +99,10 @@ async fn it_is_not_ready_before_it_has_registered() {
     let api = cluster(&[]);
     api.change(|state| state.refusals.insert("patch validatingwebhookconfigurations", 500));
     let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
-    assert_eq!(engine.obstacle().unwrap(), "waiting for the registration");
+    assert_eq!(engine.not_ready_reason().unwrap(), "waiting for the registration");
     api.change(|state| state.refusals.clear());
     pass(3).await;
-    assert_eq!(engine.obstacle(), None);
+    assert_eq!(engine.not_ready_reason(), None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,7 +152,7 @@ async fn it_fails_closed_only_while_the_probe_comes_back_and_a_restart_opens_not
     };
     cut_off(true);
     let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
-    assert_eq!((engine.obstacle(), engine.is_registered()), (None, Some(true)));
+    assert_eq!((engine.not_ready_reason(), engine.is_registered()), (None, Some(true)));
     assert_eq!(state(&engine), (json!("Ignore"), Some(false), false));
     cut_off(false);
     pass(2).await;
@@ -215,7 +215,10 @@ async fn two_guards_slow_down_and_name_each_other_but_a_deletion_is_undone_at_on
     pass(600).await;
     assert!(writes() - before <= 2 * 2 * 10, "each may write once a minute, and then close");
     for (engine, rival) in [(&one, "https://other.example.com,"), (&other, "https://one.example.com,")] {
-        assert!(engine.failure(Duty::Registration).unwrap().contains(rival) && engine.obstacle().is_none());
+        assert!(
+            engine.failure(Duty::Registration).unwrap().contains(rival)
+                && engine.not_ready_reason().is_none()
+        );
     }
     drop(other);
     api.remove(&registration(&api));

@@ -155,7 +155,7 @@ impl World {
     }
 
     fn open_fences(&self) -> usize {
-        self.replicas.iter().filter(|each| each.caches()[0].snapshot().recent.fence.has_failed_open()).count()
+        self.replicas.iter().filter(|each| each.caches()[0].snapshot().learnt.fence.has_failed_open()).count()
     }
 }
 

@@ -92,7 +92,11 @@ async fn it_says_why_it_is_not_ready() {
     let api = cluster(&[]);
     forbid(&api, "list statefulsets");
     assert!(
-        start(&api).await.obstacle().unwrap().ends_with("cannot list statefulsets: no (HTTP 403 Forbidden)")
+        start(&api)
+            .await
+            .not_ready_reason()
+            .unwrap()
+            .ends_with("cannot list statefulsets: no (HTTP 403 Forbidden)")
     );
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Record;
 use crate::{
-    config::{Owner, Profile, Writer},
+    config::{Identity, Owner, Profile},
     k8s::object::{HELM_RELEASE, Labels, Meta, syntax},
     text::clipped,
 };
@@ -23,7 +23,7 @@ pub const PROTECTS: &str = "node-readiness-guard/protect";
 /// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
 /// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
-pub const PROBE: &str = "status-probe";
+pub const STATUS_INQUIRY: &str = "status-probe";
 /// Beside the probe, this asks for the guard's report as the causes of a refusal, in any mode.
 pub const REPORT: &str = "node-readiness-guard/report";
 /// The guard copies a declaration to the CRD under this name, which the commands do not use.
@@ -48,7 +48,7 @@ impl Record {
             instance: text(INSTANCE).map(str::to_owned),
             contact: text(CONTACT).map(str::to_owned),
             protects: text(PROTECTS) == Some("true"),
-            is_implicit: is_bare && helm_holds_the_label(profile, crd),
+            is_implicit: is_bare && helm_owns_the_label(profile, crd),
             ..Self::default()
         };
         match text(NAMESPACE) {
@@ -59,7 +59,7 @@ impl Record {
         }
         for (key, list) in [(WRITERS, &mut record.writers), (RUNS_AS, &mut record.runs_as)] {
             for entry in text(key).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty()) {
-                match Writer::parse_stored(entry) {
+                match Identity::parse_stored(entry) {
                     Ok(identity) => {
                         record.problems.extend(identity.misplaced_star());
                         list.insert(identity);
@@ -73,8 +73,8 @@ impl Record {
 
     /// The value of each of [`ANNOTATIONS`].
     pub fn annotations(&self) -> [(&'static str, Option<String>); 6] {
-        let joined = |list: &BTreeSet<Writer>| {
-            (!list.is_empty()).then(|| list.iter().map(Writer::to_string).collect::<Vec<_>>().join(","))
+        let joined = |list: &BTreeSet<Identity>| {
+            (!list.is_empty()).then(|| list.iter().map(Identity::to_string).collect::<Vec<_>>().join(","))
         };
         [
             (NAMESPACE, self.namespace.clone()),
@@ -94,7 +94,7 @@ impl Record {
     ) -> Vec<(&'static str, &'a str, Option<String>)> {
         let name = self.owner.as_ref().map(Owner::to_string);
         let mut entries = self.annotations().map(|(key, value)| ("annotations", key, value)).to_vec();
-        if helm_holds_the_label(profile, crd) {
+        if helm_owns_the_label(profile, crd) {
             entries.push(("annotations", OWNER, name));
         } else {
             entries.extend([("annotations", OWNER, None), ("labels", &*profile.owner_label, name)]);
@@ -119,7 +119,7 @@ impl Record {
 }
 
 /// Helm would put its own value back at each upgrade.
-fn helm_holds_the_label(profile: &Profile, crd: &Meta) -> bool {
+fn helm_owns_the_label(profile: &Profile, crd: &Meta) -> bool {
     crd.annotation(HELM_RELEASE).is_some()
         && crd.label(&profile.owner_label).is_some_and(|value| Owner::new(value).is_helm())
 }
@@ -191,7 +191,7 @@ mod tests {
     #[test]
     fn bad_entries_are_reported_and_the_good_ones_count() {
         let read = record(&crd("acme", &[("writers", "bob, group:a:b ,,user:"), ("namespace", "No")]));
-        assert_eq!(read.writers, BTreeSet::from([Writer::Group("a:b".into())]));
+        assert_eq!(read.writers, BTreeSet::from([Identity::Group("a:b".into())]));
         assert_eq!((read.namespace, read.problems.len()), (None, 3));
     }
 

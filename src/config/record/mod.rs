@@ -5,7 +5,7 @@ mod annotations;
 use std::{collections::BTreeSet, fmt};
 
 pub use self::annotations::*;
-use super::{Owner, Writer};
+use super::{Identity, Owner};
 use crate::{
     k8s::object::User,
     text::{clipped, printable},
@@ -16,10 +16,10 @@ pub struct Record {
     pub owner: Option<Owner>,
     pub namespace: Option<String>,
     pub instance: Option<String>,
-    pub writers: BTreeSet<Writer>,
+    pub writers: BTreeSet<Identity>,
     pub contact: Option<String>,
     /// The identity of the owner's controller.
-    pub runs_as: BTreeSet<Writer>,
+    pub runs_as: BTreeSet<Identity>,
     /// The controller is known by its identity, and what it needs is protected with no label.
     pub protects: bool,
     /// It is only the label that Helm put on its own release's CRD.
@@ -37,7 +37,7 @@ impl Record {
     pub fn namespaces(&self) -> BTreeSet<String> {
         match &self.namespace {
             Some(only) => [only.clone()].into(),
-            None => self.runs_as.iter().filter_map(Writer::namespace).map(str::to_owned).collect(),
+            None => self.runs_as.iter().filter_map(Identity::namespace).map(str::to_owned).collect(),
         }
     }
 

@@ -106,7 +106,7 @@ impl Api {
     }
 
     /// Has every watch list again, for a caller that has reason to doubt what they show.
-    pub fn distrust_watches(&self) {
+    pub fn relist_all_watches(&self) {
         self.connection.send_modify(|connection| connection.era += 1);
     }
 

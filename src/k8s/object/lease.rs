@@ -16,7 +16,7 @@ pub struct Lease {
     pub name: String,
     pub namespace: String,
     pub created: Option<Timestamp>,
-    pub term: LeaseSpec,
+    pub spec: LeaseSpec,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -49,33 +49,33 @@ fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timest
 
 impl Lease {
     pub fn is_held(&self) -> bool {
-        !self.term.holder_identity.is_empty()
+        !self.spec.holder_identity.is_empty()
     }
 
     pub fn duration(&self) -> Duration {
-        Duration::from_secs(self.term.lease_duration_seconds.into())
+        Duration::from_secs(self.spec.lease_duration_seconds.into())
     }
 
     /// By the holder's own timestamp, for a command that looks once and cannot watch for renewals.
     pub fn looks_live(&self, now: Timestamp) -> bool {
-        let duration = u64::from(self.term.lease_duration_seconds);
+        let duration = u64::from(self.spec.lease_duration_seconds);
         self.is_held()
             && self
-                .term
+                .spec
                 .renew_time
                 .is_some_and(|at| now.duration_since(at).as_secs().unsigned_abs() < duration)
     }
 
     /// True if it had run out before it was created, as one from a backup has. The API server's clock decides.
     pub fn was_created_expired(&self) -> bool {
-        let duration = i64::from(self.term.lease_duration_seconds);
-        let times = self.created.zip(self.term.renew_time);
+        let duration = i64::from(self.spec.lease_duration_seconds);
+        let times = self.created.zip(self.spec.renew_time);
         times.is_some_and(|(created, renewed)| created.duration_since(renewed).as_secs() > duration)
     }
 
     /// Whether writing this over `earlier` takes or renews the Lease, and is no mere edit.
     pub fn renews(&self, earlier: Option<&Self>) -> bool {
-        self.is_held() && earlier.is_none_or(|earlier| earlier.term != self.term)
+        self.is_held() && earlier.is_none_or(|earlier| earlier.spec != self.spec)
     }
 }
 
@@ -85,7 +85,7 @@ impl From<Object<LeaseSpec>> for Lease {
             name: object.metadata.name,
             namespace: object.metadata.namespace,
             created: object.metadata.creation_timestamp.and_then(|text| text.parse().ok()),
-            term: object.spec.unwrap_or_default(),
+            spec: object.spec.unwrap_or_default(),
         }
     }
 }

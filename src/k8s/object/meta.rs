@@ -59,12 +59,12 @@ impl Meta {
 
     /// The label's value, unless it is absent or empty.
     pub fn label(&self, key: &str) -> Option<&str> {
-        filled(&self.labels, key)
+        non_empty(&self.labels, key)
     }
 
     /// The annotation's value, unless it is absent or empty.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        filled(&self.annotations, key)
+        non_empty(&self.annotations, key)
     }
 
     pub fn release(&self) -> Option<Release> {
@@ -112,7 +112,7 @@ impl Release {
     }
 }
 
-fn filled<'a>(map: &'a Labels, key: &str) -> Option<&'a str> {
+fn non_empty<'a>(map: &'a Labels, key: &str) -> Option<&'a str> {
     map.get(key).map(String::as_str).filter(|value| !value.is_empty())
 }
 

@@ -6,7 +6,7 @@ use crate::{
     k8s::object::{HELM_RELEASE, User, Workload},
     rules::{
         Change, Controller, Reason, Standing, Verdict,
-        reservation::{Hold, TIME_TO_APPEAR},
+        reservation::{Availability, TIME_TO_APPEAR},
     },
 };
 
@@ -130,13 +130,13 @@ fn second_installation(
     warnings: &mut Vec<String>,
 ) -> Result<Option<Verdict>, Need> {
     let record = facts.record;
-    let is_rival =
+    let is_competitor =
         |other: &Controller| other.installation != arriving.installation && !record.is_foreign(other);
-    if let Some(first) = facts.find_existing(is_rival)? {
+    if let Some(first) = facts.find_existing(is_competitor)? {
         return Ok(Some(already_installed(facts, first, arriving)));
     }
     // The owner's GitOps account may apply a tenant's files too.
-    if facts.recent.sightings.is_hosted && !arriving.runs_as_recorded(record) {
+    if facts.learnt.sightings.is_hosted && !arriving.runs_as_recorded(record) {
         let conflict = format!(
             "It already runs, though not as a workload here, and {} would be a second copy",
             arriving.workload
@@ -161,10 +161,10 @@ fn second_installation(
                 .push(format!("admitted as the owner's, though the guard cannot rule out a race: {cause}"));
             Ok(None)
         }
-        hold => Ok(match hold? {
-            Hold::Free => None,
-            Hold::Installed(first) => Some(already_installed(facts, &first, arriving)),
-            Hold::Pending(first) => Some(being_installed(facts, &first, arriving)),
+        availability => Ok(match availability? {
+            Availability::Free => None,
+            Availability::Installed(first) => Some(already_installed(facts, &first, arriving)),
+            Availability::Pending(first) => Some(being_installed(facts, &first, arriving)),
         }),
     }
 }

@@ -20,7 +20,7 @@ pub struct CrdWrite<'a> {
 }
 
 impl CrdWrite<'_> {
-    pub fn is_confirmed(self) -> bool {
+    pub fn is_deliberate(self) -> bool {
         matches!(self.change, Change::Update { old, new } if new.annotation(CONFIRM) == Some(&old.resource_version))
     }
 }
@@ -35,17 +35,17 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
         return Ok(delete(facts, user));
     };
     let wanted = Record::read(profile, Some(new));
-    let (is_update, confirmed) = (change.before().is_some(), write.is_confirmed());
+    let (is_update, is_deliberate) = (change.before().is_some(), write.is_deliberate());
     let is_restore = !is_update && record.owner.is_none() && wanted.shuts_out(user);
-    if let Some(denial) = invalid_record(facts, user, &wanted, confirmed || is_restore) {
+    if let Some(denial) = invalid_record(facts, user, &wanted, is_deliberate || is_restore) {
         return Ok(denial);
     }
     let Some(owner) = &record.owner else {
-        let verdict = unclaimed(facts, &wanted, confirmed, schema)?;
+        let verdict = unclaimed(facts, &wanted, is_deliberate, schema)?;
         return Ok(if is_restore && verdict.denial().is_none() { restored(user) } else { verdict });
     };
 
-    let is_casual_update = is_update && !confirmed;
+    let is_casual_update = is_update && !is_deliberate;
     if is_casual_update && wanted.owner != record.owner {
         return Ok(owner_change(facts, owner, &wanted, new));
     }
@@ -87,11 +87,11 @@ fn delete(facts: Facts<'_>, user: &User) -> Verdict {
     )
 }
 
-fn invalid_record(facts: Facts<'_>, user: &User, wanted: &Record, confirmed: bool) -> Option<Verdict> {
+fn invalid_record(facts: Facts<'_>, user: &User, wanted: &Record, is_deliberate: bool) -> Option<Verdict> {
     let stored = facts.record;
     let conflict = match wanted.problems.iter().find(|problem| !stored.problems.contains(problem)) {
         Some(problem) => format!("The new record is malformed: {problem}"),
-        None if !confirmed && wanted.shuts_out(user) => {
+        None if !is_deliberate && wanted.shuts_out(user) => {
             format!("The new list of writers would lock you (\"{}\") out", clipped(&user.name))
         }
         None => return None,
@@ -106,10 +106,10 @@ fn invalid_record(facts: Facts<'_>, user: &User, wanted: &Record, confirmed: boo
 fn unclaimed(
     facts: Facts<'_>,
     wanted: &Record,
-    confirmed: bool,
+    is_deliberate: bool,
     schema: Option<&SchemaChange>,
 ) -> Result<Verdict, Need> {
-    if !confirmed && wanted.owner.is_some() {
+    if !is_deliberate && wanted.owner.is_some() {
         if let Some(running) = facts.find_existing(|each| wanted.is_foreign(each))? {
             return Ok(facts.deny(
                 Reason::OwnerChange,

@@ -11,15 +11,15 @@ pub const OWNER_IS_DECLARED: &str = "The owner is declared in the guard's config
 
 pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
     let (CrdWrite { request, change, .. }, Facts { profile, record: declared, .. }) = (write, facts);
-    if request.is_probe() {
+    if request.is_status_inquiry() {
         return facts.deny(
             Reason::InvalidRecord,
-            "This is the probe that `status` sends",
+            "This is the dry run that `status` sends",
             "Nothing needs doing.",
         );
     }
     let is_in_line = change.after().is_some_and(|new| Record::read(profile, Some(new)) == *declared);
-    if write.is_confirmed() && !is_in_line {
+    if write.is_deliberate() && !is_in_line {
         let conflict = format!("{OWNER_IS_DECLARED}, so the record on the CRD is only a copy");
         return facts.deny(Reason::OwnerChange, &conflict, "Whoever runs the guard changes `owner` there.");
     }

@@ -12,7 +12,7 @@ use crate::{
         Controller, Request,
         fence::Evidence,
         inventory::{Inventory, Sightings},
-        reservation::Hold,
+        reservation::Availability,
     },
 };
 
@@ -29,16 +29,16 @@ pub struct Facts<'a> {
     pub controllers: &'a [Controller],
     /// The leader Leases that are live, those of one name together.
     pub leaders: &'a [Lease],
-    pub recent: &'a Recent,
+    pub learnt: &'a Learnt,
     /// The one being judged, for the wording of a denial.
     pub(super) request: Option<&'a Request>,
     /// `None` takes everything on trust.
-    confirmed: Option<&'a Confirmed>,
+    fetched: Option<&'a Fetched>,
 }
 
 /// What the guard has learnt from earlier requests.
 #[derive(Debug, Default)]
-pub struct Recent {
+pub struct Learnt {
     pub fence: Evidence,
     pub rivals: Vec<String>,
     /// Helm releases that tried to take over an object, as `Release::path` names them.
@@ -46,7 +46,7 @@ pub struct Recent {
     pub sightings: Sightings,
 }
 
-static NOTHING: Recent = Recent {
+static NOTHING: Learnt = Learnt {
     fence: Evidence::about(String::new()),
     rivals: Vec::new(),
     adopters: Vec::new(),
@@ -59,7 +59,7 @@ static NOTHING: Recent = Recent {
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]
-pub struct Confirmed {
+pub struct Fetched {
     pub record: bool,
     pub shared_state: bool,
     /// These are the controllers in the one namespace that the request turns on.
@@ -73,7 +73,7 @@ pub struct Confirmed {
     /// True if a list of all bindings has shown that none names an identity in `runsAs`. False if the list failed.
     pub runs_as_is_unbound: Option<bool>,
     pub watches: Option<Result<(), String>>,
-    pub reservation: Option<Result<Hold, String>>,
+    pub reservation: Option<Result<Availability, String>>,
 }
 
 /// `None` if it has gone.
@@ -112,32 +112,32 @@ impl<'a> Facts<'a> {
             record,
             controllers,
             leaders,
-            recent: &NOTHING,
+            learnt: &NOTHING,
             request: None,
-            confirmed: None,
+            fetched: None,
         }
     }
 
-    pub fn remembering(self, recent: &'a Recent) -> Self {
-        Self { recent, ..self }
+    pub fn remembering(self, learnt: &'a Learnt) -> Self {
+        Self { learnt, ..self }
     }
 
     pub fn inventory(self) -> Inventory<'a> {
-        let Self { profile, record, controllers, recent, .. } = self;
-        Inventory { profile, record, controllers, sightings: &recent.sightings }
+        let Self { profile, record, controllers, learnt, .. } = self;
+        Inventory { profile, record, controllers, sightings: &learnt.sightings }
     }
 
     pub(super) fn evaluating(self, request: &'a Request) -> Self {
         Self { request: Some(request), ..self }
     }
 
-    /// From now on a fact that can turn a verdict counts only once it is in `confirmed`.
-    pub fn confirmed_by(self, confirmed: &'a Confirmed) -> Self {
-        Self { confirmed: Some(confirmed), ..self }
+    /// From now on a fact that can turn a verdict counts only once it is in `fetched`.
+    pub fn with_fetched(self, fetched: &'a Fetched) -> Self {
+        Self { fetched: Some(fetched), ..self }
     }
 
-    pub(super) fn on_trust(self) -> Self {
-        Self { confirmed: None, ..self }
+    pub(super) fn trusting_the_cache(self) -> Self {
+        Self { fetched: None, ..self }
     }
 
     pub(super) fn with_record<'b>(self, record: &'b Record) -> Facts<'b>
@@ -155,7 +155,7 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn require_record(self) -> Result<(), Need> {
-        if !self.ownership.is_kept_on_the_crd || self.confirmed.is_none_or(|confirmed| confirmed.record) {
+        if !self.ownership.is_kept_on_the_crd || self.fetched.is_none_or(|fetched| fetched.record) {
             Ok(())
         } else {
             Err(Need::Record)
@@ -163,33 +163,28 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn require_shared_state(self) -> Result<(), Need> {
-        if self.confirmed.is_none_or(|confirmed| confirmed.shared_state) {
-            Ok(())
-        } else {
-            Err(Need::SharedState)
-        }
+        if self.fetched.is_none_or(|fetched| fetched.shared_state) { Ok(()) } else { Err(Need::SharedState) }
     }
 
     pub(super) fn controllers_in(self, namespace: &str) -> Result<Vec<Controller>, Need> {
         let need = || Need::Neighbours(namespace.to_owned());
-        self.confirmed.map_or(Ok(Vec::new()), |confirmed| obtained(confirmed.neighbours.clone(), need))
+        self.fetched.map_or(Ok(Vec::new()), |fetched| obtained(fetched.neighbours.clone(), need))
     }
 
     pub(super) fn scaled(self) -> Result<Option<&'a Workload>, Need> {
-        self.confirmed
-            .map_or(Ok(None), |confirmed| confirmed.scaled.as_ref().map(Option::as_deref).ok_or(Need::Scaled))
+        self.fetched
+            .map_or(Ok(None), |fetched| fetched.scaled.as_ref().map(Option::as_deref).ok_or(Need::Scaled))
     }
 
     pub(super) fn bindings_of_role(self) -> Result<&'a [Binding], Need> {
-        self.confirmed.map_or(Ok(&[]), |confirmed| {
-            let listed = confirmed.bindings.as_ref().map(|listed| listed.as_deref().map_err(String::clone));
+        self.fetched.map_or(Ok(&[]), |fetched| {
+            let listed = fetched.bindings.as_ref().map(|listed| listed.as_deref().map_err(String::clone));
             obtained(listed, || Need::Bindings)
         })
     }
 
     pub(super) fn is_runs_as_unbound(self) -> Result<bool, Need> {
-        self.confirmed
-            .map_or(Ok(false), |confirmed| confirmed.runs_as_is_unbound.ok_or(Need::BindingsOfRunsAs))
+        self.fetched.map_or(Ok(false), |fetched| fetched.runs_as_is_unbound.ok_or(Need::BindingsOfRunsAs))
     }
 
     /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].
@@ -198,7 +193,7 @@ impl<'a> Facts<'a> {
         is_wanted: impl Fn(&Controller) -> bool,
     ) -> Result<Option<&'a Controller>, Need> {
         let mut candidates = self.controllers.iter().filter(|each| is_wanted(each));
-        let Some(Confirmed { controllers: read, .. }) = self.confirmed else {
+        let Some(Fetched { controllers: read, .. }) = self.fetched else {
             return Ok(candidates.next());
         };
         if let Some(found) = read.values().flatten().find(|each| is_wanted(each)) {
@@ -211,12 +206,12 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn require_watches(self) -> Result<(), Need> {
-        self.confirmed.map_or(Ok(()), |confirmed| obtained(confirmed.watches.clone(), || Need::Watches))
+        self.fetched.map_or(Ok(()), |fetched| obtained(fetched.watches.clone(), || Need::Watches))
     }
 
-    pub(super) fn reservation_for(self, arriving: &Controller) -> Result<Hold, Need> {
+    pub(super) fn reservation_for(self, arriving: &Controller) -> Result<Availability, Need> {
         let need = || Need::Reservation(Box::new(arriving.clone()));
-        self.confirmed.map_or(Ok(Hold::Free), |confirmed| obtained(confirmed.reservation.clone(), need))
+        self.fetched.map_or(Ok(Availability::Free), |fetched| obtained(fetched.reservation.clone(), need))
     }
 }
 

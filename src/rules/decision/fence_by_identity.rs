@@ -114,7 +114,7 @@ fn only_the_owners(
     reason: Reason,
     action: &str,
 ) -> Result<Verdict, Need> {
-    let (Facts { record, recent, .. }, user) = (facts, &request.user);
+    let (Facts { record, learnt, .. }, user) = (facts, &request.user);
     if may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }
@@ -130,13 +130,13 @@ fn only_the_owners(
         }
     }
     // Another replica may have confirmed it, or let it fail open.
-    if !recent.fence.confirmed().contains(gate) {
+    if !learnt.fence.confirmed().contains(gate) {
         facts.require_shared_state()?;
     }
     let conflict =
         format!("\"{}\" is not the owner's controller, so it may not {action}", clipped(&user.name));
     let fix = format!("If it is the owner's, {}.", facts.how_to_record(&user.name));
-    if recent.fence.admits(gate, &user.name) || is_the_only_possible_controller(facts, user)? {
+    if learnt.fence.admits(gate, &user.name) || is_the_only_possible_controller(facts, user)? {
         return Ok(Verdict::warn([format!(
             "admitted only because the fence has failed open: {conflict}. {fix}"
         )]));
@@ -147,10 +147,10 @@ fn only_the_owners(
 /// True if the user runs the cluster's only controller, while `runsAs` names only service accounts that have no
 /// rights. `runsAs` is then a mistake, and refusing this controller would leave none at work.
 fn is_the_only_possible_controller(facts: Facts<'_>, user: &User) -> Result<bool, Need> {
-    let Facts { profile, record, controllers, recent, .. } = facts;
+    let Facts { profile, record, controllers, learnt, .. } = facts;
     let may_be_a_mistake = !profile.has_strict_fence()
-        && recent.fence.confirmed().is_empty()
-        && recent.sightings.bound_roles.is_empty()
+        && learnt.fence.confirmed().is_empty()
+        && learnt.sightings.bound_roles.is_empty()
         && record.runs_as.iter().all(|identity| identity.namespace().is_some());
     if !may_be_a_mistake || controllers.iter().any(|each| each.user_name != user.name) {
         return Ok(false);
@@ -165,7 +165,7 @@ fn is_the_only_possible_controller(facts: Facts<'_>, user: &User) -> Result<bool
 }
 
 fn is_rival(facts: Facts<'_>, user: &User) -> bool {
-    facts.recent.rivals.iter().any(|name| *name == clipped(&user.name))
+    facts.learnt.rivals.iter().any(|name| *name == clipped(&user.name))
 }
 
 #[cfg(test)]
@@ -184,7 +184,7 @@ mod tests {
 
     fn scene() -> Scene {
         let mut scene = Scene::new(&crd("acme", &[("writers", "user:provider"), ("runs-as", "user:nrc")]));
-        scene.recent.rivals =
+        scene.learnt.rivals =
             ["copy", "nrc", "system:node:n", "system:serviceaccount:a:default"].map(str::to_owned).into();
         scene.running(&deployment("a", "acme")).running(&deployment("b", "team"))
     }

@@ -61,7 +61,7 @@ fn is_owners_namespace(facts: Facts<'_>, is_wanted: impl Fn(&str) -> bool) -> Re
 
 /// A total order that every replica agrees on, so two leaders never refuse each other.
 fn seniority(lease: &Lease) -> (Timestamp, &str) {
-    (lease.term.acquire_time.unwrap_or(Timestamp::MAX), &lease.namespace)
+    (lease.spec.acquire_time.unwrap_or(Timestamp::MAX), &lease.namespace)
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ impl Facts<'_> {
     /// Uninstalling deletes by name whatever the release tried to adopt, even if that was refused.
     fn helm_step(self, release: &Release, is_adopting: bool) -> String {
         let (name, namespace) = (clipped(&release.name), clipped(&release.namespace));
-        if is_adopting || self.recent.adopters.contains(&release.path()) {
+        if is_adopting || self.learnt.adopters.contains(&release.path()) {
             return format!(
                 "Uninstalling your release would delete the owner's objects, so only make Helm forget it: \
                  `kubectl delete secret -n {namespace} -l owner=helm,name={name}`."
@@ -124,7 +124,7 @@ mod tests {
     fn a_release_that_tried_to_adopt_is_never_told_to_uninstall() {
         let mut scene = Scene::new(&crd("acme", &[]));
         let adopting = told(&scene, "helm", Update { old: deployment("a", "acme"), new: released("a") });
-        scene.recent.adopters.push(meta(&released("a")).release().unwrap().path());
+        scene.learnt.adopters.push(meta(&released("a")).release().unwrap().path());
         for message in [adopting, told(&scene, "helm", Create(released("b")))] {
             assert!(
                 message.contains("owner=helm,name=mine") && !message.contains("helm uninstall"),

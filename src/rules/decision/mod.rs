@@ -14,7 +14,7 @@ mod shared_account;
 mod shared_crd;
 
 pub use declared::OWNER_IS_DECLARED;
-pub use facts::{Confirmed, Facts, Need, Recent};
+pub use facts::{Facts, Fetched, Learnt, Need};
 
 use super::{Change, Request, Subject, Verdict};
 use crate::config::{Profile, Record};
@@ -45,7 +45,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     if is_harmless(facts.profile, request) {
         // Whoever touches a duplicate is still told that it is one, but that is not worth a read.
         let Subject::Workload { change, .. } = &request.subject else { return Ok(Verdict::ALLOW) };
-        let verdict = controller::decide(facts.on_trust(), &request.user, change, false)?;
+        let verdict = controller::decide(facts.trusting_the_cache(), &request.user, change, false)?;
         return Ok(if verdict.denial().is_some() { Verdict::ALLOW } else { verdict });
     }
     if let Some(crd) = request.stored_crd(facts.profile) {
@@ -55,7 +55,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     let may_be_marked =
         request.stored().is_some_and(|stored| protected::may_be_marked(facts.profile, facts.record, stored));
     let first_look = match request.subject {
-        Subject::Lease(_) if !facts.record.fences_by_identity() => Some(facts.on_trust()),
+        Subject::Lease(_) if !facts.record.fences_by_identity() => Some(facts.trusting_the_cache()),
         Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_) | Subject::ScaleToZero => Some(facts),
         Subject::Other(_) | Subject::Binding(_) | Subject::CustomResource { .. } if !may_be_marked => {
             Some(facts)
@@ -79,7 +79,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
 
 /// For a caller that has just read all the facts, and so can be asked for none.
 pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
-    decide(facts.on_trust(), request).unwrap_or(Verdict::ALLOW)
+    decide(facts.trusting_the_cache(), request).unwrap_or(Verdict::ALLOW)
 }
 
 /// Helm 4 begins an installation by applying the CRD. Even if that changes nothing, it is the place to stop the chart.

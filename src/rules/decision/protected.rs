@@ -147,7 +147,7 @@ fn counts_against(facts: Facts<'_>, request: &Request, ground: Ground<'_>) -> bo
         || facts.record.controller_identities(facts.controllers).iter().any(|each| each.is(user));
     match ground {
         Ground::Marked => request.object.kind != Kind::CustomResource || !is_controller(),
-        Ground::Holds(_) => request.is_deletion(),
+        Ground::Contains(_) => request.is_deletion(),
         Ground::Needed | Ground::BoundRole => !is_controller(),
         // Helm's hooks and other operators beside the controller write these.
         Ground::CameWith(home) => {
@@ -162,7 +162,7 @@ fn forbidden_action(request: &Request, ground: Ground<'_>) -> String {
     match ground {
         _ if matches!(request.subject, Subject::ScaleToZero) => format!("scale {object} to zero"),
         Ground::Marked => format!("change or delete {object}"),
-        Ground::Holds(controller) => format!("delete {object}, which holds {controller}"),
+        Ground::Contains(controller) => format!("delete {object}, which holds {controller}"),
         Ground::Needed | Ground::BoundRole => {
             format!("change or delete {object}, which its controller needs")
         }

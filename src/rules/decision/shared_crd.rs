@@ -15,7 +15,7 @@ pub fn changes_the_record(profile: &Profile, request: &Request) -> bool {
         && if profile.ownership().is_kept_on_the_crd {
             change.differs(|crd| Record::read(profile, Some(crd)))
         } else {
-            request.is_probe() || change.differs(|crd| crd.annotation(CONFIRM))
+            request.is_status_inquiry() || change.differs(|crd| crd.annotation(CONFIRM))
         }
 }
 
@@ -24,5 +24,5 @@ pub fn is_bundled_again(Facts { profile, record, .. }: Facts<'_>, request: &Requ
     matches!(request.subject, Subject::Crd { change: Change::Create(_), .. })
         && !profile.has_controller()
         && record.owner.is_some()
-        && !request.is_probe()
+        && !request.is_status_inquiry()
 }

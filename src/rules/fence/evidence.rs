@@ -37,7 +37,7 @@ impl Evidence {
         }
     }
 
-    pub fn is_about_the_same(&self, other: &Self) -> bool {
+    pub fn has_same_runs_as(&self, other: &Self) -> bool {
         self.runs_as == other.runs_as
     }
 
@@ -107,7 +107,7 @@ impl Evidence {
     }
 
     pub(super) fn merge(&mut self, theirs: &Self) {
-        if !self.is_about_the_same(theirs) {
+        if !self.has_same_runs_as(theirs) {
             return;
         }
         if self.generation < theirs.generation {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::refusals::Refusals;
 pub use self::{evidence::Evidence, rivals::Rivals};
 use crate::{
-    config::{Profile, Record, Writer},
+    config::{Identity, Profile, Record},
     k8s::object::Lease,
     text::fingerprint,
 };
@@ -71,7 +71,7 @@ pub struct Fence {
 
 /// What a replica knows and the stored state lacks.
 #[derive(Default)]
-pub struct News {
+pub struct UnstoredChanges {
     pub evidence: Option<Evidence>,
     pub rivals: Option<Rivals>,
 }
@@ -79,11 +79,11 @@ pub struct News {
 impl Fence {
     /// Forgets what was about other identities than the record's.
     pub fn follow(&mut self, record: &Record) {
-        let digest = |identities: Vec<Writer>| {
-            fingerprint(identities.iter().map(Writer::to_string).collect::<Vec<_>>().join(",").as_bytes())
+        let digest = |identities: Vec<Identity>| {
+            fingerprint(identities.iter().map(Identity::to_string).collect::<Vec<_>>().join(",").as_bytes())
         };
         let evidence = Evidence::about(digest(record.controller_identities(&[])));
-        if !evidence.is_about_the_same(&self.evidence) {
+        if !evidence.has_same_runs_as(&self.evidence) {
             (self.evidence, self.refusals) = (evidence, Refusals::default());
         }
         let identities = digest(record.identities(&[]));
@@ -98,7 +98,7 @@ impl Fence {
 
     /// These gates are confirmed for every replica, so the controller's writes need no longer be sent.
     pub fn settled(&self) -> BTreeSet<Gate> {
-        if self.stored.is_about_the_same(&self.evidence) {
+        if self.stored.has_same_runs_as(&self.evidence) {
             self.stored.confirmed().clone()
         } else {
             BTreeSet::new()
@@ -133,7 +133,7 @@ impl Fence {
     pub fn confirm(&mut self, profile: &Profile, gate: Gate) -> bool {
         let is_new = !self.evidence.confirmed().contains(&gate);
         self.evidence.confirm(gate);
-        self.draw_conclusions(profile);
+        self.update_derived_state(profile);
         is_new
     }
 
@@ -171,23 +171,29 @@ impl Fence {
         }
     }
 
-    pub fn merge(&mut self, profile: &Profile, evidence: &Evidence, rivals: &Rivals, now: Timestamp) -> News {
+    pub fn merge(
+        &mut self,
+        profile: &Profile,
+        evidence: &Evidence,
+        rivals: &Rivals,
+        now: Timestamp,
+    ) -> UnstoredChanges {
         self.has_merged = true;
         self.evidence.merge(evidence);
-        self.draw_conclusions(profile);
+        self.update_derived_state(profile);
         let is_stored = self.evidence == *evidence || (self.evidence.is_blank() && evidence.is_blank());
         self.stored = if is_stored { self.evidence.clone() } else { evidence.clone() };
-        News {
+        UnstoredChanges {
             evidence: (!is_stored).then(|| self.evidence.clone()),
             rivals: self.rivals.merge(rivals, now).then(|| self.rivals.clone()),
         }
     }
 
-    pub fn has_stored(&mut self, evidence: Evidence) {
+    pub fn mark_stored(&mut self, evidence: Evidence) {
         self.stored = evidence;
     }
 
-    fn draw_conclusions(&mut self, profile: &Profile) {
+    fn update_derived_state(&mut self, profile: &Profile) {
         let is_confirmed = |name: &String| self.evidence.confirmed().contains(&Gate::of_lease(name));
         if profile.leases().len() > 1 && profile.leases().iter().all(is_confirmed) {
             self.evidence.confirm(Gate::WORK);

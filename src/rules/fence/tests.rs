@@ -37,7 +37,7 @@ fn fails_open_at(
 
 fn lasting(seconds: u32) -> Lease {
     let mut lease = lease("b", 0, 0);
-    lease.term.lease_duration_seconds = seconds;
+    lease.spec.lease_duration_seconds = seconds;
     lease
 }
 

@@ -6,11 +6,11 @@ use crate::{
     text::clipped,
 };
 
-pub fn fence(facts @ Facts { profile, recent, .. }: Facts<'_>) -> Vec<Finding> {
-    let mut findings = Vec::from_iter((!recent.rivals.is_empty()).then(|| rivals(facts, &recent.rivals)));
-    if recent.fence.has_failed_open() {
+pub fn fence(facts @ Facts { profile, learnt, .. }: Facts<'_>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter((!learnt.rivals.is_empty()).then(|| rivals(facts, &learnt.rivals)));
+    if learnt.fence.has_failed_open() {
         findings.push(failed_open(facts));
-    } else if !recent.fence.confirmed().is_superset(&Gate::all(profile)) {
+    } else if !learnt.fence.confirmed().is_superset(&Gate::all(profile)) {
         let message = format!(
             "the guard has not yet seen the owner's {} write as runsAs says, so the fence is not confirmed",
             profile.name
@@ -27,7 +27,7 @@ pub fn rivals(facts: Facts<'_>, names: &[String]) -> Finding {
 }
 
 pub fn failed_open(facts: Facts<'_>) -> Finding {
-    let names: Vec<_> = facts.recent.fence.admitted().into_iter().cloned().collect();
+    let names: Vec<_> = facts.learnt.fence.admitted().into_iter().cloned().collect();
     let message = format!(
         "The owner's {} has never written as runsAs says, so the fence has failed open for {} \
          If the owner's controller is waiting behind that copy, set owner.fence to strict.",

@@ -64,7 +64,7 @@ fn an_account_is_protected_while_the_owner_runs_as_it_and_never_if_it_is_the_def
         let mut workload = deployment("a", "");
         workload["spec"]["template"]["spec"]["serviceAccountName"] = json!(name);
         let mut hosted = declared();
-        hosted.recent.sightings.is_hosted = true;
+        hosted.learnt.sightings.is_hosted = true;
 
         assert!(!is_protected(&declared(), account()));
         assert_eq!(is_protected(&declared().running(&workload), account()), name == "nrc");
@@ -76,7 +76,7 @@ fn an_account_is_protected_while_the_owner_runs_as_it_and_never_if_it_is_the_def
 fn the_namespaces_of_the_declaration_and_of_the_lease_are_protected_unless_they_are_everyones() {
     let mut scene = scene("user:hosted");
     scene.record.namespace = Some("a".to_owned());
-    scene.recent.sightings.lease_namespaces = ["b", "kube-system"].map(str::to_owned).into();
+    scene.learnt.sightings.lease_namespaces = ["b", "kube-system"].map(str::to_owned).into();
     let protected =
         ["a", "b", "c", "kube-system"].map(|name| is_protected(&scene, object("Namespace", "", name)));
     assert_eq!(protected, [true, true, false, false]);
@@ -129,7 +129,7 @@ fn a_listed_role_of_a_hosted_controller_is_protected_with_no_look_at_its_other_b
     let role = || object("ClusterRole", "", "nrr-manager-role");
     assert!(!is_protected(&scene, role()));
     scene
-        .recent
+        .learnt
         .sightings
         .bound_roles
         .insert(ObjectRef::cluster_scoped(Kind::ClusterRole, "nrr-manager-role"));

@@ -10,8 +10,8 @@ use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Serving, Trust,
-    authority::{Identity, is_trusted},
+    ServedPair, Trust,
+    authority::{StoredCertificate, is_trusted},
     bundle,
     ca_bundle::CaBundleReconciler,
     pem::{self, Certificate},
@@ -50,7 +50,7 @@ pub struct CertificateReconciler {
     pub names: BTreeSet<String>,
     pub lifetime: Duration,
     pub clock: Clock,
-    pub serving: Arc<Serving>,
+    pub serving: Arc<ServedPair>,
     /// The registration has been known to trust this certificate since that time.
     pub published: Option<(Vec<Certificate>, Instant)>,
 }
@@ -63,7 +63,7 @@ impl Reconciler for CertificateReconciler {
             self.secret.clone(),
             Instant::now() + 3 * CALL_DEADLINE,
         );
-        let stored = swap.read::<Secret>().await?.as_ref().and_then(Identity::stored_in);
+        let stored = swap.read::<Secret>().await?.as_ref().and_then(StoredCertificate::stored_in);
         // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
         let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();
         let hosts = clients
@@ -144,11 +144,11 @@ impl CertificateReconciler {
 
     fn successor(
         &self,
-        outdated: Option<Identity>,
+        outdated: Option<StoredCertificate>,
         published: Vec<Certificate>,
         names: &BTreeSet<String>,
         now: i64,
-    ) -> Result<Identity> {
+    ) -> Result<StoredCertificate> {
         let (mut all_names, mut earlier) = (names.clone(), Vec::new());
         if let Some(outdated) = outdated {
             // Replicas with different flags would otherwise undo each other's names.
@@ -164,7 +164,7 @@ impl CertificateReconciler {
         if let (Some(present), Some(name)) = (self.serving.current(), names.first()) {
             earlier.sort_by_cached_key(|each| !is_trusted(&present, std::slice::from_ref(each), name, now));
         }
-        Identity::issue(&all_names, self.lifetime, earlier, now)?.verified_for(names, now)
+        StoredCertificate::issue(&all_names, self.lifetime, earlier, now)?.verified_for(names, now)
     }
 }
 

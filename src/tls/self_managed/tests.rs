@@ -11,7 +11,7 @@ const HOST: &str = "guard.example.com";
 const HOUR: Duration = Duration::from_hours(1);
 
 struct Replica {
-    serving: Arc<Serving>,
+    serving: Arc<ServedPair>,
     _tasks: Tasks,
 }
 
@@ -34,7 +34,7 @@ fn secret() -> ObjectRef {
 }
 
 async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDuration) -> Replica {
-    let (serving, mut tasks) = (Arc::<Serving>::default(), Tasks::default());
+    let (serving, mut tasks) = (Arc::<ServedPair>::default(), Tasks::default());
     let managed = CertificateReconciler {
         api: client(memory),
         secret_api: client(memory),
@@ -111,7 +111,7 @@ async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small
     let (replicas, name) = ([replica(&api, 24 * HOUR, SignedDuration::ZERO).await], secret());
     for _ in 0..3 * MOST_AUTHORITIES {
         let names = BTreeSet::from([HOST.to_owned()]);
-        let early = Identity::issue(&names, HOUR, Vec::new(), api.now().as_second() + 600).unwrap();
+        let early = StoredCertificate::issue(&names, HOUR, Vec::new(), api.now().as_second() + 600).unwrap();
         client(&api).patch::<Object>(&name, &kube::api::Patch::Merge(early.secret_patch())).await.unwrap();
         trusted_throughout(&api, &replicas, 2, Duration::from_secs(1)).await;
     }
@@ -119,7 +119,7 @@ async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small
 
 #[tokio::test(start_paused = true)]
 async fn a_fleet_whose_secret_is_deleted_offers_both_cas_before_it_switches() {
-    let (api, serving, mut tasks) = (MemoryApi::default(), Arc::<Serving>::default(), Tasks::default());
+    let (api, serving, mut tasks) = (MemoryApi::default(), Arc::<ServedPair>::default(), Tasks::default());
     let (offered, trust) = watch::channel(Trust::Pending);
     let managed = CertificateReconciler {
         api: client(&api),

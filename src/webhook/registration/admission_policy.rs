@@ -11,9 +11,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    Guarded, Registration,
+    GuardedProfile, Registration,
     cel::{self, NAME, all, any, entry, literal, not},
-    entry::{NAMESPACE_NAME, filled},
+    entry::{NAMESPACE_NAME, non_empty},
     inventory::is_labelled,
     webhook_edits,
 };
@@ -40,7 +40,7 @@ struct Violation {
 impl Registration<'_> {
     /// The `spec` of the policy and of its binding, with every default spelled out. `None` with no writers.
     pub fn policy(&self) -> Option<[Value; 2]> {
-        let validations = filled(self.guarded.iter().flat_map(|each| each.validations()).collect())?;
+        let validations = non_empty(self.guarded.iter().flat_map(|each| each.validations()).collect())?;
         let is_own_registration = format!(
             "request.resource.resource == {} && {NAME} == {}",
             literal(Kind::ValidatingWebhookConfiguration.plural()),
@@ -104,7 +104,7 @@ impl Registration<'_> {
     }
 }
 
-impl Guarded<'_> {
+impl GuardedProfile<'_> {
     fn release_storage(self) -> BTreeSet<Release> {
         self.protecting().and(self.inventory()).map(Inventory::release_storage).unwrap_or_default()
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{Exemptions, Writer};
+use crate::config::{Exemptions, Identity};
 
 /// JSON's escapes are all CEL's too, so whatever a name holds stays text.
 pub fn literal(value: impl Serialize) -> String {
@@ -61,7 +61,7 @@ fn is_among(text: &str, names: &[&str], prefixes: &[&str]) -> String {
 }
 
 /// Whether `text` is a name that one of these identities matches.
-pub fn is_matched<'a>(text: &str, identities: impl IntoIterator<Item = &'a Writer>) -> String {
+pub fn is_matched<'a>(text: &str, identities: impl IntoIterator<Item = &'a Identity>) -> String {
     let (mut names, mut prefixes) = (Vec::new(), Vec::new());
     for identity in identities {
         match identity.prefix() {
@@ -84,13 +84,13 @@ pub fn is_exempt(Exemptions { users, groups }: &Exemptions) -> String {
 }
 
 /// Whether the request comes from one of these identities.
-pub fn is_any_of<'a>(listed: impl IntoIterator<Item = &'a Writer>) -> String {
+pub fn is_any_of<'a>(listed: impl IntoIterator<Item = &'a Identity>) -> String {
     let (users, groups): (Vec<_>, Vec<_>) = listed.into_iter().partition(|each| each.user_name().is_some());
     is_user_or_in_group(is_matched(USER_NAME, users), &is_matched("g", groups))
 }
 
 /// For sparing someone a review. So it may stop short of a list that would make the expression too long.
-pub fn is_among_first<'a>(listed: impl IntoIterator<Item = &'a Writer>) -> String {
+pub fn is_among_first<'a>(listed: impl IntoIterator<Item = &'a Identity>) -> String {
     let mut length = 0;
     is_any_of(listed.into_iter().take_while(|each| {
         length += each.to_string().len();

@@ -38,7 +38,7 @@ impl Entry {
     pub fn probe() -> Self {
         let entry =
             Self::new(PROBE, "request.?dryRun.orValue(false)".to_owned()).on(&["CREATE"], &[Kind::Event]);
-        entry.labelled(probe::LABEL, "Exists", Vec::new()).in_a_hurry()
+        entry.labelled(probe::LABEL, "Exists", Vec::new()).with_short_timeout()
     }
 
     pub fn can_match(&self) -> bool {
@@ -50,7 +50,7 @@ impl Entry {
     }
 
     /// For a controller's own calls: a leader that cannot renew for 10 s exits.
-    pub fn in_a_hurry(self) -> Self {
+    pub fn with_short_timeout(self) -> Self {
         Self { seconds: 2, ..self }
     }
 
@@ -95,14 +95,14 @@ impl Entry {
 fn requirement(key: &str, operator: &str, mut values: Vec<String>) -> LabelSelectorRequirement {
     values.sort();
     values.dedup();
-    LabelSelectorRequirement { key: key.to_owned(), operator: operator.to_owned(), values: filled(values) }
+    LabelSelectorRequirement { key: key.to_owned(), operator: operator.to_owned(), values: non_empty(values) }
 }
 
 pub fn is_probe_entry(webhook: &ValidatingWebhook) -> bool {
     webhook.name.strip_suffix(WEBHOOK_SUFFIX) == Some(PROBE)
 }
 
-pub fn filled<T>(list: Vec<T>) -> Option<Vec<T>> {
+pub fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
     (!list.is_empty()).then_some(list)
 }
 
@@ -112,7 +112,7 @@ impl Registration<'_> {
         let fails_closed =
             entry.fails_closed && self.mode == Mode::Deny && self.failure_policy == FailurePolicy::Fail;
         let selector = |requirements| {
-            Some(LabelSelector { match_expressions: filled(requirements), match_labels: None })
+            Some(LabelSelector { match_expressions: non_empty(requirements), match_labels: None })
         };
         let is_exempt =
             if entry.name == PROBE { "false".to_owned() } else { cel::is_exempt(self.exemptions) };

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Guarded, Registration,
+    GuardedProfile, Registration,
     cel::{self, LABELS_CHANGED, all, any, literal, not},
-    entry::{Entry, filled},
+    entry::{Entry, non_empty},
 };
 use crate::{
-    config::{CONTROL_PLANE, Record, Writer},
+    config::{CONTROL_PLANE, Identity, Record},
     k8s::object::{KUBELETS, Kind},
     rules::{KUBECTL, decision::fence_by_identity::NOT_READY, fence::Gate},
 };
@@ -29,7 +29,7 @@ fn by_kubectl() -> String {
     format!("{}.startsWith({})", cel::FIELD_MANAGER, literal(KUBECTL))
 }
 
-impl Guarded<'_> {
+impl GuardedProfile<'_> {
     /// True unless the request comes from the owner's controller.
     fn by_someone_else(self) -> String {
         let known = match self.record {
@@ -58,7 +58,8 @@ impl Guarded<'_> {
         let own_controllers = self.controllers.iter().filter(|each| !record.is_foreign(each));
         namespaces.extend(own_controllers.map(|each| each.workload.namespace.clone()));
         let mut passing = record.controller_identities(self.controllers);
-        passing.extend(namespaces.iter().map(|name| Writer::User(format!("system:serviceaccount:{name}:*"))));
+        passing
+            .extend(namespaces.iter().map(|name| Identity::User(format!("system:serviceaccount:{name}:*"))));
 
         let by_writer = all([cel::is_any_of(&record.writers), any([by_kubectl(), is_restore.to_owned()])]);
         not(&any([cel::is_any_of(&passing), by_writer]))
@@ -76,15 +77,15 @@ fn split(names: [&'static str; 2], by_stranger: String, is_sent: String) -> [Ent
 impl<'a> Registration<'a> {
     pub(super) fn fence(&self) -> impl Iterator<Item = Entry> {
         let entries = self.leases().into_iter().chain(self.status()).chain(self.taints());
-        entries.filter(Entry::can_match).map(Entry::in_a_hurry)
+        entries.filter(Entry::can_match).map(Entry::with_short_timeout)
     }
 
-    fn fenced_by_identity(&self) -> impl Iterator<Item = &Guarded<'a>> {
+    fn fenced_by_identity(&self) -> impl Iterator<Item = &GuardedProfile<'a>> {
         self.guarded.iter().filter(|each| each.record.is_some_and(Record::fences_by_identity))
     }
 
     /// Applies to each guarded Lease its own condition. The name is tested first, so no other Lease gets further.
-    fn per_lease(&self, condition: impl Fn(Guarded<'a>, &Gate) -> String) -> String {
+    fn per_lease(&self, condition: impl Fn(GuardedProfile<'a>, &Gate) -> String) -> String {
         let mut sharing = BTreeMap::<_, Vec<_>>::new();
         for each in &self.guarded {
             for name in each.profile.leases() {
@@ -98,7 +99,7 @@ impl<'a> Registration<'a> {
 
     fn leases(&self) -> [Entry; 2] {
         let by_stranger = self.per_lease(|each, gate| each.is_stranger_at(gate, IS_CREATED_EXPIRED));
-        let is_sent = self.per_lease(Guarded::is_sent_at);
+        let is_sent = self.per_lease(GuardedProfile::is_sent_at);
         split(["lease-strangers", "lease"], all([by_stranger, TAKES_OR_RENEWS.to_owned()]), is_sent).map(
             |entry| {
                 entry
@@ -110,7 +111,7 @@ impl<'a> Registration<'a> {
 
     fn status(&self) -> [Entry; 2] {
         let fenced = || self.fenced_by_identity().filter(|each| each.profile.owns_status);
-        let per_crd = |condition: fn(Guarded<'a>, &Gate) -> String| {
+        let per_crd = |condition: fn(GuardedProfile<'a>, &Gate) -> String| {
             any(fenced().map(|each| {
                 let resource = r#"request.resource.resource + "." + request.resource.group"#;
                 let is_its = format!("{resource} == {}", literal(&each.profile.crd));
@@ -118,7 +119,7 @@ impl<'a> Registration<'a> {
             }))
         };
         let by_stranger = per_crd(|each, gate| each.is_stranger_at(gate, "false"));
-        let is_sent = per_crd(Guarded::is_sent_at);
+        let is_sent = per_crd(GuardedProfile::is_sent_at);
         split(["status-strangers", "status"], by_stranger, is_sent).map(|entry| {
             fenced().fold(entry, |entry, each| {
                 let (plural, group) = each.profile.resource();
@@ -139,7 +140,7 @@ impl<'a> Registration<'a> {
             all([each.by_someone_else(), differ(&is_ours), not(&differ(&format!("!{is_ours} && t.key != {}", literal(NOT_READY))))])
         });
         let condition = all([
-            any(filled(fenced.collect())?),
+            any(non_empty(fenced.collect())?),
             not(LABELS_CHANGED),
             not(&format!("{} in request.userInfo.?groups.orValue([])", literal(KUBELETS))),
             not(&by_kubectl()),

@@ -1,12 +1,12 @@
 //! The owner's inventory in CEL, as tests of `oldObject`.
 //!
-//! The admission policy refuses by [`Guarded::came_with`] and [`is_labelled`], so those two are exact. The other
+//! The admission policy refuses by [`GuardedProfile::came_with`] and [`is_labelled`], so those two are exact. The other
 //! tests only pick what to send to the guard, and may pick more than it refuses.
 
 use std::collections::BTreeSet;
 
 use super::{
-    Guarded,
+    GuardedProfile,
     cel::{self, all, any, entry, literal, not},
 };
 use crate::{
@@ -22,7 +22,7 @@ const OLD_NAME: &str = "oldObject.metadata.name";
 /// With more names than this an expression would grow too long, so it selects every object of the kind.
 const MOST_NAMES: usize = 32;
 
-impl<'a> Guarded<'a> {
+impl<'a> GuardedProfile<'a> {
     /// `None` in a printed registration.
     pub(super) fn inventory(self) -> Option<Inventory<'a>> {
         let Self { profile, controllers, .. } = self;

@@ -61,7 +61,7 @@ pub struct Registration<'a> {
     pub mode: Mode,
     /// This is for the entries that may fail closed, and counts only in `deny` mode.
     pub failure_policy: FailurePolicy,
-    pub guarded: Vec<Guarded<'a>>,
+    pub guarded: Vec<GuardedProfile<'a>>,
     pub exemptions: &'a Exemptions,
     /// A guard that keeps its registration also probes it.
     pub is_kept: bool,
@@ -71,7 +71,7 @@ pub struct Registration<'a> {
 
 /// A profile, and what is known of its owner. The more that is, the less reaches the guard.
 #[derive(Clone, Copy)]
-pub struct Guarded<'a> {
+pub struct GuardedProfile<'a> {
     pub profile: &'a Profile,
     pub record: Option<&'a Record>,
     pub controllers: &'a [Controller],

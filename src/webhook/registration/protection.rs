@@ -3,10 +3,10 @@
 //! Their conditions exclude one another, so that no request is judged twice.
 
 use super::{
-    Guarded, Registration,
+    GuardedProfile, Registration,
     cel::{self, IS_SUBRESOURCE, LABELS_CHANGED, all, any, entry, literal, not},
     controllers::Recognition,
-    entry::{Entry, filled},
+    entry::{Entry, non_empty},
 };
 use crate::{
     k8s::object::{ARGO_CD_TRACKING, FLUX_KUSTOMIZATION, Kind},
@@ -87,7 +87,7 @@ impl Registration<'_> {
                 any([not(&each.by_writer()), changes_subjects.to_owned()]),
             ])
         });
-        let condition = all([any(filled(terms.collect())?), not(&self.has_protect_label())]);
+        let condition = all([any(non_empty(terms.collect())?), not(&self.has_protect_label())]);
         let kinds = [
             Kind::ServiceAccount,
             Kind::Role,
@@ -113,14 +113,14 @@ impl Registration<'_> {
             .on(UPDATE_AND_DELETE, &[Kind::Service, Kind::Pod])
             .on(UPDATE_AND_DELETE, &Kind::APPS);
         match self.guarded.iter().map(|each| each.bundle_namespaces()).collect::<Option<Vec<_>>>() {
-            Some(namespaces) => Some(entry.namespaces("In", filled(namespaces.concat())?)),
+            Some(namespaces) => Some(entry.namespaces("In", non_empty(namespaces.concat())?)),
             None => Some(entry),
         }
     }
 
     /// The operator's other CRDs and its APIServices.
     fn api_groups(&self) -> Entry {
-        let groups = filled(self.guarded.iter().flat_map(|each| &each.profile.api_groups).collect());
+        let groups = non_empty(self.guarded.iter().flat_map(|each| &each.profile.api_groups).collect());
         let is_of_the_api = groups.map(|groups| {
             format!(
                 "oldObject.spec.?group.orValue(\"\") in {} && (request.resource.resource == {} \
@@ -155,8 +155,8 @@ impl Registration<'_> {
     /// The ways to stop a controller that show the guard none of its labels, or no protect label.
     fn removals(&self, was_controller: &str) -> Option<Entry> {
         let may_list_writers =
-            |each: &&Guarded<'_>| each.record.is_none_or(|record| !record.writers.is_empty());
-        let guarded = filled(self.guarded.iter().filter(may_list_writers).collect())?;
+            |each: &&GuardedProfile<'_>| each.record.is_none_or(|record| !record.writers.is_empty());
+        let guarded = non_empty(self.guarded.iter().filter(may_list_writers).collect())?;
 
         let by_non_writer = guarded.iter().map(|each| not(&each.by_writer()));
         let may_be_pruned = guarded.iter().any(|each| each.protecting().is_some()).then(|| {

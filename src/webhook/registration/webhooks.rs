@@ -12,14 +12,14 @@ use k8s_openapi::{
 use serde_json::json;
 
 use super::{
-    DEFAULT_NAME, Guarded, Registration,
+    DEFAULT_NAME, GuardedProfile, Registration,
     cel::{self, NAME, all, any, changed, entry, literal, not},
     controllers::Recognition,
     entry::Entry,
     platform_marks, summary,
 };
 use crate::{
-    config::{Record, Writer, record},
+    config::{Identity, Record, record},
     k8s::object::{HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind, MIRROR_POD, REVISION_LABELS},
 };
 
@@ -27,7 +27,7 @@ const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
 /// With controllers in more namespaces than this, the entry for controllers covers all namespaces.
 const MOST_NAMESPACES: usize = 64;
 
-impl Guarded<'_> {
+impl GuardedProfile<'_> {
     fn is_its_crd(self) -> String {
         format!("{NAME} == {}", literal(&self.profile.crd))
     }
@@ -87,7 +87,7 @@ impl Registration<'_> {
     fn crd(&self) -> [Entry; 2] {
         // In a rollout, an old replica would judge a new one's write of the record by the old settings.
         let by_the_guard = any(self.own_user.map(|name| {
-            let user = cel::is_any_of([&Writer::User(name.to_owned())]);
+            let user = cel::is_any_of([&Identity::User(name.to_owned())]);
             format!("{user} && {} == {}", cel::FIELD_MANAGER, literal(record::FIELD_MANAGER))
         }));
         let annotations =
@@ -95,18 +95,19 @@ impl Registration<'_> {
         let changes_owner = self.per_crd(|each| changed("labels", &each.profile.owner_label));
         let changes_record = any(annotations.map(|key| changed("annotations", key)).chain([changes_owner]));
         // `status` asks with the probe whether the guard answers, so that must not pass in silence.
-        let is_probe = format!(
+        let is_status_inquiry = format!(
             "object != null && {} == {}",
             entry("object", "annotations", record::WRITERS),
-            literal(record::PROBE)
+            literal(record::STATUS_INQUIRY)
         );
         // Charts that bundle shared CRDs must not depend on the guard.
-        let creates =
-            self.per_crd(|each| if each.profile.has_controller() { "true" } else { &is_probe }.to_owned());
+        let creates = self.per_crd(|each| {
+            if each.profile.has_controller() { "true" } else { &is_status_inquiry }.to_owned()
+        });
         let decisive = format!("(oldObject == null ? {creates} : object == null || {changes_record})");
         let spared = self.per_crd(|each| {
             if each.profile.ownership().trusts_writers {
-                all([each.by_writer(), not(&is_probe)])
+                all([each.by_writer(), not(&is_status_inquiry)])
             } else {
                 "false".to_owned()
             }
@@ -130,7 +131,7 @@ impl Registration<'_> {
     }
 
     /// Applies to each guarded CRD its own condition. Each is written once, or many profiles would not fit.
-    fn per_crd(&self, condition: impl Fn(Guarded<'_>) -> String) -> String {
+    fn per_crd(&self, condition: impl Fn(GuardedProfile<'_>) -> String) -> String {
         let mut sharing = BTreeMap::<_, Vec<_>>::new();
         for each in &self.guarded {
             sharing.entry(condition(*each)).or_default().push(each.is_its_crd());

@@ -66,15 +66,15 @@ fn differ_outside<'a>(old: &Fields<'a>, new: &Fields<'a>, open: &[Path<'_>]) -> 
 fn applied_by(manager: &str, managed_fields: &str) -> Value {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
-    struct Entry {
+    struct ManagedFieldsEntry {
         manager: String,
         operation: String,
         subresource: String,
         fields_v1: Value,
     }
 
-    let entries: Vec<Entry> = serde_json::from_str(managed_fields).unwrap_or_default();
-    let is_its_apply = |entry: &Entry| {
+    let entries: Vec<ManagedFieldsEntry> = serde_json::from_str(managed_fields).unwrap_or_default();
+    let is_its_apply = |entry: &ManagedFieldsEntry| {
         entry.manager == manager && entry.operation == "Apply" && entry.subresource.is_empty()
     };
     entries.into_iter().find(is_its_apply).map(|entry| entry.fields_v1).unwrap_or_default()

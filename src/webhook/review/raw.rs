@@ -25,10 +25,10 @@ pub struct Reader<'a> {
 }
 
 #[derive(Default)]
-pub struct Fields<'a>(BTreeMap<Key<'a>, &'a str>);
+pub struct Fields<'a>(BTreeMap<FieldName<'a>, &'a str>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default)]
 pub struct RawObject<'a> {
@@ -45,7 +45,7 @@ pub struct RawMeta<'a> {
     pub others: Fields<'a>,
 }
 
-impl<'a> Key<'a> {
+impl<'a> FieldName<'a> {
     fn quoted_in(text: &'a str) -> Result<Self> {
         let quoted = text.trim_matches(|each| each != '"');
         if quoted.contains('\\') {
@@ -56,7 +56,7 @@ impl<'a> Key<'a> {
     }
 }
 
-impl Borrow<str> for Key<'_> {
+impl Borrow<str> for FieldName<'_> {
     fn borrow(&self) -> &str {
         &self.0
     }
@@ -116,13 +116,13 @@ impl<'a> Reader<'a> {
     /// Reads a JSON object, of which null is an empty one. `takes` may read a field's value itself, and then says so.
     pub fn fields(&mut self, mut takes: impl FnMut(&mut Self, &str) -> Result<bool>) -> Result<Fields<'a>> {
         let mut fields = Fields::default();
-        if self.skips_null()? {
+        if self.skip_null()? {
             return Ok(fields);
         }
         let mut start = self.json.current_index();
         let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
         while has_more {
-            let key = Key::quoted_in(self.since(start))?;
+            let key = FieldName::quoted_in(self.since(start))?;
             if !takes(self, &key.0)? {
                 fields.0.insert(key, self.skip()?);
             }
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn object(&mut self) -> Result<Option<RawObject<'a>>> {
-        if self.skips_null()? {
+        if self.skip_null()? {
             return Ok(None);
         }
         let mut raw_metadata = RawMeta::default();
@@ -181,7 +181,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    fn skips_null(&mut self) -> Result<bool> {
+    fn skip_null(&mut self) -> Result<bool> {
         let is_null = self.json.peek().map_err(malformed)? == Peek::Null;
         if is_null {
             self.json.known_null().map_err(malformed)?;

@@ -21,7 +21,7 @@ const DAY: i64 = 86_400;
 const NAMESPACES: [&str; 4] = ["c", "a", "d", "b"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Claim {
+enum Recorded {
     Unclaimed,
     /// The owner is the first controller, but nothing says where it lives.
     Unplaced,
@@ -29,7 +29,7 @@ enum Claim {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Incident {
+enum Mishap {
     Starts(usize),
     Dies(usize),
     Resigns(usize),
@@ -39,17 +39,17 @@ enum Incident {
 }
 
 #[derive(Default)]
-struct Candidate {
+struct Contender {
     clock_skew: i64,
     alive: bool,
     last_renewal: Option<i64>,
 }
 
-struct World {
-    claim: Claim,
+struct Elections {
+    claim: Recorded,
     scene: Scene,
     now: i64,
-    candidates: Vec<Candidate>,
+    candidates: Vec<Contender>,
     stored: BTreeMap<usize, Lease>,
     guard: Leaders,
     /// How many seconds the guard's watch is behind, and the writes that it has yet to show.
@@ -59,7 +59,7 @@ struct World {
     calm_since: i64,
 }
 
-impl World {
+impl Elections {
     fn guard_clock(&self) -> Duration {
         Duration::from_secs(self.now.unsigned_abs())
     }
@@ -93,25 +93,25 @@ impl World {
         allowed
     }
 
-    fn happen(&mut self, incident: Incident) {
+    fn happen(&mut self, incident: Mishap) {
         let who = match incident {
-            Incident::Starts(who) | Incident::Dies(who) | Incident::Resigns(who) => who,
-            Incident::GuardRestarts => {
+            Mishap::Starts(who) | Mishap::Dies(who) | Mishap::Resigns(who) => who,
+            Mishap::GuardRestarts => {
                 (self.guard, self.unseen) = Default::default();
                 return self.guard.listed(self.stored.values().cloned().collect());
             }
-            Incident::Restored => {
+            Mishap::Restored => {
                 let mut relic = lease(&format!("restored-{}", self.now), -7 * DAY, -DAY);
-                relic.term.lease_duration_seconds = 3600;
+                relic.spec.lease_duration_seconds = 3600;
                 return self.unseen.push_back((self.now, relic));
             }
         };
         let who = who % self.candidates.len();
-        if let (Incident::Resigns(_), Some(mut held)) = (incident, self.stored.get(&who).cloned()) {
-            held.term.holder_identity.clear();
+        if let (Mishap::Resigns(_), Some(mut held)) = (incident, self.stored.get(&who).cloned()) {
+            held.spec.holder_identity.clear();
             assert!(self.write(who, held), "giving up was refused");
         }
-        self.candidates[who].alive = matches!(incident, Incident::Starts(_));
+        self.candidates[who].alive = matches!(incident, Mishap::Starts(_));
         self.candidates[who].last_renewal = None;
         self.calm_since = self.now;
     }
@@ -131,13 +131,13 @@ impl World {
         let own_time = self.now + self.candidates[who].clock_skew;
         let mut wanted = lease(NAMESPACES[who], own_time, own_time);
         if self.leading().contains(&who) {
-            wanted.term.acquire_time = self.stored[&who].term.acquire_time;
+            wanted.spec.acquire_time = self.stored[&who].spec.acquire_time;
         }
         if self.write(who, wanted) {
             self.candidates[who].last_renewal = Some(self.now);
             return;
         }
-        assert!(who != 0 || self.claim == Claim::Unclaimed, "the owner was refused");
+        assert!(who != 0 || self.claim == Recorded::Unclaimed, "the owner was refused");
         let alone_for = self.now - self.calm_since;
         assert!(
             self.living().len() > 1 || alone_for < i64::from(LEASE_SECONDS) + self.lag + RETRY_SECONDS,
@@ -146,13 +146,13 @@ impl World {
     }
 }
 
-fn incidents() -> impl Strategy<Value = Incident> {
+fn incidents() -> impl Strategy<Value = Mishap> {
     prop_oneof![
-        4 => (0..4_usize).prop_map(Incident::Starts),
-        2 => (0..4_usize).prop_map(Incident::Dies),
-        1 => (0..4_usize).prop_map(Incident::Resigns),
-        1 => Just(Incident::GuardRestarts),
-        1 => Just(Incident::Restored),
+        4 => (0..4_usize).prop_map(Mishap::Starts),
+        2 => (0..4_usize).prop_map(Mishap::Dies),
+        1 => (0..4_usize).prop_map(Mishap::Resigns),
+        1 => Just(Mishap::GuardRestarts),
+        1 => Just(Mishap::Restored),
     ]
 }
 
@@ -161,21 +161,21 @@ proptest! {
 
     #[test]
     fn the_fence_leaves_one_leader_and_never_none(
-        claim in prop_oneof![Just(Claim::Unclaimed), Just(Claim::Unplaced), Just(Claim::Placed)],
+        claim in prop_oneof![Just(Recorded::Unclaimed), Just(Recorded::Unplaced), Just(Recorded::Placed)],
         skews in vec(prop_oneof![-3..3_i64, -40..40_i64, -3600..3600_i64], 2..=4),
         lag in prop_oneof![Just(0), 1..8_i64],
         schedule in vec((incidents(), 0..25_i64), 1..20),
     ) {
         let record = match claim {
-            Claim::Unclaimed => crd("", &[]),
-            Claim::Unplaced => crd("acme", &[]),
-            Claim::Placed => crd("acme", &[("namespace", NAMESPACES[0])]),
+            Recorded::Unclaimed => crd("", &[]),
+            Recorded::Unplaced => crd("acme", &[]),
+            Recorded::Placed => crd("acme", &[("namespace", NAMESPACES[0])]),
         };
-        let mut world = World {
+        let mut world = Elections {
             claim,
             scene: Scene::new(&record),
             now: 0,
-            candidates: skews.into_iter().map(|clock_skew| Candidate { clock_skew, ..Candidate::default() }).collect(),
+            candidates: skews.into_iter().map(|clock_skew| Contender { clock_skew, ..Contender::default() }).collect(),
             stored: BTreeMap::new(),
             guard: Leaders::default(),
             lag,
@@ -190,8 +190,8 @@ proptest! {
         world.pass(6 * i64::from(LEASE_SECONDS));
         let (living, settled) = (world.living(), world.leading());
         match claim {
-            Claim::Unplaced => prop_assert_eq!(&settled, &living),
-            Claim::Placed if living.contains(&0) => prop_assert_eq!(&settled, &[0]),
+            Recorded::Unplaced => prop_assert_eq!(&settled, &living),
+            Recorded::Placed if living.contains(&0) => prop_assert_eq!(&settled, &[0]),
             _ => prop_assert_eq!(settled.len(), living.len().min(1)),
         }
         for _ in 0..2 * LEASE_SECONDS {
