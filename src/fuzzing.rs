@@ -3,8 +3,13 @@
 
 use std::sync::LazyLock;
 
+use serde_json::Value;
+
 use crate::{
-    cli::{diagnose::Prediction, manifest},
+    cli::{
+        diagnose::Prediction,
+        manifest::{self, Manifest},
+    },
     config::{self, Mode, Owner, Profile, Record, image, record},
     k8s::object::Meta,
     rules::decision,
@@ -48,27 +53,22 @@ pub fn record(text: &str) {
 
 /// Whatever parses can be checked, and comes through `stamp`'s writer meaning the same.
 pub fn manifest(bytes: &[u8]) {
-    let without_labels = |document: &manifest::Document| {
-        let values = document.manifests().iter().map(|each| each.value.clone());
-        values
-            .map(|mut value| {
-                (value["metadata"]["labels"].take().as_object().cloned().unwrap_or_default(), value)
-            })
-            .collect::<Vec<_>>()
+    let values = |manifests: &[Manifest]| {
+        // `stamp` writes a missing `labels` as null.
+        let without_labels = |mut value: Value| (value["metadata"]["labels"].take(), value);
+        manifests.iter().map(|each| without_labels(each.value.clone())).collect::<Vec<_>>()
     };
-    for document in manifest::parse("input", bytes).unwrap_or_default() {
-        if let Ok(mut prediction) = Prediction::offline(&PROFILE, &Owner::new("acme"), document.manifests()) {
-            for each in document.manifests().iter().chain(document.manifests()) {
+    for mut document in manifest::parse("input", bytes).unwrap_or_default() {
+        let (written, manifests) = (document.stamped(&[]), document.into_manifests());
+        if let Ok(mut prediction) = Prediction::offline(&PROFILE, &Owner::new("acme"), &manifests) {
+            for each in manifests.iter().chain(&manifests) {
                 drop(prediction.apply(each, None));
             }
         }
-        let before = without_labels(&document);
-        if let Ok(written) = document.stamped(&[]) {
-            assert_eq!(
-                without_labels(&manifest::parse("output", written.as_bytes()).unwrap()[0]),
-                before,
-                "{written}"
-            );
+        if let Ok(written) = written {
+            let read_again =
+                manifest::parse("output", written.as_bytes()).unwrap().remove(0).into_manifests();
+            assert_eq!(values(&read_again), values(&manifests), "{written}");
         }
     }
 }

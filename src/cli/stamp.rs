@@ -31,17 +31,18 @@ impl Stamp {
         if self.protect {
             labels.push((PROTECT, &profile.name));
         }
-        let documents = self.files.read()?;
-        let manifests: Vec<_> = documents.iter().flat_map(Document::manifests).collect();
+        let mut documents = self.files.read()?;
+        // All or nothing: half of an installation must not reach the kubectl behind the pipe.
+        let stamped =
+            documents.iter_mut().map(|document| document.stamped(&labels)).collect::<Result<String>>()?;
+        let manifests: Vec<_> = documents.into_iter().flat_map(Document::into_manifests).collect();
         let warnings = labels.iter().flat_map(|label| stamping::broken_selectors(&manifests, *label));
         for warning in
             warnings.chain(stamping::unprotected_kinds(&profile, &manifests).filter(|_| self.protect))
         {
             output::complain("warning", &warning);
         }
-        // All or nothing: half of an installation must not reach the kubectl behind the pipe.
-        let stamped = documents.into_iter().map(|document| document.stamped(&labels));
-        output::print(&stamped.collect::<Result<String>>()?)?;
+        output::print(&stamped)?;
         Ok(Exit::Fine)
     }
 }

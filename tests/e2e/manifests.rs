@@ -87,6 +87,8 @@ fn broken_input_is_an_error_with_its_place_and_nothing_is_printed() {
         (object.replace("apiVersion: ", "apiVersion:\u{a0}"), "line 1 has U+00A0"),
         (format!("a0: &a0 x\n{}", doubling.join("\n")), "aliases expand beyond"),
         ("- ".repeat(100_000), "limit"),
+        (format!("{object}data:\n{}", "- a\n".repeat(7_000_000)), "limit of 2000000 nodes"),
+        (format!("{{\"data\": [{}0]}}", "0,".repeat(15_000_000)), "limit of 2000000 nodes"),
         ("{\"a\":".repeat(100_000), "line 1"),
         ("#".repeat(33 << 20), "limit of 32 MiB"),
     ] {

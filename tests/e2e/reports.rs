@@ -61,7 +61,7 @@ fn a_pipe_in_a_folder_a_url_and_aliases_spread_over_files_each_get_a_message() {
     let aliased = format!(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\nx: &x {}\ny: [{}]\n",
         "x".repeat(1 << 20),
-        "*x,".repeat(20)
+        "*x,".repeat(40)
     );
     fs::write(dir.path().join("one.yaml"), &aliased).unwrap();
     shell(dir.path(), "mkfifo pipe.yaml").passes();

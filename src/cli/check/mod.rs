@@ -9,7 +9,7 @@ use super::{
     Exit,
     diagnose::{Prediction, Survey, enforcement},
     findings::Reporting,
-    manifest::Manifest,
+    manifest::{Document, Manifest},
     options,
 };
 use crate::{
@@ -42,7 +42,7 @@ impl Check {
     pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         let mut profiles = self.profiles.all()?;
         let mut manifests: Vec<_> =
-            self.files.read()?.iter().flat_map(|each| each.manifests().to_vec()).collect();
+            self.files.read()?.into_iter().flat_map(Document::into_manifests).collect();
         let destination = if let Some(owner) = &self.owner {
             self.offline(&profiles, owner, &mut manifests)?
         } else {

@@ -24,7 +24,7 @@ const POD_SELECTORS: [&str; 10] = [
     "PodMonitor",
 ];
 
-pub fn unprotected_kinds(profile: &Profile, manifests: &[&Manifest]) -> Option<String> {
+pub fn unprotected_kinds(profile: &Profile, manifests: &[Manifest]) -> Option<String> {
     let is_protected = |each: &Manifest| {
         let mut built_in = JUDGED_KINDS.into_iter().chain(Kind::WEBHOOKS);
         // With no cluster to ask, the plural is a guess from the kind.
@@ -40,7 +40,7 @@ pub fn unprotected_kinds(profile: &Profile, manifests: &[&Manifest]) -> Option<S
 }
 
 /// For each selector that picks by a value which setting `key` to `value` takes off some object.
-pub fn broken_selectors(manifests: &[&Manifest], (key, value): (&str, &str)) -> Vec<String> {
+pub fn broken_selectors(manifests: &[Manifest], (key, value): (&str, &str)) -> Vec<String> {
     let mut relabelled = BTreeMap::new();
     for each in manifests.iter().rev() {
         if let Some(old) = each.label(key).filter(|old| *old != value) {

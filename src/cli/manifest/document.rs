@@ -6,11 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    emit,
-    node::{Mapping, Node, Scalar},
-    yaml,
-};
+use super::yaml::{self, Allowance};
 use crate::{k8s::object::Kind, text::odd_space_hint};
 
 const UNRENDERED: &str = "this is an unrendered Helm template; pass the output of `helm template`";
@@ -33,8 +29,8 @@ impl fmt::Display for Place {
 #[derive(Debug)]
 pub struct Document {
     place: Place,
-    root: Mapping,
-    manifests: Vec<Manifest>,
+    root: Value,
+    is_empty: bool,
 }
 
 /// One object, as the API server would receive it.
@@ -46,17 +42,20 @@ pub struct Manifest {
 
 #[cfg(any(test, fuzzing))]
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
-    parse_one_of_several(file, bytes, &mut 0)
+    parse_one_of_several(file, bytes, &mut Allowance::default())
 }
 
-/// `copied` is what the aliases of all files so far have expanded to.
-pub(super) fn parse_one_of_several(file: &str, bytes: &[u8], copied: &mut usize) -> Result<Vec<Document>> {
+pub(super) fn parse_one_of_several(
+    file: &str,
+    bytes: &[u8],
+    allowance: &mut Allowance,
+) -> Result<Vec<Document>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         let line = text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).unwrap_or_default() + 1;
         bail!("line {line}: not UTF-8, nor UTF-16 with a byte order mark");
     }
-    let nodes = yaml::documents(&text, copied).map_err(|error| {
+    let nodes = yaml::read(&text, allowance).map_err(|error| {
         // Only near the fault: a ConfigMap elsewhere may well hold a template.
         let is_template =
             text.lines().skip(error.line.saturating_sub(3)).take(4).any(|line| line.contains("{{"));
@@ -76,93 +75,112 @@ fn uses_helm(text: &str) -> bool {
 }
 
 impl Document {
-    fn new(place: Place, node: Node) -> Result<Self> {
-        let Node::Mapping(mut root) = node else { bail!("not a Kubernetes object, which is a mapping") };
-        let mut manifests = Vec::new();
+    fn new(place: Place, mut root: Value) -> Result<Self> {
+        ensure!(root.is_object(), "not a Kubernetes object, which is a mapping");
+        let mut is_empty = true;
         for_each_object(&mut root, &mut |object| {
-            manifests.push(Manifest::new(place.clone(), object.to_json())?);
+            let manifest = Manifest { place: place.clone(), value: object.take() };
+            manifest.validate()?;
+            (*object, is_empty) = (manifest.value, false);
             Ok(())
         })?;
-        Ok(Self { place, root, manifests })
+        Ok(Self { place, root, is_empty })
     }
 
-    pub fn manifests(&self) -> &[Manifest] {
-        &self.manifests
+    /// True for a `List` with no items.
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
     }
 
-    /// The document as YAML, with the labels merged into each object's own.
-    pub fn stamped(mut self, labels: &[(&str, &str)]) -> Result<String> {
+    pub fn into_manifests(mut self) -> Vec<Manifest> {
+        let mut manifests = Vec::new();
+        // `new` has walked the same objects, so this cannot fail.
+        drop(for_each_object(&mut self.root, &mut |object| {
+            manifests.push(Manifest { place: self.place.clone(), value: object.take() });
+            Ok(())
+        }));
+        manifests
+    }
+
+    /// The document as YAML, with the labels merged into each object's own. The document is left as it was.
+    pub fn stamped(&mut self, labels: &[(&str, &str)]) -> Result<String> {
+        let mut before = Vec::new();
         for_each_object(&mut self.root, &mut |object| {
-            let own = object.mapping_mut("metadata").and_then(|metadata| metadata.mapping_mut("labels"));
-            let own = own.with_context(|| format!("{}: metadata.labels is not a mapping", self.place))?;
+            let own = &mut object["metadata"]["labels"];
+            before.push(own.clone());
+            ensure!(own.is_null() || own.is_object(), "{}: metadata.labels is not a mapping", self.place);
             for (key, value) in labels {
-                own.insert(Scalar::string(key), Node::Scalar(Scalar::string(value)));
+                own[key] = (*value).into();
             }
             Ok(())
         })?;
-        let mut text = String::from("---\n");
-        emit::mapping(&mut text, &self.root, 0)?;
+        let text = format!("---\n{}", yaml::write(&self.root)?);
+        let mut before = before.into_iter();
+        for_each_object(&mut self.root, &mut |object| {
+            object["metadata"]["labels"] = before.next().unwrap_or_default();
+            Ok(())
+        })?;
         Ok(text)
     }
 }
 
-fn for_each_object(object: &mut Mapping, visit: &mut impl FnMut(&mut Mapping) -> Result<()>) -> Result<()> {
-    let item_kind = object.text("kind").and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
-    let version = object.text("apiVersion").unwrap_or_default().to_owned();
-    let (Some(item_kind), Some((_, items))) = (item_kind, object.0.get_mut("items")) else {
+fn for_each_object(object: &mut Value, visit: &mut impl FnMut(&mut Value) -> Result<()>) -> Result<()> {
+    let item_kind = object["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+    let version = object["apiVersion"].clone();
+    let (Some(item_kind), Some(items)) = (item_kind, object.get_mut("items")) else {
         return visit(object);
     };
-    let Node::Sequence(items) = items else {
+    let Value::Array(items) = items else {
         ensure!(items.is_null(), "the items of a List must be a sequence");
         return Ok(());
     };
     items.iter_mut().enumerate().try_for_each(|(position, item)| {
-        let Node::Mapping(item) = item else { bail!("items[{position}] is not a Kubernetes object") };
+        ensure!(item.is_object(), "items[{position}] is not a Kubernetes object");
         // The API's own lists, such as DeploymentList, leave the type off their items.
-        if item.text("kind").is_none() && !item_kind.is_empty() {
-            item.insert(Scalar::string("apiVersion"), Node::Scalar(Scalar::string(&version)));
-            item.insert(Scalar::string("kind"), Node::Scalar(Scalar::string(&item_kind)));
+        if item["kind"].is_null() && !item_kind.is_empty() {
+            item["apiVersion"] = version.clone();
+            item["kind"] = item_kind.clone().into();
         }
         for_each_object(item, visit).with_context(|| format!("items[{position}]"))
     })
 }
 
 impl Manifest {
-    fn new(place: Place, value: Value) -> Result<Self> {
-        let manifest = Self { place, value };
-        let (file, metadata) = (&manifest.place.file, &manifest.value["metadata"]);
-        ensure!(!file.ends_with("Chart.yaml") || !manifest.kind_name().is_empty(), UNRENDERED);
+    /// Refuses what is no Kubernetes object, and names the likely mistake.
+    fn validate(&self) -> Result<()> {
+        let (file, metadata) = (&self.place.file, &self.value["metadata"]);
+        ensure!(!file.ends_with("Chart.yaml") || !self.kind_name().is_empty(), UNRENDERED);
         ensure!(
-            manifest.group() != "kustomize.config.k8s.io"
-                && (!file.contains("kustomization.") || !manifest.name().is_empty()),
+            self.group() != "kustomize.config.k8s.io"
+                && (!file.contains("kustomization.") || !self.name().is_empty()),
             "this is a kustomization; pass the output of `kustomize build`"
         );
         for field in ["apiVersion", "kind"] {
             ensure!(
-                !manifest.text(&format!("/{field}")).is_empty(),
+                !self.text(&format!("/{field}")).is_empty(),
                 "not a Kubernetes object: it has no {field}"
             );
         }
         // Read as some other kind, a mistyped workload would seem to pass.
-        let typed = manifest.kind_name();
+        let typed = self.kind_name();
         let is_name = typed.chars().all(|each| each.is_ascii_alphanumeric() || each == '-');
         ensure!(is_name, "kind: {typed:?} may hold only ASCII letters, digits and '-'");
-        if let Some(meant) = Kind::find_in_any_case(manifest.group(), typed) {
+        if let Some(meant) = Kind::find_in_any_case(self.group(), typed) {
             ensure!(meant.name() == typed, "kind: {typed:?} has to be spelled {meant}");
         }
         ensure!(
-            !manifest.name().is_empty(),
+            !self.name().is_empty(),
             "{} has no metadata.name, or one that needs quotes",
-            manifest.kind_name()
+            self.kind_name()
         );
         let containers =
-            manifest.value["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
+            self.value["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
         let is_template = [&metadata["name"], &metadata["namespace"], &metadata["labels"]]
             .into_iter()
             .chain(containers.map(|container| &container["image"]))
             .any(|field| uses_helm(&field.to_string()));
-        ensure!(!is_template && !manifest.name().contains("{{"), UNRENDERED);
-        Ok(manifest)
+        ensure!(!is_template && !self.name().contains("{{"), UNRENDERED);
+        Ok(())
     }
 
     fn text(&self, pointer: &str) -> &str {
@@ -242,23 +260,23 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(seeded())]
+        #![proptest_config(seeded())]
 
-            #[test]
-            fn stamping_adds_the_label_changes_nothing_else_and_can_be_repeated(data in values()) {
-                let mut object = json!({"apiVersion": "v1", "kind": "Any", "metadata": {"name": "a"}, "data": data});
-                let once = stamp(&object.to_string());
-                object["metadata"]["labels"] = json!({"by": "on"});
-                let read_again = parse("test", once.as_bytes()).unwrap();
-    prop_assert_eq!(&read_again[0].manifests()[0].value, &object);
-                prop_assert_eq!(stamp(&once), once);
-            }
+        #[test]
+        fn stamping_adds_the_label_changes_nothing_else_and_can_be_repeated(data in values()) {
+            let mut object = json!({"apiVersion": "v1", "kind": "Any", "metadata": {"name": "a"}, "data": data});
+            let once = stamp(&object.to_string());
+            object["metadata"]["labels"] = json!({"by": "on"});
+            let read_again = parse("test", once.as_bytes()).unwrap().remove(0).into_manifests();
+        prop_assert_eq!(&read_again[0].value, &object);
+            prop_assert_eq!(stamp(&once), once);
+        }
 
-            #[test]
-            fn an_error_always_names_a_line(text in "([ \n:,&*!|>#\"\\[\\]{}a-]|<<|---){0,24}") {
-                if let Err(error) = parse("test", text.as_bytes()) {
-                    prop_assert!(error.to_string().starts_with("line "), "{}", error);
-                }
+        #[test]
+        fn an_error_always_names_a_line(text in "([ \n:,&*!|>#\"\\[\\]{}a-]|<<|---){0,24}") {
+            if let Err(error) = parse("test", text.as_bytes()) {
+                prop_assert!(error.to_string().starts_with("line "), "{}", error);
             }
         }
+    }
 }

@@ -1,8 +1,7 @@
 //! Manifests as people have them: reading them the way kubectl does, and writing them back unchanged in meaning.
 
 mod document;
-mod emit;
-mod node;
+mod scalar;
 mod source;
 mod yaml;
 

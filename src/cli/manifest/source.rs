@@ -8,13 +8,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Document, document::parse_one_of_several};
+use super::{Document, document::parse_one_of_several, yaml::Allowance};
 
 const LARGEST_MIB: u64 = 32;
 
 /// `skipped` hears of what a folder holds under a manifest's name that is no file, such as a pipe.
 pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Document>> {
-    let (mut all, mut copied) = (Vec::new(), 0);
+    let (mut all, mut allowance) = (Vec::new(), Allowance::default());
     for source in sources {
         let mut documents = Vec::new();
         let mut name = source.display().to_string();
@@ -24,15 +24,15 @@ pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Documen
         );
         if name == "-" {
             "standard input".clone_into(&mut name);
-            documents = read_one(&name, Ok(io::stdin()), &mut copied)?;
+            documents = read_one(&name, Ok(io::stdin()), &mut allowance)?;
         } else {
             for path in files(source, skipped).with_context(|| name.clone())? {
-                documents.extend(read_one(&path.display().to_string(), File::open(&path), &mut copied)?);
+                documents.extend(read_one(&path.display().to_string(), File::open(&path), &mut allowance)?);
             }
         }
         // A failed `helm template` in a pipe must not look like a pass.
         ensure!(
-            documents.iter().any(|each| !each.manifests().is_empty()),
+            documents.iter().any(|each| !each.is_empty()),
             "{name}: empty; it holds no Kubernetes objects"
         );
         all.extend(documents);
@@ -40,12 +40,12 @@ pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Documen
     Ok(all)
 }
 
-fn read_one(name: &str, input: io::Result<impl Read>, copied: &mut usize) -> Result<Vec<Document>> {
+fn read_one(name: &str, input: io::Result<impl Read>, allowance: &mut Allowance) -> Result<Vec<Document>> {
     let mut bytes = Vec::new();
     let length = input.and_then(|input| input.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes));
     let length = length.with_context(|| name.to_owned())?;
     ensure!(length as u64 <= LARGEST_MIB << 20, "{name}: larger than the limit of {LARGEST_MIB} MiB");
-    parse_one_of_several(name, &bytes, copied).with_context(|| name.to_owned())
+    parse_one_of_several(name, &bytes, allowance).with_context(|| name.to_owned())
 }
 
 /// The file itself, or the manifests in and below a folder, by name.
