@@ -20,7 +20,7 @@ mod through_api;
 use std::time::{Duration, Instant};
 
 use harness::{
-    Cluster, Guard, Process, TENANT,
+    Cluster, Guard, Process, REGISTRATION, TENANT,
     objects::{binding, installation, path, role, unrelated},
 };
 use load::{Target, percentile};
@@ -75,22 +75,46 @@ fn main() {
     }
 }
 
+/// A guard with the README's values that keeps its registration, in a cluster where the controller is installed.
+fn readme_set_up() -> (Cluster, Guard) {
+    let cluster = Cluster::start();
+    cluster.given(&recording::documented_crd(59));
+    for object in installation("nrr-system", "nrr-controller-manager") {
+        cluster.given(&object);
+    }
+    let runs_as = "user:system:serviceaccount:nrr-system:nrr-controller-manager";
+    let owner = json!({"name": "acme", "writers": ["group:operators"], "runsAs": [runs_as]});
+    let guard = Guard::keeping(&cluster, &json!({"owner": owner}), "--log-format json");
+    (cluster, guard)
+}
+
 fn direct(cluster: &Cluster, reviews: &Reviews, guard: &Guard, opa: &peers::Opa) {
-    let idle = [&guard.process, &opa.process].map(|process| mib(process, "VmRSS"));
+    let (home, declared) = readme_set_up();
+    let idle = [&declared.process, &opa.process].map(|process| mib(process, "VmRSS"));
+    let url = home.get(REGISTRATION).json()["webhooks"][0]["clientConfig"]["url"].take();
+    let path = format!("{}?timeout=10s", &url.as_str().unwrap()[declared.url().len()..]);
+    let as_in_the_readme = (&home, declared.port, path.as_str());
     println!(
         "\n| Denied review, {CONNECTIONS} connections | Guard | p99 | OPA | p99 | Ratio |\n|---|---|---|---|---|---|"
     );
-    // It writes its record to the CRD, so it has a cluster of its own.
-    let elsewhere = Cluster::start();
-    elsewhere.write("owner.yaml", "owner: {name: acme, writers: ['group:operators']}");
-    let declared = Guard::replica(&elsewhere, "--log-format json --config owner.yaml");
-    for (name, (home, guard), review, reason) in [
-        ("Deployment, declared owner", (&elsewhere, &declared), &reviews.deployment, "OwnerConflict"),
-        ("Deployment, owner read live", (cluster, guard), &reviews.deployment, "OwnerConflict"),
-        ("CRD update", (cluster, guard), &reviews.crd, "OwnerChange"),
+    for (name, ours, review, reasons) in [
+        ("Deployment", as_in_the_readme, &reviews.deployment, ["OwnerConflict"; 2]),
+        ("CRD update, the same spec", as_in_the_readme, &reviews.crd, ["NotAWriter", "OwnerChange"]),
+        (
+            "CRD update, another schema",
+            as_in_the_readme,
+            &reviews.crd_with_other_schema,
+            ["NotAWriter", "OwnerChange"],
+        ),
+        (
+            "Deployment, no declared owner",
+            (cluster, guard.port, "/validate?timeout=10s"),
+            &reviews.deployment,
+            ["OwnerConflict"; 2],
+        ),
     ] {
-        let targets = [(home, guard.port, "/validate?timeout=10s"), (cluster, opa.port, "/")]
-            .map(|(cluster, port, path)| Target::new(cluster, port, path, review, reason));
+        let targets = [(ours, reasons[0]), ((cluster, opa.port, "/"), reasons[1])]
+            .map(|((cluster, port, path), reason)| Target::new(cluster, port, path, review, reason));
         // In turns, so that a noisy moment hits both.
         let mut results = [load::Results::default(), load::Results::default()];
         for _ in 0..ROUNDS {
@@ -106,7 +130,7 @@ fn direct(cluster: &Cluster, reviews: &Reviews, guard: &Guard, opa: &peers::Opa)
             ours / theirs
         );
     }
-    let peak = [&guard.process, &opa.process].map(|process| mib(process, "VmHWM"));
+    let peak = [&declared.process, &opa.process].map(|process| mib(process, "VmHWM"));
     println!("\n| Resident memory | Guard | OPA |\n|---|---|---|");
     for (name, [ours, theirs]) in [("Idle", idle), ("Peak", peak)] {
         println!("| {name} | {ours:.1} MiB | {theirs:.1} MiB |");
@@ -144,7 +168,8 @@ fn scale(reviews: &Reviews) {
 fn bindings() {
     let cluster = Cluster::start();
     installation("a", "nrc").iter().skip(1).for_each(|object| cluster.given(object));
-    let owner = json!({"name": "acme", "writers": ["user:provider"], "protect": true, "runsAs": ["user:system:serviceaccount:a:nrc"]});
+    let owner =
+        json!({"name": "acme", "writers": ["user:provider"], "runsAs": ["user:system:serviceaccount:a:nrc"]});
     let deletion = || cluster.call(TENANT, "DELETE", &path(&role("", "nrc")), None);
     println!(
         "\n| Unrelated bindings | Peak memory | Refusing the deletion of a ClusterRole |\n|---|---|---|"

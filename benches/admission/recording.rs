@@ -6,7 +6,7 @@ use tokio::{io::BufReader, net::TcpListener, runtime::Runtime};
 use crate::{
     harness::{
         ADMIN, Cluster, TENANT,
-        objects::{Edit, IMAGE, controller, crd},
+        objects::{Edit, IMAGE, MANAGED_BY, controller, crd},
         tls,
     },
     load::read_message,
@@ -15,7 +15,10 @@ use crate::{
 
 pub struct Reviews {
     pub deployment: String,
+    /// It changes the owner label, and leaves the spec as it is.
     pub crd: String,
+    /// The same, with another version's schema.
+    pub crd_with_other_schema: String,
 }
 
 /// Gives a Deployment the container that an operator's usually has.
@@ -37,7 +40,7 @@ pub fn typical(deployment: Value, image: &str) -> Value {
 }
 
 /// With a schema about as large as node-readiness-controller's.
-fn documented_crd() -> Value {
+pub fn documented_crd(fields: usize) -> Value {
     let description =
         "Says what the controller does with nodes that match, and what happens when it is left out. "
             .repeat(2);
@@ -45,13 +48,13 @@ fn documented_crd() -> Value {
         (format!("field{number}"), json!({"type": "string", "maxLength": 253, "description": description}))
     };
     let mut crd = crd();
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = (0..59).map(field).collect();
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = (0..fields).map(field).collect();
     crd
 }
 
 /// Leaves the cluster with the CRD, claimed by `acme`.
 pub fn record(cluster: &Cluster) -> Reviews {
-    cluster.given(&documented_crd());
+    cluster.given(&documented_crd(59));
     cluster.given_record("acme", &[]);
     let acceptor = tls::acceptor(cluster, &[]);
     let runtime = Runtime::new().unwrap();
@@ -66,9 +69,13 @@ pub fn record(cluster: &Cluster) -> Reviews {
             .await
             .unwrap()
     };
-    let recorder = runtime.spawn(async move { Reviews { deployment: next().await, crd: next().await } });
+    let recorder = runtime.spawn(async move {
+        Reviews { deployment: next().await, crd: next().await, crd_with_other_schema: next().await }
+    });
     cluster.kubectl(TENANT, "apply -f -", typical(controller("b", "kustomize"), IMAGE)).waits();
     cluster.write_record(TENANT, "kustomize", &[]).waits();
+    let other_version = json!({"spec": documented_crd(55)["spec"]}).labelled(MANAGED_BY, "kustomize");
+    cluster.patch(TENANT, &crd(), &other_version).waits();
     cluster.delete(ADMIN, &registration).passes();
     cluster.await_registration();
     runtime.block_on(recorder).unwrap()
