@@ -1,14 +1,13 @@
 //! The engine.
 
 use super::{
-    Cluster, Host, Judgement, ProfileCache, Settings, Undecided, cache, duplicates, fence, outcomes, record,
-    registration, reservation,
-};
-use super::{
+    Cluster, Host, Judgement, ProfileCache, Settings, Undecided, cache, duplicates,
     events::Events,
-    fence::learning,
+    fence::{self, learning},
     live_reads::LiveReads,
-    registration::{probe::Reachability, token::PathToken},
+    outcomes, record,
+    registration::{self, probe::Reachability, token::PathToken},
+    reservation,
     shared_state::SharedState,
 };
 use crate::{

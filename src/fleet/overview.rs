@@ -1,9 +1,9 @@
 //! What the guards in a management cluster have stored about all tenants, for `fleet status` and `fleet unregister`.
 
-use super::tenant::StoredStatus;
 use super::{
     enrolment::{Enrolment, SwitchedOff},
     store::{ANNOTATION, LABEL, STATUS},
+    tenant::StoredStatus,
 };
 use crate::{
     cluster::shared_state,

@@ -1,7 +1,6 @@
 //! Follows the watches of Secrets: a Secret that appears enrols a tenant, and one that goes dismisses it.
 
-use super::{Enrolled, SharedFleet, Tenant, reconciler, store};
-use super::{departure::Departure, secrets::TenantSecret};
+use super::{Enrolled, SharedFleet, Tenant, departure::Departure, reconciler, secrets::TenantSecret, store};
 use crate::{
     k8s::client::watch::Event,
     runtime::{Duty, Tasks},

@@ -3,8 +3,9 @@
 use super::{
     enrolment::{Enrolling, Enrolment, SwitchedOff},
     inspection::other_owner,
+    registrant::FoundRegistration,
+    tenant::StoredStatus,
 };
-use super::{registrant::FoundRegistration, tenant::StoredStatus};
 use crate::{
     cluster::{Host, shared_state},
     config::Profile,

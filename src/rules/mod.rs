@@ -13,6 +13,7 @@ mod provenance;
 mod recently_refused;
 mod request;
 pub mod reservation;
+mod schema;
 mod standing;
 mod verdict;
 
@@ -22,7 +23,8 @@ pub use self::{
     leaders::Leaders,
     provenance::{PROTECT, Provenance},
     recently_refused::{Adopters, RecentlyRefused},
-    request::{Change, HelmApply, KUBECTL, Request, SchemaChange, Subject},
+    request::{Change, HelmApply, KUBECTL, Request, Subject},
+    schema::SchemaChange,
     standing::Standing,
     verdict::{Answer, Denial, Reason, Verdict},
 };

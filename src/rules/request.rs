@@ -1,7 +1,7 @@
 //! A write to the API server, reduced to what the rules look at.
 
 use super::{
-    Edit,
+    Edit, SchemaChange,
     inventory::{Candidate, Detail},
 };
 use crate::{
@@ -55,25 +55,6 @@ pub enum Subject {
     /// Through `/scale`, whose review does not show the workload's labels.
     ScaleToZero,
     Other(Change<Meta>),
-}
-
-#[derive(Debug)]
-pub struct SchemaChange {
-    /// Versions and fields.
-    pub removed: Vec<String>,
-}
-
-impl SchemaChange {
-    /// To end a warning with.
-    pub fn losses(&self) -> String {
-        const MOST_NAMED: usize = 12;
-        let named: Vec<_> = self.removed.iter().take(MOST_NAMED).map(|each| clipped(each)).collect();
-        match self.removed.len() {
-            0 => String::new(),
-            1..=MOST_NAMED => format!(", and removes {}", named.join(", ")),
-            count => format!(", and removes {} and {} more", named.join(", "), count - MOST_NAMED),
-        }
-    }
 }
 
 /// A server-side apply by Helm. The object is already merged, so only this shows what the chart said.

@@ -1,7 +1,10 @@
 //! Answers a review from a fleet's tenant, within that tenant's share of connections, memory and time.
 
-use super::validate::{Handler, time_to_decide};
-use super::{body::ORDINARY, connection::Activity};
+use super::{
+    body::ORDINARY,
+    connection::Activity,
+    validate::{Handler, time_to_decide},
+};
 use crate::{
     fleet::{
         Fleet, Tenant,

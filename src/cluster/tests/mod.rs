@@ -16,13 +16,14 @@ use tokio::time::{Instant, sleep};
 use super::*;
 use crate::{
     config::{Exemptions, Mode},
-    k8s::client::Api,
-    k8s::object::Kind,
+    k8s::{client::Api, object::Kind},
     rules::{Change, Reason, Verdict},
     runtime::{Clock, Tasks},
     testing::{crd, deployment, memory_api::MemoryApi, profile, user},
-    webhook::review::write::request_from_values,
-    webhook::{registration::FailurePolicy, review::Review},
+    webhook::{
+        registration::FailurePolicy,
+        review::{Review, write::request_from_values},
+    },
 };
 
 async fn pass(seconds: u64) {

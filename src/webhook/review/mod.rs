@@ -2,7 +2,6 @@
 
 mod edit;
 mod raw;
-mod schema;
 pub mod write;
 
 use std::{mem, str};

@@ -19,15 +19,22 @@ use crate::k8s::object::{Labels, Meta};
 
 pub struct Reader<'a> {
     text: &'a str,
+    /// It reads `text` from `offset` on.
     json: Jiter<'a>,
-    /// An update's two objects often have the same `spec`, and comparing is much cheaper than skipping.
+    offset: usize,
+    /// An update's two objects often share their longest value, and comparing is much cheaper than skipping.
     longest_skipped: Option<&'a str>,
 }
 
-#[derive(Default)]
-pub struct Fields<'a>(BTreeMap<FieldName<'a>, &'a str>);
+/// The fields of one JSON object, each as its text.
+#[derive(Default, Clone)]
+pub struct Fields<'a> {
+    texts: BTreeMap<FieldName<'a>, &'a str>,
+    /// The fields of `spec`, if they were noted while it was skipped. That saves skipping it again.
+    spec: Option<Box<Self>>,
+}
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default)]
@@ -64,16 +71,19 @@ impl Borrow<str> for FieldName<'_> {
 
 impl<'a> Fields<'a> {
     pub fn has(&self, key: &str) -> bool {
-        self.0.contains_key(key)
+        self.texts.contains_key(key)
     }
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        self.0.get(key).copied().filter(|text| *text != "null")
+        self.texts.get(key).copied().filter(|text| *text != "null")
     }
 
     /// The result is empty if the field is absent or no object.
     pub fn nested(&self, key: &str) -> Self {
-        self.text(key).and_then(|text| Reader::whole(text, Reader::plain).ok()).unwrap_or_default()
+        match &self.spec {
+            Some(spec) if key == "spec" => (**spec).clone(),
+            _ => self.text(key).and_then(|text| Reader::whole(text, Reader::plain).ok()).unwrap_or_default(),
+        }
     }
 
     pub fn parse<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
@@ -82,19 +92,19 @@ impl<'a> Fields<'a> {
 
     /// Gives the keys whose values differ.
     pub fn changed<'f>(&'f self, new: &'f Self) -> impl Iterator<Item = &'f str> {
-        let keys: BTreeSet<&str> = self.0.keys().chain(new.0.keys()).map(Borrow::borrow).collect();
+        let keys: BTreeSet<&str> = self.texts.keys().chain(new.texts.keys()).map(Borrow::borrow).collect();
         keys.into_iter().filter(|key| self.text(key) != new.text(key))
     }
 
     fn strings(&self, is_wanted: fn(&str) -> bool) -> Result<Labels> {
-        let wanted = self.0.keys().map(Borrow::borrow).filter(|key| is_wanted(key));
+        let wanted = self.texts.keys().map(Borrow::borrow).filter(|key| is_wanted(key));
         wanted.map(|key| Ok((key.to_owned(), self.parse(key)?.unwrap_or_default()))).collect()
     }
 }
 
 impl RawMeta<'_> {
     fn parse(&self) -> Result<Meta> {
-        let others = self.others.0.iter().filter(|(key, _)| key.0 != "managedFields");
+        let others = self.others.texts.iter().filter(|(key, _)| key.0 != "managedFields");
         let others = others.map(|(key, value)| Ok((&*key.0, serde_json::from_str::<&RawValue>(value)?)));
         let others =
             Meta::deserialize(MapDeserializer::new(others.collect::<Result<Vec<_>>>()?.into_iter()))?;
@@ -107,7 +117,7 @@ impl RawMeta<'_> {
 impl<'a> Reader<'a> {
     /// Nothing may follow what `read` reads.
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut reader = Self { text, json: Jiter::new(text.as_bytes()), longest_skipped: None };
+        let mut reader = Self { text, json: Jiter::new(text.as_bytes()), offset: 0, longest_skipped: None };
         let value = read(&mut reader)?;
         reader.json.finish().map_err(malformed)?;
         Ok(value)
@@ -119,14 +129,14 @@ impl<'a> Reader<'a> {
         if self.skip_null()? {
             return Ok(fields);
         }
-        let mut start = self.json.current_index();
+        let mut start = self.position();
         let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
         while has_more {
             let key = FieldName::quoted_in(self.since(start))?;
             if !takes(self, &key.0)? {
-                fields.0.insert(key, self.skip()?);
+                fields.texts.insert(key, self.skip()?);
             }
-            start = self.json.current_index();
+            start = self.position();
             has_more = self.json.next_key_bytes().map_err(malformed)?.is_some();
         }
         Ok(fields)
@@ -136,13 +146,22 @@ impl<'a> Reader<'a> {
         if self.skip_null()? {
             return Ok(None);
         }
-        let mut raw_metadata = RawMeta::default();
-        let fields = self.fields(|reader, key| {
-            if key == "metadata" {
-                raw_metadata = reader.metadata()?;
+        let (mut raw_metadata, mut spec) = (RawMeta::default(), None);
+        let mut fields = self.fields(|reader, key| {
+            match key {
+                "metadata" => raw_metadata = reader.metadata()?,
+                "spec" if reader.json.peek().map_err(malformed)? == Peek::Object => {
+                    let start = reader.position();
+                    spec = Some((reader.plain()?, reader.since(start)));
+                }
+                _ => return Ok(false),
             }
-            Ok(key == "metadata")
+            Ok(true)
         })?;
+        if let Some((its_fields, text)) = spec {
+            fields.texts.insert(FieldName("spec".into()), text);
+            fields.spec = Some(Box::new(its_fields));
+        }
         Ok(Some(RawObject { metadata: raw_metadata.parse()?, raw_metadata, fields }))
     }
 
@@ -165,17 +184,20 @@ impl<'a> Reader<'a> {
 
     fn skip(&mut self) -> Result<&'a str> {
         let kind = self.json.peek().map_err(malformed)?;
-        let start = self.json.current_index();
+        let start = self.position();
         if let Some(known) = self.longest_skipped
             && let Some(rest) = self.text.get(start..).and_then(|text| text.strip_prefix(known))
         {
-            (self.text, self.json) = (rest, Jiter::new(rest.as_bytes()));
+            self.offset = start + known.len();
+            self.json = Jiter::new(rest.as_bytes());
             return Ok(known);
         }
         self.json.known_skip(kind).map_err(malformed)?;
         let value = self.since(start);
-        // Unlike a number, an object is never the beginning of another value.
-        if kind == Peek::Object && self.longest_skipped.is_none_or(|known| known.len() < value.len()) {
+        // Unlike a number, an object or array is never the beginning of another value.
+        if matches!(kind, Peek::Object | Peek::Array)
+            && self.longest_skipped.is_none_or(|known| known.len() < value.len())
+        {
             self.longest_skipped = Some(value);
         }
         Ok(value)
@@ -189,8 +211,12 @@ impl<'a> Reader<'a> {
         Ok(is_null)
     }
 
+    fn position(&self) -> usize {
+        self.offset + self.json.current_index()
+    }
+
     fn since(&self, start: usize) -> &'a str {
-        self.text.get(start..self.json.current_index()).unwrap_or_default()
+        self.text.get(start..self.position()).unwrap_or_default()
     }
 }
 
@@ -220,7 +246,7 @@ mod tests {
             values.iter().enumerate().map(|(key, value)| format!(r#""{key}": {value}"#)).collect();
         let text = format!("{{{}}}", fields.join(","));
         let read = Reader::whole(&text, Reader::plain).unwrap();
-        assert_eq!(read.0.into_values().collect::<Vec<_>>(), values);
+        assert_eq!(read.texts.into_values().collect::<Vec<_>>(), values);
         assert!(Reader::whole(r#"{"a":{},"b":{}}}"#, Reader::plain).is_err());
     }
 

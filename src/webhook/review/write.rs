@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::{
     edit,
     raw::{RawObject, Reader},
-    schema,
 };
 use crate::{
     k8s::object::{Binding, Kind, Lease, NodeSpec, Object, User, Workload},
@@ -49,7 +48,7 @@ pub fn request(
             Subject::ApiService { change: change.map(|each| each.metadata), names_a_service }
         }
         Kind::CustomResourceDefinition => Subject::Crd {
-            schema: schema_change(&change).filter(|_| changes_content),
+            schema: changes_content.then(|| schema_change(&change)).flatten(),
             change: change.map(|crd| crd.metadata),
             helm_apply: None,
         },
@@ -86,11 +85,8 @@ pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> se
 /// Compares the text, since on Kubernetes 1.30 even an identical apply raises `generation`.
 fn schema_change(change: &Change<RawObject<'_>>) -> Option<SchemaChange> {
     let Change::Update { old, new } = change else { return None };
-    change.differs(|crd| crd.fields.text("spec")).then(|| {
-        let [old, new] =
-            [old, new].map(|crd| crd.fields.parse::<Value>("spec").ok().flatten().unwrap_or_default());
-        SchemaChange { removed: schema::removals(&old, &new) }
-    })
+    let [old, new] = [old, new].map(|crd| crd.fields.text("spec").unwrap_or_default());
+    (old != new).then(|| SchemaChange { old: old.to_owned(), new: new.to_owned() })
 }
 
 fn typed<Spec: DeserializeOwned>(raw: RawObject<'_>) -> serde_json::Result<Object<Spec>> {

@@ -2,8 +2,32 @@
 
 use serde_json::Value;
 
+use crate::text::clipped;
+
+/// The old and the new `spec`, as JSON text. They are parsed only if a warning has to name what is lost.
+#[derive(Debug)]
+pub struct SchemaChange {
+    pub old: String,
+    pub new: String,
+}
+
+impl SchemaChange {
+    /// Names the versions and fields that the change removes, as the end of a sentence. Empty if it removes none.
+    pub fn losses(&self) -> String {
+        const MOST_NAMED: usize = 12;
+        let [old, new] = [&self.old, &self.new].map(|spec| serde_json::from_str(spec).unwrap_or_default());
+        let removed = removals(&old, &new);
+        let named: Vec<_> = removed.iter().take(MOST_NAMED).map(|each| clipped(each)).collect();
+        match removed.len() {
+            0 => String::new(),
+            1..=MOST_NAMED => format!(", and removes {}", named.join(", ")),
+            count => format!(", and removes {} and {} more", named.join(", "), count - MOST_NAMED),
+        }
+    }
+}
+
 /// Versions that are no longer served, and the outermost fields that have gone from the others.
-pub fn removals(old: &Value, new: &Value) -> Vec<String> {
+fn removals(old: &Value, new: &Value) -> Vec<String> {
     let mut removed = Vec::new();
     for version in served(old) {
         let name = version["name"].as_str().unwrap_or_default();
