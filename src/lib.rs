@@ -1,6 +1,8 @@
 //! A validating admission webhook that keeps a singleton operator to one installation.
 //!
-//! The product is the command line. Data flows one way: request, facts, verdict, mode, answer.
+//! The product is the command line, and the library exports only [`run`]. A review flows one way: `server` reads
+//! it, `webhook` parses it, `cluster` gathers the facts, `rules` decide, and `webhook` writes the answer.
+//! `docs/architecture.md` follows that path file by file.
 
 mod cli;
 mod cluster;

@@ -1,4 +1,4 @@
-//! Other people's text on its way into a message, a header or a terminal.
+//! Makes text from users safe to put into a message, a header or a terminal.
 
 use std::borrow::Cow;
 
@@ -25,7 +25,9 @@ pub fn is_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// For a YAML syntax error on that line. Text pasted from a web page may hold spaces that YAML takes for letters.
+/// A hint to add to a YAML syntax error on that line, or an empty string.
+///
+/// Text pasted from a web page may hold non-breaking spaces, which YAML reads as letters.
 pub fn odd_space_hint(text: &str, line: usize) -> String {
     let mut near = text.lines().zip(1..).take(line).skip(line.saturating_sub(3));
     near.find_map(|(text, number)| {
@@ -35,7 +37,7 @@ pub fn odd_space_hint(text: &str, line: usize) -> String {
     .unwrap_or_default()
 }
 
-/// 128 bits that stand for the bytes, the same in every release.
+/// A 128-bit hash in hexadecimal. It is stored, so it must stay the same in every release.
 pub fn fingerprint(bytes: &[u8]) -> String {
     hex::encode(&digest::digest(&digest::SHA256, bytes).as_ref()[..16])
 }

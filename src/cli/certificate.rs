@@ -1,4 +1,4 @@
-//! `serve`'s flags for TLS.
+//! The TLS flags of `serve` and `fleet serve`, and starting the certificate's source from them.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -72,7 +72,7 @@ pub struct Source {
     pub trust: watch::Sender<Trust>,
     pub laggards: Laggards,
     files: Option<Files>,
-    /// The one that the guard registers itself under, if it does.
+    /// The endpoint that the guard registers, if it keeps its registration.
     endpoint: Option<Endpoint>,
 }
 

@@ -40,7 +40,8 @@ impl From<Finding> for Located {
 }
 
 impl Reporting {
-    /// Prints `report` as JSON, or `text` and then the findings, errors last where the eye falls.
+    /// Prints `report` as JSON. Or it prints `text` and then the findings, with the errors last so that they are
+    /// seen.
     pub fn print(&self, report: &impl Serialize, text: String, findings: &[Located]) -> anyhow::Result<Exit> {
         let of = |severity| findings.iter().filter(move |each| each.finding.severity == severity);
         let (errors, advice) = (of(Severity::Error).count(), of(Severity::Advice).count());
@@ -55,7 +56,7 @@ impl Reporting {
     }
 }
 
-/// Advice that repeats shows once. Warnings and gaps each say something else, so they stay apart.
+/// Collapses advice that repeats. Each warning and each forbidden read says something else, so those stay apart.
 fn grouped<'a>(advice: impl Iterator<Item = &'a Located>) -> impl Iterator<Item = String> {
     const MOST_APART: usize = 3;
     let mut groups = IndexMap::<_, Vec<_>>::new();

@@ -1,4 +1,5 @@
-//! `claim`, `transfer` and `release`
+//! `claim`, `transfer` and `release`: they read the record on the CRD, plan the new one, and write it with one
+//! patch.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ use crate::{
     webhook::registration::DEFAULT_NAME,
 };
 
-/// For writes that raced with something other than the record, such as a GitOps annotation.
+/// How often to retry a write that raced with a change to something other than the record, such as a GitOps
+/// annotation.
 const ATTEMPTS: usize = 10;
 const ROLLOUT_PAUSE: Duration = Duration::from_secs(2);
 
@@ -233,7 +235,7 @@ impl TargetFlags {
     }
 }
 
-/// A replica that a rollout is replacing may still go by a declaration which the registration no longer has.
+/// True if the refusal came from a replica that a rollout is replacing, and that still has a declaration.
 async fn is_from_an_old_replica(survey: &Survey<'_>, profile: &Profile, refusal: &str) -> bool {
     refusal.contains(OWNER_IS_DECLARED)
         && enforcement::summary(survey, profile, DEFAULT_NAME)
@@ -241,7 +243,7 @@ async fn is_from_an_old_replica(survey: &Survey<'_>, profile: &Profile, refusal:
             .is_ok_and(|found| found.is_some_and(|it| !it.declared.contains(&profile.crd)))
 }
 
-/// The CRD, null if it is missing, and its record.
+/// Reads the CRD and its record. The CRD is null if it is missing.
 async fn read(api: &Api, profile: &Profile) -> Result<(Value, Record)> {
     let crd: Option<Value> = api.get(&profile.crd_ref()).await?;
     let metadata = crd.as_ref().map(|crd| Meta::deserialize(&crd["metadata"])).transpose()?;

@@ -1,4 +1,4 @@
-//! The command line: one file for each command.
+//! The command line. It parses the arguments and runs one command, each of which has its own module.
 
 mod certificate;
 mod check;
@@ -59,11 +59,11 @@ enum Command {
     },
 }
 
-/// How a command that ran to its end came out.
+/// The exit status of a command that ran to its end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Exit {
     Fine = 0,
-    /// Refused, or findings.
+    /// Something would be refused, or the command has findings to report.
     Refused = 1,
 }
 
@@ -80,7 +80,7 @@ pub fn run() -> ExitCode {
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
-    // Into a buffer, as the generator panics on a closed pipe.
+    // The generator panics on a closed pipe, so it writes to a buffer first.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
     output::print(&String::from_utf8_lossy(&script))?;
@@ -88,9 +88,9 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
 }
 
 fn dispatch(Cli { cluster, command }: Cli) -> anyhow::Result<Exit> {
-    // Chosen outright, so that no dependency's features can leave rustls guessing.
+    // Name the provider, since rustls cannot choose one if a dependency enables a second.
     drop(crate::tls::provider().install_default());
-    // Two threads however large the node: more would cost memory and find no work.
+    // Two threads, however large the node is. More would use memory and have no work.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
@@ -106,7 +106,7 @@ fn dispatch(Cli { cluster, command }: Cli) -> anyhow::Result<Exit> {
             Command::Completions { shell } => completions(shell),
         }
     });
-    // A login plugin or a name lookup may still hang on its thread.
+    // Do not wait for blocking threads. A login plugin or a name lookup may hang for ever.
     runtime.shutdown_background();
     outcome
 }

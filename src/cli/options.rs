@@ -88,7 +88,7 @@ impl ChosenProfiles {
         self.among(self.known()?)
     }
 
-    /// Also those that `--profile` leaves out.
+    /// All profiles, including those that `--profile` leaves out.
     pub fn known(&self) -> Result<Vec<Profile>> {
         self.profiles.load()
     }
@@ -154,7 +154,8 @@ impl Exempt {
     }
 }
 
-/// Not clap's delimiter, which would also split a flag's value: a user may be called `CN=a,O=b`.
+/// The flags' values, or else the variable's, split at commas. clap's own delimiter would also split a flag's
+/// value, and a user may be called `CN=a,O=b`.
 fn flags_or_env(flags: &[String], variable: &str) -> Vec<String> {
     if !flags.is_empty() {
         return flags.to_vec();

@@ -1,4 +1,4 @@
-//! Writing to the terminal or a pipe.
+//! Writes a command's output to the terminal or a pipe.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -10,7 +10,7 @@ use crate::text::{clipped, is_control, printable};
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
 
-/// Colours reach only a terminal, and not under `NO_COLOR`. A reader that has left is no error.
+/// Prints the text. Colours are kept only on a terminal, and not under `NO_COLOR`. A closed pipe is not an error.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -24,7 +24,7 @@ pub fn complain(label: &str, message: &str) {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    // serde escapes only what JSON requires, which leaves some that a terminal obeys.
+    // serde escapes only what JSON requires. That leaves some control characters which a terminal would obey.
     let escape = |character: char| match character {
         '\n' => character.to_string(),
         _ if is_control(character) => format!("\\u{:04x}", u32::from(character)),
@@ -33,7 +33,7 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>() + "\n"))
 }
 
-/// Aligned columns and a blank line, or `if_empty` in their place.
+/// Renders aligned columns and a blank line, or `if_empty` if there are no rows.
 pub fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>, if_empty: &str) -> String {
     let mut all = vec![header.iter().map(ToString::to_string).collect::<Vec<_>>()];
     all.extend(rows.map(|row| row.iter().map(|cell| printable(&clipped(cell)).into_owned()).collect()));

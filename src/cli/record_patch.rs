@@ -1,4 +1,4 @@
-//! Writing the owner record, as one JSON Patch that applies only to the CRD as it was read.
+//! Writes the owner record as one JSON Patch, which fails if the CRD has changed since it was read.
 
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf};
 use kube::api::Patch;

@@ -1,4 +1,4 @@
-//! `serve`
+//! `serve`: runs the webhook for one cluster.
 
 use anyhow::Result;
 

@@ -1,4 +1,4 @@
-//! What `serve` and `fleet serve` share: the flags, and the process around the engines.
+//! What `serve` and `fleet serve` share: their flags, and the process's start and shutdown.
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
@@ -53,7 +53,7 @@ pub struct ServeFlags {
 }
 
 impl ServeFlags {
-    /// With `tenants` it serves a fleet, which always has an `endpoint`.
+    /// Serves until the process is told to stop. With `tenants` it serves a fleet, which always has an `endpoint`.
     pub async fn run(
         self,
         cluster: &options::ClusterFlags,

@@ -1,4 +1,4 @@
-//! `stamp`
+//! `stamp`: adds the owner's label and the protect label to manifests.
 
 use anyhow::Result;
 
@@ -32,7 +32,8 @@ impl Stamp {
             labels.push((PROTECT, &profile.name));
         }
         let mut documents = self.files.read()?;
-        // All or nothing: half of an installation must not reach the kubectl behind the pipe.
+        // Stamp everything before printing anything, so that kubectl behind a pipe never gets half of an
+        // installation.
         let stamped =
             documents.iter_mut().map(|document| document.stamped(&labels)).collect::<Result<String>>()?;
         let manifests: Vec<_> = documents.into_iter().flat_map(Document::into_manifests).collect();

@@ -1,4 +1,4 @@
-//! `webhook-config`
+//! `webhook-config`: prints a registration, for a guard that does not keep its own.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -42,10 +42,10 @@ pub struct WebhookConfig {
 
 impl WebhookConfig {
     pub fn run(self) -> Result<Exit> {
-        // Encoded anew, so that a private key in the same file does not end up in the cluster.
+        // Encode the certificates again, so that a private key in the same file does not end up in the cluster.
         let authorities = self.ca_file.map(|path| pem::read_certificates("--ca-file", &path)).transpose()?;
         let profiles = self.profiles.load()?;
-        // This command cannot know of a confirmation.
+        // A printed registration cannot know whether the fence is confirmed.
         let settled_gates = BTreeSet::new();
         let registration = Registration {
             name: &self.registration,

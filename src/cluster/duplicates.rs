@@ -1,4 +1,4 @@
-//! Reporting duplicates even if no request ever mentions them.
+//! Reports duplicates that are already running, as Events and in the log.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,13 +10,13 @@ use crate::{
     runtime::{Action, Context, Outcome, Reconciler, Runner, Tasks},
 };
 
-/// After a change, so that a burst of them is looked at once.
+/// The wait after a change, so that a burst of changes is looked at once.
 const SETTLE: Duration = Duration::from_secs(1);
-/// For a Lease that has run out, which no watch shows.
+/// The longest time between two looks. No watch shows that a Lease has run out.
 const LONGEST_REST: Duration = Duration::from_mins(1);
 /// Events expire after an hour, so a lasting finding is repeated sooner than that.
 const REPEAT: Duration = Duration::from_mins(30);
-/// The gauges and `status` have them all.
+/// The most duplicates that are reported here. The gauges and `status` have them all.
 const MOST_REPORTED: usize = 20;
 
 struct DuplicateReporter {
@@ -57,7 +57,7 @@ impl Reconciler for DuplicateReporter {
         if is_due {
             *repeat_at = Instant::now() + REPEAT;
         }
-        // A stale cache shows no leader, which does not mean that one has gone.
+        // A stale cache shows no leader at all, which does not mean that a duplicate has gone.
         if cache.interruption().is_none() || !findings.is_empty() {
             if findings.is_empty() && !reported.is_empty() {
                 tracing::info!(profile = profile.name, "no duplicate is left");

@@ -1,4 +1,4 @@
-//! The engine.
+//! The public face of this module: it starts one cluster's watches and reconcilers, and judges its reviews.
 
 use super::{
     Cluster, Host, Judgement, ProfileCache, Settings, Undecided, cache, duplicates,
@@ -22,7 +22,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// Dropping it stops its tasks.
+/// The guard of one cluster. Dropping it stops its tasks.
 pub struct Engine {
     pub(super) cluster: Arc<Cluster>,
     token: Option<Arc<PathToken>>,
@@ -99,10 +99,10 @@ impl Engine {
         })
     }
 
-    /// What keeps it from being ready.
+    /// Why the engine is not ready, or `None` if it is.
     ///
-    /// An API server outage does not. It would hit every replica at once, so there would be nowhere
-    /// better to send requests, and recovery would wait for the probes.
+    /// An outage of the API server does not count. It hits every replica at once, so there would be no better one
+    /// to send requests to, and recovery would have to wait for the kubelet's readiness checks.
     pub fn not_ready_reason(&self) -> Option<String> {
         let Cluster { caches, settings, registration, .. } = &*self.cluster;
         if let Some(waiting) = caches.iter().find(|cache| !cache.has_listed()) {
@@ -113,7 +113,7 @@ impl Engine {
         self.tasks.failure().or_else(|| is_unregistered.then(|| "waiting for the registration".to_owned()))
     }
 
-    /// Whether the cluster has the registration that it wants. `None` if it does not keep one.
+    /// Whether the cluster has the registration that this engine wants. `None` if it keeps no registration.
     pub fn is_registered(&self) -> Option<bool> {
         self.cluster.settings.registration.as_ref().map(|_| self.cluster.registration.borrow().is_as_wanted)
     }
@@ -123,7 +123,7 @@ impl Engine {
         self.cluster.registration.borrow().is_anothers
     }
 
-    /// This is `None` if it keeps no registration, or may not probe it.
+    /// Whether the probe comes back. `None` if the engine keeps no registration, or may not probe.
     pub fn is_reachable(&self) -> Option<bool> {
         let known = *self.cluster.reachability.borrow();
         (self.is_registered().is_some() && known != Reachability::Unknown)

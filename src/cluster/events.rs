@@ -19,7 +19,7 @@ use crate::{
 /// Where Kubernetes keeps the Events of cluster-scoped objects.
 pub const NAMESPACE: &str = "default";
 const QUEUE: usize = 64;
-/// For each CRD and reason: this many Events in a window, and none of them twice.
+/// The most Events in one window, for each CRD and reason. The same message is never sent twice in a window.
 const PER_WINDOW: usize = 10;
 const WINDOW: Duration = Duration::from_mins(1);
 

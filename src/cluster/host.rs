@@ -7,25 +7,26 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// What an engine has from the process that runs it.
+/// The parts that all engines of a process share.
 #[derive(Clone)]
 pub struct Host {
-    /// Where the replicas keep the state that they share. It need not be the guarded cluster.
+    /// The cluster where the replicas keep their shared state. In a fleet it is the management cluster.
     pub api: Api,
     pub namespace: String,
     pub clock: Clock,
     pub counters: Counters,
-    /// Starts the names of the Leases that hold an engine's shared state.
+    /// The prefix of the names of the Leases that hold an engine's shared state.
     pub state_prefix: String,
     pub election: Arc<Election>,
-    /// These are the whole process's.
+    /// The conditions of the whole process, as opposed to one cluster's.
     pub conditions: Conditions,
-    /// The guarded cluster is a tenant, which may neither see nor burden the cluster behind `api`.
+    /// True if the guarded cluster is a fleet's tenant. It may then not see the errors of `api`, and its calls are
+    /// rate-limited.
     pub is_fleet_tenant: bool,
 }
 
 impl Host {
-    /// Replicas of the same `group` take turns at writing.
+    /// Starts the election, in which replicas of the same `group` take part.
     pub fn new(api: Api, namespace: String, group: &str, clock: Clock, tasks: &mut Tasks) -> Self {
         let conditions = Conditions::default();
         let election =
@@ -47,7 +48,7 @@ impl Host {
         Self { api: self.api.rate_limited(), state_prefix, is_fleet_tenant: true, ..self.clone() }
     }
 
-    /// Gives as much of a failure as the guarded cluster's users may read.
+    /// As much of a failure as the guarded cluster's users may read.
     pub fn disclose(&self, failure: impl Into<Failure>) -> String {
         let Failure { reason, cause } = failure.into();
         if self.is_fleet_tenant { reason.code().to_owned() } else { cause }

@@ -1,4 +1,4 @@
-//! Asks the rules, fetches whatever fact they say that they need, and asks again.
+//! Judges one review: it asks the rules, fetches any fact that they need, and asks again.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,7 +26,7 @@ pub struct Judgement<'a> {
     /// The profile that decided. `None` if the request is exempt or concerns no profile.
     pub cache: Option<&'a ProfileCache>,
     pub verdict: Verdict,
-    /// What the guard knows and the cluster does not show, if `status` is asking.
+    /// The guard's own findings, if the review is an inquiry from `status`.
     pub findings: Vec<Finding>,
 }
 
@@ -48,7 +48,7 @@ impl Judgement<'_> {
     }
 }
 
-/// One request before one profile's rules.
+/// The progress of one request through one profile's rules.
 struct Evaluation<'a, 'r> {
     cluster: &'a Cluster,
     cache: &'a ProfileCache,
@@ -60,16 +60,16 @@ struct Evaluation<'a, 'r> {
 
 enum Step {
     Decided(Verdict),
-    /// Nothing but the reservation is left to ask for.
+    /// The rules would admit this installation if it gets the reservation.
     WouldReserve(Box<Controller>),
 }
 
-/// A wait that the verdict can do without ends at this time, which leaves the rest for going on without it.
+/// Half of the remaining time, for lookups that the verdict can do without.
 fn halfway_to(deadline: Instant) -> Instant {
     deadline - deadline.saturating_duration_since(Instant::now()) / 2
 }
 
-/// This is for a last wait, which may be for a long list.
+/// Most of the remaining time, for a last lookup that may be a long list.
 fn most_of_the_way_to(deadline: Instant) -> Instant {
     deadline - deadline.saturating_duration_since(Instant::now()) / 8
 }

@@ -1,4 +1,5 @@
-//! Reads that reflect every write which finished before they were asked for.
+//! Reads from the API server, for when the cache may lag. Each shows every write that had finished before it was
+//! asked for.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::{
     rules::{Controller, NamespaceState, inventory},
 };
 
-/// However many requests or controllers there are.
+/// The most reads under way at once, however many requests are waiting.
 pub const MOST_AT_ONCE: usize = 16;
 
 type Read<T> = Result<Option<Arc<T>>, ApiError>;

@@ -1,4 +1,10 @@
-//! One cluster: what the guard knows of it, how it judges its requests, and what it keeps up there.
+//! Everything that the guard does for one cluster. [`Engine`] is the only way in.
+//!
+//! `cache` watches the CRDs, controllers, leader Leases and bindings. For a review, `judge` gives the rules a
+//! snapshot of that cache, and fetches what else they ask for with `live_reads`. What replicas have to agree on,
+//! the `reservation` and the `fence`, is kept in a Lease by `shared_state`.
+//!
+//! In the background, reconcilers keep the `registration`, copy the `record` to the CRD, and report `duplicates`.
 
 mod cache;
 mod duplicates;
@@ -42,7 +48,7 @@ use crate::{
     runtime::{Action, Conditions, Duty, Failure, FailureReason, Halt},
 };
 
-/// What an engine's tasks and reviews share.
+/// The state that an engine's reviews and reconcilers share. It is private to this module.
 struct Cluster {
     api: Api,
     host: Host,
@@ -59,14 +65,15 @@ struct Cluster {
 }
 
 impl Cluster {
-    /// Fires at once, and then whenever a list ends, a CRD or a controller changes, or someone starts to lead.
+    /// A trigger for reconcilers. It fires at once, and then when a list ends, a CRD or controller changes, or
+    /// someone starts to lead.
     fn changes(&self) -> watch::Receiver<()> {
         let mut changes = self.changed.subscribe();
         changes.mark_changed();
         changes
     }
 
-    /// A stale cache counts as a failing watch.
+    /// The cluster's conditions. A stale cache counts as a failing watch.
     fn own_conditions(&self) -> BTreeMap<Duty, Option<Failure>> {
         let mut conditions = self.conditions.by_duty();
         let stale = self.caches.iter().find_map(|cache| cache.interruption());
@@ -74,7 +81,7 @@ impl Cluster {
         conditions
     }
 
-    /// Returns what it was before.
+    /// Records what the probe found, and returns what was known before.
     fn set_reachability(&self, now: Reachability) -> Reachability {
         let mut before = now;
         self.reachability.send_if_modified(|known| {
@@ -84,13 +91,15 @@ impl Cluster {
         before
     }
 
-    /// Before the first lists a reconciler would take what is missing from the cache for absent.
+    /// Stops a reconciler until the first lists have ended. Before that, it would mistake an empty cache for an
+    /// empty cluster.
     fn require_synced(&self) -> Result<(), Halt> {
         let is_synced = self.caches.iter().all(|cache| cache.has_listed());
         is_synced.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 
-    /// The registration depends on what is confirmed and on the owner's roles, and must not flap at each start.
+    /// Stops a reconciler until the fence's evidence and the bindings have been read. Otherwise each start would
+    /// briefly weaken the registration.
     fn require_evidence_read(&self) -> Result<(), Halt> {
         let is_read = self.caches.iter().all(|cache| {
             let condition = self.conditions.of(Duty::Fence, &cache.profile.name);

@@ -1,4 +1,4 @@
-//! What the guard tells its operators about each request. Never a whole object.
+//! Logs and counts each review, and writes an Event for a denial. It never logs a whole object.
 
 use super::{Cluster, Judgement, Undecided};
 use crate::{
@@ -62,7 +62,7 @@ fn log(mode: Mode, review: &Review, judgement: &Judgement<'_>) {
     }
     match verdict {
         Verdict::Deny(_) => log!(warn),
-        // A healthy leader would write a line every two seconds.
+        // These are logged at `debug`, or a healthy leader would cause a line every two seconds.
         Verdict::Allow { .. }
             if request.is_some_and(|request| {
                 [Kind::Lease, Kind::CustomResource, Kind::Node].contains(&request.object.kind)

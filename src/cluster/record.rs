@@ -38,7 +38,8 @@ impl Reconciler for RecordReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
         let Self { cluster, cache, declared, recorded_on } = self;
         cluster.require_synced()?;
-        // The registration goes first, as it keeps this write from the replicas that have other settings.
+        // Wait for the registration. It exempts this write, which replicas with older settings would otherwise
+        // refuse.
         if cluster.settings.registration.is_some() && !cluster.registration.borrow().has_settled {
             return Err(Halt::Unknown(Action::AwaitChange));
         }
@@ -82,7 +83,7 @@ impl Reconciler for RecordReconciler {
     }
 }
 
-/// A denial's advice is meant for people, and would have the guard made a writer.
+/// Replaces a denial's text. Its advice is meant for people, and would suggest making the guard a writer.
 fn own_words(mut error: ApiError) -> ApiError {
     if let Cause::Refused { message, .. } = &mut error.cause
         && Reason::quoted_in(message).is_some()

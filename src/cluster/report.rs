@@ -1,4 +1,4 @@
-//! What the guard knows and the cluster does not show, for `status`.
+//! The guard's own findings, for `status`: what it knows and the cluster does not show.
 
 use tokio::time::Instant;
 

@@ -1,7 +1,7 @@
-//! Live reads that concurrent requests share without giving up freshness.
+//! Lets concurrent requests share one read from the API server, without getting stale data.
 //!
-//! A caller never joins a read that is under way, which might miss a write that finished just before
-//! the caller began. It joins the next one. So each key has one read in flight, whatever the load.
+//! A caller never joins a read that is under way, since that might miss a write which finished just before the
+//! caller arrived. It joins the next one. So each key has one read in flight, whatever the load.
 
 use std::{
     collections::HashMap,
@@ -15,9 +15,9 @@ use crate::sync::lock;
 
 pub struct SharedReads<K, V>(Mutex<HashMap<K, Weak<Queue<V>>>>);
 
-/// Lives while anyone waits for the key.
+/// The callers who wait for one key. It is dropped with the last of them.
 struct Queue<V> {
-    /// The outcome of the read that has yet to begin.
+    /// Will hold the result of the next read.
     next: Mutex<Arc<OnceCell<V>>>,
     reading: tokio::sync::Mutex<()>,
 }
@@ -29,13 +29,13 @@ impl<K, V> Default for SharedReads<K, V> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> SharedReads<K, V> {
-    /// One caller's `read` is run for all. If that caller gives up, another's is.
+    /// Runs one caller's `read` for all who wait. If that caller is cancelled, another's `read` takes over.
     pub async fn get(&self, key: &K, read: impl Future<Output = V>) -> V {
         let queue = self.queue(key);
         let outcome = Arc::clone(&lock(&queue.next));
         let lead = async || {
             let _reading = queue.reading.lock().await;
-            // Whoever the last read has just served gets the chance to ask again.
+            // Lets the callers of the last read join this one, if they ask again at once.
             tokio::task::yield_now().await;
             *lock(&queue.next) = Arc::default();
             Box::pin(read).await

@@ -1,4 +1,5 @@
-//! What an engine's replicas share: one Lease for each profile, with JSON in its annotations.
+//! The state that the guard's replicas share for one cluster. It is stored as JSON in the annotations of one Lease
+//! for each profile.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use crate::{
     runtime::CompareAndSwap,
 };
 
-/// A tenant's reviews may consult the management cluster this often, which leaves room for its owner's installs.
+/// The shortest gap between two calls to the management cluster for one tenant's reviews.
 const SPACING: Duration = Duration::from_secs(2);
 const BURST: u32 = 8;
 
@@ -48,19 +49,20 @@ impl SharedState {
         CompareAndSwap::new(self.api.with_dry_run(dry_run), self.lease(profile), deadline)
     }
 
-    /// Reads the swap's Lease, in one call with any requests that wait for it too. A missing one has no annotations.
+    /// Reads the Lease, sharing the call with concurrent requests. A missing Lease reads as one with no
+    /// annotations.
     pub async fn read(&self, swap: &mut CompareAndSwap) -> Result<Arc<Meta>, ApiError> {
         let lease = swap.object.clone();
         Ok(swap.read_with(Box::pin(self.leases.metadata(&lease))).await?.unwrap_or_default())
     }
 }
 
-/// What someone has mangled counts as none: it must not keep everyone out for good.
+/// Parses one annotation. A damaged value counts as absent, so that it cannot block every install for good.
 pub fn part<T: DeserializeOwned>(lease: &Meta, annotation: &str) -> Option<T> {
     serde_json::from_str(lease.annotation(annotation)?).ok()
 }
 
-/// Makes the merge patch that sets these annotations.
+/// Builds the merge patch that sets these annotations.
 pub fn setting<'a>(parts: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
     let annotations: Value =
         parts.into_iter().map(|(annotation, part)| (annotation, part.to_string())).collect();

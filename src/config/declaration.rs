@@ -11,10 +11,10 @@ use crate::k8s::object::{
     syntax::{self, DNS_LABEL_RULE, LABEL_VALUE_RULE},
 };
 
-/// A CRD's annotations may take 256 KiB in all.
+/// The limit for one part of the record. A CRD's annotations may take 256 KiB in all.
 const LONGEST_ANNOTATION: usize = 16 * 1024;
 
-/// The record is copied to the CRD. The settings beside it are not.
+/// A declared owner. Its record is copied to the CRD, and its other settings are not.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "OwnerBlock")]
 pub struct Declaration {
@@ -25,7 +25,7 @@ pub struct Declaration {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FenceSetting {
-    /// It may fail open until `runsAs` is confirmed.
+    /// The fence may fail open until `runsAs` is confirmed.
     #[default]
     Auto,
     Strict,
@@ -64,7 +64,7 @@ impl TryFrom<OwnerBlock> for Declaration {
 impl OwnerBlock {
     fn into_record(self) -> Result<Record> {
         let Self { name, writers, contact, namespace, instance, runs_as, protect, .. } = self;
-        // As the CRD would give it back, or the two could never agree.
+        // Trimmed as `Record::read` trims them. Otherwise the record on the CRD would never equal the declared one.
         let [contact, namespace, instance] = [contact, namespace, instance]
             .map(|text| Some(text?.trim().to_owned()).filter(|text| !text.is_empty()));
         ensure!(syntax::is_label_value(&name), "name: {name:?} is not valid; {LABEL_VALUE_RULE}");

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub const BUILT_IN: &str = include_str!("builtin.yaml");
-/// They share the API server's budget for one expression.
+/// All profiles share the API server's cost limit for one CEL expression.
 pub const MOST_PROFILES: usize = 64;
 
 pub struct Config {
@@ -52,7 +52,8 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Profile>> {
     Ok(Config::parse(bytes)?.profiles)
 }
 
-/// `keys` replace those that `tree` gives each profile's owner.
+/// The profiles with a tenant's own owner. `keys` replace the same keys of the owner that the file gives each
+/// profile.
 fn with_owner(profiles: &[Profile], tree: &Value, keys: &Map<String, Value>) -> Result<Vec<Profile>> {
     let mut profiles = profiles.to_vec();
     for (position, profile) in profiles.iter_mut().enumerate() {
@@ -68,7 +69,7 @@ fn with_owner(profiles: &[Profile], tree: &Value, keys: &Map<String, Value>) -> 
 fn read(bytes: &[u8]) -> Result<Value> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "not UTF-8 or UTF-16 text");
-    // Two steps, so that a syntax error names its line and a wrong value names its field.
+    // The text is parsed into a tree first. A syntax error then names its line, and a wrong value names its field.
     let options = serde_saphyr::options! { with_snippet: false };
     let mut documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {

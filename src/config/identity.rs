@@ -1,4 +1,4 @@
-//! Lists of people and programs: those who act for the owner, and those who are exempt.
+//! Users and groups, as the configuration names them: writers, the controller's identities, and exemptions.
 
 use std::{fmt, str::FromStr, sync::LazyLock};
 
@@ -9,7 +9,7 @@ use crate::{
     text::clipped,
 };
 
-/// Someone who may act for the owner, or whom its controller runs as.
+/// A user or a group, as listed in `writers` or `runsAs`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identity {
     User(String),
@@ -32,7 +32,7 @@ impl Identity {
                 "\"{shown}\" has a comma, which separates the entries of the record; list each on its own, \
                  and for a name with a comma, list one of its groups"
             )),
-            // What follows the comma in a certificate's subject looks like this.
+            // A certificate's subject, such as `CN=a,O=b`, has been split at its comma.
             _ if entry.contains('=') => Err(format!(
                 "\"{shown}\" is neither user:NAME nor group:NAME; a name cannot hold a comma, so list one of its groups"
             )),
@@ -65,7 +65,7 @@ impl Identity {
         (prefix.ends_with(['/', ':']) && !prefix.contains('*') && !matches_everyone).then_some(prefix)
     }
 
-    /// What is wrong with a `*` in the name. Such a star matches only itself.
+    /// An error message if the name has a `*` that is no valid wildcard. Such a star matches only itself.
     pub fn misplaced_star(&self) -> Option<String> {
         (self.name().contains('*') && self.prefix().is_none()).then(|| {
             format!(
@@ -116,7 +116,7 @@ const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer c
     ttl-after-finished-controller ttl-controller validatingadmissionpolicy-status-controller \
     volumeattributesclass-protection-controller";
 
-/// They only carry out what someone else was allowed to ask for.
+/// The control plane's own users. They only carry out what someone else was allowed to ask for.
 pub static CONTROL_PLANE: LazyLock<Vec<Identity>> = LazyLock::new(|| {
     let accounts =
         CONTROL_PLANE_ACCOUNTS.split(' ').map(|name| format!("system:serviceaccount:kube-system:{name}"));

@@ -7,7 +7,10 @@ pub const LONGEST_REFERENCE: usize = 1024;
 const GENERIC_NAMES: &str =
     "agent api app cli controller controller-manager core main manager operator proxy server service webhook";
 
-/// A name matches the last path segment, also after a `-` as mirrors flatten paths. A path matches whole segments.
+/// True if the image has one of these names.
+///
+/// A name with no `/` matches the last path segment. It also matches after a `-`, as mirrors flatten paths. A name
+/// with a `/` matches whole segments.
 pub fn is_one_of(reference: &str, names: &[String]) -> bool {
     let without_digest = reference.split('@').next().unwrap_or_default();
     let segment = without_digest.rsplit('/').next().unwrap_or_default();

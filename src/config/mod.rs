@@ -1,4 +1,8 @@
-//! What the guard is told.
+//! What the guard is told: which operators to guard, and who owns them.
+//!
+//! `file` parses the configuration into [`Profile`]s. A profile may have a [`Declaration`] of its owner, whose main
+//! part is the [`Record`]. The same record can be stored on the operator's CRD, and be read from there. All of it
+//! is plain data.
 
 mod declaration;
 mod file;

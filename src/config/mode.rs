@@ -1,4 +1,4 @@
-//! What becomes of a verdict.
+//! The mode, which says whether a denial is enforced.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]

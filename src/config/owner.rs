@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// Keeps its spelling, and equals the other spellings of the same owner.
+/// An owner's name. It keeps its spelling, but compares without regard to case or to kustomize's version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Owner(String);
@@ -25,7 +25,7 @@ impl Owner {
         self.0.eq_ignore_ascii_case("helm")
     }
 
-    /// Its spellings as an RE2 pattern. Of the characters in a label's value only `.` needs escaping.
+    /// An RE2 pattern that matches every spelling of this owner. In a label value, only `.` needs escaping.
     pub fn pattern(&self) -> String {
         match self.without_tool_version() {
             name if name.eq_ignore_ascii_case("kustomize") => {

@@ -1,4 +1,4 @@
-//! What is guarded: one operator's CRD, and how to recognise its controller.
+//! A profile: one operator's CRD, and how to recognise its controller.
 
 use std::sync::Arc;
 
@@ -24,13 +24,13 @@ pub struct Profile {
     pub pod_labels: Vec<Labels>,
     #[serde(default)]
     lease: Leases,
-    /// Of its other CRDs, and its APIServices.
+    /// The API groups of the operator's other CRDs and of its APIServices.
     #[serde(default)]
     pub api_groups: Vec<String>,
-    /// Only the controller writes the status of `crd`'s objects.
+    /// True if only the controller may write the status of the CRD's objects.
     #[serde(default)]
     pub owns_status: bool,
-    /// How the keys of the controller's taints start.
+    /// The prefixes of the taint keys that the controller manages.
     #[serde(default)]
     pub taints: Vec<String>,
     /// The names of the operator's own webhooks.
@@ -39,7 +39,7 @@ pub struct Profile {
     /// The names of the objects in the operator's own manifests.
     #[serde(default)]
     pub objects: Vec<String>,
-    /// The declared owner. With one, that is the record, whatever the CRD says.
+    /// The declared owner. If there is one, its record counts, whatever the CRD says.
     pub owner: Option<Declaration>,
 }
 
@@ -71,7 +71,7 @@ impl Profile {
         }
     }
 
-    /// These are about what is valid, but probably not meant.
+    /// Warnings about settings that are valid, but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
         let is_blank = self.leases().is_empty() && !matches!(self.lease, Leases::LeftOut);
         let blank = is_blank
@@ -82,12 +82,12 @@ impl Profile {
         blank.into_iter().chain(generic).map(|warning| format!("profile {}: {warning}", self.name)).collect()
     }
 
-    /// One with none is for CRDs that several programs share, and only protects them.
+    /// False for a profile that only protects CRDs which several programs share.
     pub fn has_controller(&self) -> bool {
         !self.images.is_empty() || !self.pod_labels.is_empty()
     }
 
-    /// A CRD is named `PLURAL.GROUP`, and an APIService `VERSION.GROUP`.
+    /// True if a CRD (`PLURAL.GROUP`) or an APIService (`VERSION.GROUP`) of this name is in one of `api_groups`.
     pub fn covers_group_of(&self, name: &str) -> bool {
         name.split_once('.').is_some_and(|(_, group)| self.api_groups.iter().any(|each| each == group))
     }
@@ -121,7 +121,7 @@ impl Profile {
         self.pod_labels.iter().any(|set| set.iter().all(|(key, value)| labels.get(key) == Some(value)))
     }
 
-    /// Whether the workload's pods are the controller, whoever answers for them.
+    /// True if the workload's Pods run the controller. It does not ask whether the workload is a bare Pod.
     pub fn runs_controller(&self, workload: &Workload) -> bool {
         let is_its_image = |each: &String| {
             image::is_one_of(each, &self.images) && !image::is_one_of(each, &self.ignore_images)

@@ -15,11 +15,11 @@ pub struct TenantEntry {
     pub names: Vec<String>,
     selector: Selector,
     pub mode: Option<RequestedMode>,
-    /// These have the entry's owner, if it gives one.
+    /// The profiles with the entry's own owner. `None` if it gives no owner.
     pub profiles: Option<Vec<Arc<Profile>>>,
 }
 
-/// An entry or a Secret's annotation asks for this.
+/// The mode that an entry, or a Secret's annotation, asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestedMode {
     On(Mode),
@@ -56,7 +56,7 @@ impl TenantEntry {
 }
 
 impl TenantBlock {
-    /// `with_owner` makes the profiles whose owner has these keys in place of its own.
+    /// Checks the entry. `with_owner` makes the profiles for the owner that it gives.
     pub(super) fn into_entry(
         self,
         with_owner: impl FnOnce(&Map<String, Value>) -> Result<Vec<Profile>>,

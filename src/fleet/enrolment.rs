@@ -1,21 +1,25 @@
 //! What the fleet remembers of a tenant: which cluster it is, and whether it is held.
+//!
+//! A tenant is *held* if it had another owner or its own controller when it was enrolled. The guard then only
+//! warns.
 
 use serde::{Deserialize, Serialize};
 
 use super::paths;
 use crate::config::Mode;
 
-/// Stored as JSON in the guard's own namespace, and read by later releases: add fields only.
+/// Stored as JSON in the guard's own namespace. Later releases read it, so fields may only be added.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct Enrolment {
     pub tenant: String,
     pub cluster: String,
-    /// Why it is held, if it is.
+    /// Why the tenant is held, or `None` if it is not.
     pub held: Option<String>,
-    /// The plain path belongs to this cluster. 0.2.0 left it out, and gave that path to `cluster`.
+    /// UID of the first cluster enrolled under this name. It keeps the URL with no suffix. 0.2.0 stored none, which
+    /// means `cluster`.
     first_cluster: Option<String>,
-    /// `deny` was once named for it, so it is never held again.
+    /// True if `deny` was ever named for this tenant. It is then never held again.
     #[serde(default)]
     deny_named: bool,
     pub switched_off: Option<SwitchedOff>,
@@ -27,19 +31,19 @@ pub enum SwitchedOff {
     Unregistered,
 }
 
-/// This is what is known of a cluster as it is about to be guarded.
+/// What is known of a cluster that is about to be guarded.
 #[derive(Clone, Copy)]
 pub struct Enrolling<'a> {
     pub tenant: &'a str,
     pub cluster: &'a str,
     pub named: Option<Mode>,
-    /// Its registration's path has this before the token.
+    /// The subject in the path of the registration that it already has.
     pub registered_as: Option<&'a str>,
     pub is_denying: bool,
 }
 
 impl Enrolment {
-    /// The tenant's path has this before the token.
+    /// The part of the tenant's path before the token.
     pub fn subject(&self) -> String {
         if self.first_cluster.as_ref().is_none_or(|first| *first == self.cluster) {
             return self.tenant.clone();
@@ -55,19 +59,21 @@ impl Enrolment {
         (!must_look).then_some(enrolment.held.is_some())
     }
 
-    /// Gives the enrolment to store, and whether to look in the cluster for another owner first.
+    /// Returns the enrolment to store, and whether the cluster first has to be inspected for another owner.
     pub fn after(stored: Option<&Self>, candidate: Enrolling<'_>) -> (Self, bool) {
         let Enrolling { tenant, cluster, named, registered_as, is_denying } = candidate;
         let first_cluster = match stored {
             Some(stored) => stored.first_cluster.as_ref().unwrap_or(&stored.cluster),
-            // The state was lost, and some earlier cluster may still be calling the plain path.
+            // The stored state was lost. An earlier cluster may still be calling the path with no suffix, so keep
+            // this one's.
             None if registered_as == Some(&paths::subject_of_later_cluster(tenant, cluster)) => "",
             None => cluster,
         };
         let known = stored.filter(|stored| stored.cluster == cluster);
         let deny_named = named == Some(Mode::Deny) || known.is_some_and(|known| known.deny_named);
         let held = known.and_then(|known| known.held.clone()).filter(|_| !deny_named);
-        // In 0.2.0 any named mode ended a hold.
+        // Inspect again if it was off. Also if 0.2.0 stored it and a mode is named, as any named mode ended a hold
+        // then.
         let is_in_doubt =
             |known: &Self| known.switched_off.is_some() || (known.first_cluster.is_none() && named.is_some());
         let must_look = !deny_named && held.is_none() && known.map_or(!is_denying, is_in_doubt);

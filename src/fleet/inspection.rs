@@ -13,7 +13,8 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use std::sync::Arc;
 
-/// Something that tells this cluster from every other but its clones.
+/// The UID of `kube-system`, which tells a cluster from all others but its clones. It also checks the Kubernetes
+/// version.
 pub async fn cluster_uid(api: &Api) -> Result<String> {
     if let Some(version @ (major, minor)) = api.version().await? {
         ensure!(

@@ -1,4 +1,8 @@
-//! Tenants in, engines out: one for each kubeconfig Secret in the management cluster.
+//! Guards many hosted clusters, the *tenants*, from one management cluster.
+//!
+//! `roster` watches the Secrets that hold the tenants' kubeconfigs. For each, a `reconciler` connects to the
+//! cluster, stores its `enrolment`, and starts an engine. A review's path names its tenant (`paths`), and `routing`
+//! finds the engine for it. When a Secret goes, `departure` cleans its cluster up.
 
 pub mod departure;
 pub mod enrolment;
@@ -53,7 +57,7 @@ const CONNECTING_AT_ONCE: usize = 64;
 /// All tenants together have this many calls to the management cluster under way.
 const MANAGEMENT_CALLS: usize = 32;
 
-/// Dropping it stops every tenant's engine, and removes nothing from any cluster.
+/// All tenants. Dropping it stops their engines, and removes nothing from any cluster.
 pub struct Fleet {
     shared: Arc<SharedFleet>,
     tasks: Tasks,
@@ -61,9 +65,10 @@ pub struct Fleet {
 
 pub struct SharedFleet {
     pub host: Host,
-    /// What each tenant's are made from.
+    /// The settings that each tenant's own are derived from.
     pub settings: Settings,
-    /// A held tenant gets these, so that it is told of no owner that it does not have.
+    /// The profiles with no declared owner. A held tenant gets these, so that no warning names an owner that it
+    /// does not have.
     undeclared: Vec<Arc<Profile>>,
     selection: Selection,
     pub registration: OwnRegistration,
@@ -75,7 +80,7 @@ pub struct SharedFleet {
     departed: Mutex<BTreeMap<String, Instant>>,
     pub preloaded: Arc<Preloaded>,
     lookups: RateLimiter,
-    /// The watches of Secrets that have yet to list, by namespace, each with what holds it up.
+    /// The namespaces whose first list of Secrets has not ended, each with its last error.
     unlisted: Mutex<BTreeMap<String, String>>,
 }
 
@@ -141,7 +146,7 @@ impl Fleet {
         &self.tasks
     }
 
-    /// What keeps it from being ready. No tenant does.
+    /// Why the fleet is not ready, or `None` if it is. It never waits for a tenant.
     pub fn not_ready_reason(&self) -> Option<String> {
         let unlisted = lock(&self.shared.unlisted)
             .values()
@@ -167,7 +172,7 @@ impl Fleet {
 }
 
 impl Drop for Fleet {
-    /// Each tenant's task holds `SharedFleet`, which holds that task.
+    /// Breaks a reference cycle: each tenant's task has the `SharedFleet`, which owns that task.
     fn drop(&mut self) {
         self.shared.enrolled().clear();
     }

@@ -14,16 +14,16 @@ use crate::{
 };
 use std::collections::BTreeMap;
 
-/// This is what the guards in a management cluster have stored, by tenant.
+/// The stored statuses and enrolments, by tenant.
 #[derive(Default)]
 pub struct FleetOverview {
     pub statuses: BTreeMap<String, StoredStatus>,
-    /// This is `None` if the caller may not find out.
+    /// The tenants that may still have a registration. `None` if the caller may not list the Leases.
     registered: Option<Vec<String>>,
 }
 
 impl FleetOverview {
-    /// The uninstall's Job may list only the guard's namespace, which is its own.
+    /// Reads all namespaces, or else the caller's own. The uninstall's Job may list only that one.
     pub async fn read(api: &Api) -> Self {
         let list = async |namespace: &str| {
             let leases = Collection::of(Kind::Lease, namespace).labelled(&format!("{LABEL}=tenant"));
@@ -36,7 +36,7 @@ impl FleetOverview {
         let Some(leases) = leases else { return Self::default() };
         let mut statuses: Vec<StoredStatus> =
             leases.iter().filter_map(|each| shared_state::part(each, STATUS)).collect();
-        // A tenant that has moved has a status from each release.
+        // A tenant that has moved has a status from each release. The newest wins.
         statuses.sort_by_key(|status| status.since);
         let enrolments = leases.iter().filter_map(|each| shared_state::part::<Enrolment>(each, ANNOTATION));
         let registered = enrolments.filter(|each| each.switched_off != Some(SwitchedOff::Unregistered));

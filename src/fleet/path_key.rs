@@ -1,4 +1,5 @@
-//! Keeps the key behind a fleet's paths. One that is lost is put back if this replica knows it, or else made anew.
+//! Keeps the key that signs the tenants' paths in a Secret. If that is lost, a replica that knows the key puts it
+//! back.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::{
     },
 };
 
-/// The stored format is 32 random bytes under this key.
+/// The Secret's key, which holds 32 random bytes.
 const FIELD: &str = "paths.key";
 
 struct PathKeyReconciler {
@@ -50,7 +51,8 @@ impl Reconciler for PathKeyReconciler {
             return Ok(Action::AwaitChange);
         }
         let key = known.unwrap_or_else(crate::tls::random_key);
-        // A replica that started meanwhile would make another, and give every tenant a new path.
+        // This is urgent: a replica that started meanwhile would make another key, and give every tenant a new
+        // path.
         let overwrite = Overwrite {
             is_urgent: true,
             ..Overwrite::of(&self.api, &self.secret, Content::of(&swap.version))

@@ -1,4 +1,6 @@
-//! The paths that name tenants. A tenant can read its own, so each ends in a token that says nothing of another's.
+//! The tenants' paths, `/validate/SUBJECT/TOKEN`. The *subject* names the tenant, and the token is its signature.
+//!
+//! A tenant can read its own path, but cannot work out another's.
 
 use aws_lc_rs::hmac;
 
@@ -13,7 +15,7 @@ pub struct PathKeys {
     pub previous: Option<PathKey>,
 }
 
-/// A path's subject is `NAMESPACE/NAME` for the first cluster under a Secret's name, and this for any other.
+/// The subject of any cluster but the first under a Secret's name. The first one's is just `NAMESPACE/NAME`.
 pub fn subject_of_later_cluster(tenant: &str, cluster: &str) -> String {
     format!("{tenant}/{}", &fingerprint(cluster.as_bytes())[..12])
 }
@@ -35,7 +37,7 @@ impl PathKeys {
         Some(format!("{subject}/{}", token(&self.present?, subject)))
     }
 
-    /// Returns what the path names, if its token is true.
+    /// The path's subject, if its token is valid.
     pub fn subject<'a>(&self, path: &'a str) -> Option<&'a str> {
         let (subject, given) = path.rsplit_once('/')?;
         let is_true = |key: &PathKey| crate::tls::is_same_secret(&token(key, subject), given);

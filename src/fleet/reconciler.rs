@@ -1,4 +1,4 @@
-//! From a tenant's Secret to a running engine, again whenever the Secret changes or an attempt fails.
+//! Turns a tenant's Secret into a running engine. It runs again when the Secret changes or an attempt fails.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,28 +22,29 @@ use crate::{
     runtime::{Action, Context, Halt, Outcome, Reconciler, Runner, Tasks},
 };
 
-/// A tenant that hangs gives its place in the queue up after this long.
+/// A tenant that hangs gives up its place among those connecting after this long.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
-/// A registration has to stay gone for this long, as some replica's write may have been under way.
+/// After removing a registration, check again this much later. Another replica's write may have been under way.
 const STAYS_GONE_FOR: Duration = Duration::from_secs(1);
-/// This finds an engine that has stopped, even if no review does.
+/// How often to check whether the engine has stopped.
 const LONGEST_REST: Duration = Duration::from_mins(1);
 const WHILE_UNREGISTERED: Duration = Duration::from_secs(5);
-/// A warm engine goes on judging for up to this long while its successor lists.
+/// The old engine goes on judging for up to this long, while a new one makes its first lists.
 const LONGEST_OVERLAP: Duration = Duration::from_secs(5);
-/// A tenant lets one with the same UID register first for this many attempts, which take a few seconds.
+/// For this many attempts, a tenant waits for another with the same UID to register. It then sees whether they are
+/// one cluster.
 const COURTEOUS_ATTEMPTS: u64 = 5;
 
 struct TenantReconciler {
     fleet: Arc<SharedFleet>,
     tenant: Arc<Tenant>,
-    /// What runs was made from this Secret, under the key that gives this path.
+    /// The Secret and the path that the running engine was made from.
     applied: Option<(Arc<TenantSecret>, String)>,
-    /// This is the last engine's plan, and its way into the cluster.
+    /// The last engine's plan, and its client.
     last: Option<(Plan, Api)>,
 }
 
-/// A change to any of this needs a new engine. New credentials do not.
+/// The settings that need a new engine when they change. New credentials do not.
 #[derive(PartialEq, Eq)]
 struct Plan {
     path: String,
@@ -74,7 +75,8 @@ impl Reconciler for TenantReconciler {
             self.tenant.stop_engine();
         }
         let wanted = Some((Arc::clone(&secret), path));
-        // A registration that stays another's may show a second Secret for this cluster.
+        // If the registration keeps naming another path, there may be a second Secret for this cluster. So check
+        // again.
         let is_in_order = self.tenant.engine().map_or(secret.is_off(), |engine| !engine.is_displaced());
         if self.applied != wanted || !is_in_order {
             self.applied = None;
@@ -89,7 +91,7 @@ impl Reconciler for TenantReconciler {
     }
 }
 
-/// Only so many tenants connect at once, but one that has sent a review does not wait.
+/// Runs `work` when it is this tenant's turn to connect. A tenant that has just sent a review does not wait.
 async fn in_turn<T>(fleet: &SharedFleet, tenant: &Tenant, mut work: impl Future<Output = T> + Unpin) -> T {
     let mut demand = tenant.demand.subscribe();
     let slot = tokio::select! {
@@ -114,7 +116,8 @@ impl TenantReconciler {
         }
     }
 
-    /// Its reviews are allowed already. This only clears up, through whichever credentials work.
+    /// Removes the registration, with the Secret's credentials or the last that worked. The tenant's reviews pass
+    /// already.
     async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
         let (SharedFleet { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
         // Only a look at the cluster can tell whether it is to be held when it is switched on again.
@@ -181,12 +184,12 @@ impl TenantReconciler {
             }
         }
         tenant.advance(Progress::Running { held: enrolment.held });
-        // Its first lists are part of its turn.
+        // The first lists are the heavy part of connecting, so they belong to this turn.
         tenant.await_lists(LONGEST_TURN).await;
         Ok(())
     }
 
-    /// Of two Secrets for one cluster, the one that its registration names keeps it.
+    /// Fails if another Secret leads to the same cluster. The one that the registration names keeps it.
     async fn claim(&self, api: &Api, cluster: &str, registered: &FoundRegistration) -> Result<()> {
         let (tenant, keys) = (&*self.tenant, *self.fleet.keys.borrow());
         let incumbent = registered.path().and_then(|path| self.fleet.tenant_at(keys.subject(path)?));

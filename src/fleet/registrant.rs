@@ -1,4 +1,4 @@
-//! Whom a tenant's registration calls, and what that shows about the cluster.
+//! Finds and removes the registration in a tenant, and tells whose it is.
 
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::de::IgnoredAny;
@@ -18,7 +18,7 @@ use crate::{
 pub struct FoundRegistration {
     /// The fleet keeps its registration under this name in that cluster.
     pub name: String,
-    /// This is `None` if there is no registration.
+    /// What the registration calls. `None` if there is no registration.
     pub endpoint: Option<Endpoint>,
     pub summary: Summary,
 }
@@ -28,6 +28,8 @@ fn registration(name: &str) -> ObjectRef {
 }
 
 impl FoundRegistration {
+    /// Finds the registration under `own_name`, or else under the default name.
+    ///
     /// The least rights allow only the default name, so a tenant keeps that when it moves to another release.
     /// `crds` are those that this release guards, or none if that is not known.
     pub async fn find(api: &Api, own_name: &str, tenant: &str, crds: &[&str]) -> Result<Self, ApiError> {
@@ -61,14 +63,14 @@ impl FoundRegistration {
         crds.is_empty() || guarded.is_empty() || guarded.iter().any(|crd| crds.contains(&crd.as_str()))
     }
 
-    /// Returns what follows `/validate/`, which only a fleet's registration has.
+    /// What follows `/validate/` in its URL.
     pub fn path(&self) -> Option<&str> {
         let Some(Endpoint::Url(url)) = &self.endpoint else { return None };
-        // A namespace or a Secret may be called `validate` too, so the first one counts.
+        // A namespace or a Secret may be called `validate` too, so split at the first one.
         Some(url.split_once(&format!("{PATH}/"))?.1)
     }
 
-    /// The token is not checked, as it may be another release's.
+    /// The subject in its path. The token is not checked, as it may be another release's.
     pub fn subject(&self) -> Option<&str> {
         Some(self.path()?.rsplit_once('/')?.0)
     }
@@ -88,8 +90,10 @@ impl FoundRegistration {
         (is_own || self.tenant() == Some(tenant)) && self.summary.mode == Mode::Deny.name()
     }
 
-    /// A clone has its original's UIDs. Only a mark that is made through one way in and seen through the other
-    /// shows that both lead to one cluster. An `other` that does not answer shows nothing.
+    /// Finds out whether two clients lead to one cluster, by writing an annotation through `api` and reading it
+    /// through `other`.
+    ///
+    /// UIDs cannot tell, as a clone has its original's. If `other` does not answer, the result is false.
     pub async fn check_for_same_cluster(
         &self,
         api: &Api,
@@ -116,7 +120,7 @@ pub async fn unregister(api: &Api, release: &str, tenant: &str) -> Result<bool, 
 /// Deletes the registration and the policy of this name. False if there were none.
 pub async fn remove(api: &Api, name: &str) -> Result<bool, ApiError> {
     let mut was_there = false;
-    // The registration goes last, as it is what shows under which name the others are.
+    // The registration goes last. After a failure, it shows under which name the others are.
     for kind in [
         Kind::ValidatingAdmissionPolicyBinding,
         Kind::ValidatingAdmissionPolicy,

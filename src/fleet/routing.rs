@@ -14,7 +14,7 @@ use crate::{
     sync::lock,
 };
 
-/// Reviews may have the management cluster asked about their tenant this often, across all tenants.
+/// The least gap between two lookups in the management cluster that reviews cause, across all tenants.
 pub const LOOKUP_SPACING: Duration = Duration::from_millis(50);
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -28,7 +28,7 @@ pub enum Caller<'a> {
     Unknown,
 }
 
-/// The cause is for the tenant's users, so it says nothing of the management cluster.
+/// Why a review cannot be routed. The tenant's users see this, so it says nothing of the management cluster.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CannotTell {
     #[error("the guard is still starting")]
@@ -38,7 +38,7 @@ pub enum CannotTell {
 }
 
 impl Fleet {
-    /// `path` is what follows `/validate/`.
+    /// Finds whom a review is from. `path` is what follows `/validate/`.
     pub async fn caller<'a>(&self, path: &'a str) -> Result<Caller<'a>, CannotTell> {
         let fleet = &self.shared;
         let subject = fleet.keys.borrow().subject(path);
@@ -51,7 +51,7 @@ impl Fleet {
             return Err(CannotTell::Starting);
         }
         let Some(name) = subject.map(paths::tenant_of) else { return Ok(Caller::Unknown) };
-        // A watch that is broken would not show a new tenant's Secret either.
+        // Ask the API server, as a broken watch would not have shown a new tenant's Secret either.
         if !lock(&fleet.departed).contains_key(name) {
             if fleet.look_up(fleet.selection.has_tenant(&fleet.host.api, name)).await? {
                 return Err(CannotTell::WhetherGuarded);

@@ -20,12 +20,12 @@ pub struct Selection {
     pub selector: String,
     pub kubeconfig_key: String,
     pub name_suffix: String,
-    /// Empty for all.
+    /// The namespaces to look in. Empty for all.
     pub namespaces: Vec<String>,
     pub entries: Arc<[TenantEntry]>,
 }
 
-/// Not `Debug`: it holds credentials.
+/// A tenant's Secret. It has no `Debug`, as it holds credentials.
 #[derive(PartialEq, Eq)]
 pub struct TenantSecret {
     /// `NAMESPACE/NAME`
@@ -33,14 +33,14 @@ pub struct TenantSecret {
     key: String,
     kubeconfig: Option<Vec<u8>>,
     mode: Option<String>,
-    /// This is the position of the first entry of `tenants` that matches.
+    /// The position of the first entry of `tenants` that matches.
     pub entry: Option<usize>,
     entrys_mode: Option<RequestedMode>,
     unknown_annotations: Vec<String>,
 }
 
 impl Selection {
-    /// Each with its namespace, which is empty for all.
+    /// The collections to watch, each with its namespace. An empty namespace stands for all.
     pub fn collections(&self) -> Vec<(String, Collection)> {
         let namespaces =
             if self.namespaces.is_empty() { vec![String::new()] } else { self.namespaces.clone() };
@@ -98,7 +98,7 @@ impl Selection {
         Ok(!api.list(&secrets, |secret| self.read(secret)).await?.is_empty())
     }
 
-    /// Shards that share a namespace each elect a writer of their own.
+    /// The name of this selection's election. Releases that share a namespace each elect their own leader.
     pub fn shard(&self) -> String {
         let parts = [&self.selector, &self.name_suffix, &self.namespaces.join(",")];
         format!("fleet-{}", &fingerprint(parts.map(String::as_str).join(" ").as_bytes())[..10])
@@ -106,12 +106,12 @@ impl Selection {
 }
 
 impl TenantSecret {
-    /// The annotation wins over the entry, for breaking glass.
+    /// The mode that is named for this tenant. The annotation wins over the entry, for breaking glass.
     pub fn requested_mode(&self) -> Result<Option<RequestedMode>> {
         Ok(self.mode.as_deref().map(str::parse).transpose().context(MODE)?.or(self.entrys_mode))
     }
 
-    /// `None` too if the tenant is off, or the annotation names no mode.
+    /// Like [`Self::requested_mode`], but `None` if the tenant is off or the annotation is invalid.
     pub fn named_mode(&self) -> Option<Mode> {
         if let Ok(Some(RequestedMode::On(mode))) = self.requested_mode() { Some(mode) } else { None }
     }

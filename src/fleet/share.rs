@@ -12,16 +12,17 @@ use tokio::{
 
 use crate::k8s::client::RateLimiter;
 
-/// A tenant may keep a thread busy for one part in this many.
+/// A tenant may keep a thread busy for one part in this many, so a tenth of the time.
 const PARTS: u32 = 10;
-/// This stands for what is spent outside the handler, on TLS and HTTP.
+/// An estimate of what each review costs outside the handler, in TLS and HTTP.
 const OVERHEAD: Duration = Duration::from_micros(100);
 const BURST: Duration = Duration::from_secs(1);
 const BODIES_AT_ONCE: u32 = 8;
-/// An API server keeps some open for each entry that it has called, and a tenant may have several servers.
+/// The connections that each tenant adds to the limit. An API server keeps a few for each webhook, and a tenant may
+/// have several.
 pub const CONNECTIONS: usize = 16;
 
-/// Each has a budget of its own, so that a storm of the others delays no installation.
+/// A class of reviews with a budget of its own, so that a storm of other requests delays no installation.
 #[derive(Clone, Copy)]
 pub enum Lane {
     Installations,
@@ -50,12 +51,12 @@ impl Share {
         self.connections.try_acquire().ok()
     }
 
-    /// Waits until a body may be read. A large one goes alone.
+    /// Waits until a body may be read. A large body is read alone.
     pub async fn room_for_body(&self, is_large: bool) -> Option<SemaphorePermit<'_>> {
         self.bodies.acquire_many(if is_large { BODIES_AT_ONCE } else { 1 }).await.ok()
     }
 
-    /// Waits until the tenant has paid for `busy`, but no longer than `longest`.
+    /// Charges `busy` to the lane's budget, and waits if that is overdrawn, for at most `longest`.
     pub async fn pay(&self, lane: Lane, busy: Duration, longest: Duration) {
         let wait = self.lanes[lane as usize].book((busy + OVERHEAD) * PARTS, longest).min(longest);
         if !wait.is_zero() {
@@ -64,7 +65,7 @@ impl Share {
     }
 }
 
-/// Adds to `busy` the time that `work` keeps a thread busy, which leaves its waits out.
+/// Runs `work`, and adds to `busy` the time for which it used a thread. Its waits do not count.
 pub async fn metered<T>(busy: &mut Duration, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|context| {

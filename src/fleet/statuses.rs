@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{SharedFleet, TenantState, store, tenant::StoredStatus};
 use crate::runtime::{Action, Context, Duty, Outcome, Reconciler, Runner, Tasks};
 
-/// This also bounds the writes that a flapping tenant causes.
+/// The time between two rounds. It also limits the writes that a flapping tenant causes.
 const INTERVAL: Duration = Duration::from_secs(3);
 
 /// This many failures in one round look like an outage, in which trying every tenant would only add to the load.
@@ -42,7 +42,7 @@ impl Reconciler for StatusReconciler {
             .filter(|status| published.get(&status.name).is_none_or(|known| !known.is_like(status)))
             .collect();
         if !news.is_empty() {
-            // Another replica's view is what is stored meanwhile.
+            // While another replica leads, it stores its own view. So forget what this one has written.
             context.require_leader().await.inspect_err(|_| published.clear())?;
         }
         news.sort_by_key(|status| failures.get(&status.name).copied());

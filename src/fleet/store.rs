@@ -32,7 +32,7 @@ pub fn enrolment_in(lease: &Meta) -> Option<Enrolment> {
     shared_state::part(lease, ANNOTATION)
 }
 
-/// Starts the names of the Leases that the guard keeps for a path's subject.
+/// The prefix of the names of the Leases that the guard keeps for one subject.
 pub fn state_name(subject: &str) -> String {
     format!("{STATE_PREFIX}{}", fingerprint(subject.as_bytes()))
 }
@@ -65,7 +65,8 @@ async fn update(
     Ok(())
 }
 
-/// The first replica to look decides whether the tenant is held.
+/// Stores the tenant's enrolment, and returns it. The first replica to inspect the cluster decides whether it is
+/// held.
 pub async fn enrol(
     host: &Host,
     api: &Api,
@@ -94,7 +95,7 @@ pub async fn enrol(
     }
 }
 
-/// This has the tenant looked at afresh if it is switched on again.
+/// Marks the tenant as off, so that its cluster is inspected again if it comes back.
 pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Result<(), ApiError> {
     let change = |lease: &Meta| {
         let mut stored = enrolment_in(lease)?;

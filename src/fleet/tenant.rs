@@ -1,4 +1,4 @@
-//! One tenant: how it stands, and its engine if it has one.
+//! One tenant: its Secret, its engine if it has one, and the state that is reported for it.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -28,7 +28,7 @@ pub enum TenantState {
     Failing,
 }
 
-/// An element of `/tenants`. The field names are a promise.
+/// An element of `/tenants`. Users read these field names, so they must not change.
 #[derive(Debug, Serialize)]
 pub struct TenantReport {
     pub name: String,
@@ -38,7 +38,7 @@ pub struct TenantReport {
     pub cause: Option<String>,
 }
 
-/// This is a report as it is stored. Its words are text, as a later release may have more of them.
+/// A report as it is stored for `fleet status`. State and reason are text, as a later release may add values.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredStatus {
     pub name: String,
@@ -60,7 +60,7 @@ impl StoredStatus {
         Self { name, state, reason, cause: cause.map(|cause| clipped(&cause).into_owned()), since }
     }
 
-    /// The cause does not count, as in an outage each call fails in its own words.
+    /// True if state and reason are the same. The cause does not count, as its wording varies during an outage.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.state, &self.reason) == (&other.state, &other.reason)
     }
@@ -68,19 +68,20 @@ impl StoredStatus {
 
 pub struct Tenant {
     pub name: String,
-    /// Gives its log lines their label.
+    /// The span that adds the tenant's name to its log lines.
     pub span: Span,
     pub share: Share,
     pub secret: watch::Sender<Arc<TenantSecret>>,
     pub condition: Condition,
     pub status: watch::Sender<Lifecycle>,
-    /// Its API server last sent a review that found no engine at this time, so it is awake.
+    /// When a review last found no engine. That shows that the cluster is awake, and triggers an attempt to
+    /// connect.
     pub demand: watch::Sender<Option<Instant>>,
 }
 
 #[derive(Default)]
 pub struct Lifecycle {
-    /// It stays through a change of the Secret that does not work.
+    /// The engine. It keeps running if the Secret changes to one that does not work.
     running: Option<Running>,
     /// While there is no connection to the cluster, this judges its reviews by the declaration alone.
     standby: Option<Running>,
@@ -88,16 +89,16 @@ pub struct Lifecycle {
     pub enrolment: Option<Enrolment>,
     /// The subjects of clusters that the Secret once led to.
     pub former_subjects: BTreeSet<String>,
-    /// The cluster that it has claimed.
+    /// The UID of the cluster that this tenant is about to guard, or guards.
     pub cluster: Option<String>,
     pub progress: Progress,
-    /// This counts the attempts to apply the Secret that have ended.
+    /// The number of attempts to apply the Secret that have ended.
     pub attempts: u64,
 }
 
 pub struct Running {
     pub engine: Arc<Engine>,
-    /// It judges only the reviews whose path has this.
+    /// The engine judges only reviews whose path has this subject.
     pub subject: String,
 }
 
@@ -126,7 +127,8 @@ impl Tenant {
         tenant
     }
 
-    /// `off` takes effect here, as the tenant's reconciler may be waiting for a cluster that hangs.
+    /// Takes up a changed Secret. `off` takes effect at once, as the reconciler may be waiting for a cluster that
+    /// hangs.
     pub(super) fn take_up(&self, secret: Arc<TenantSecret>) {
         if self.secret.send_if_modified(|present| *std::mem::replace(present, secret) != **present) {
             self.warn_of_secret();
@@ -208,7 +210,7 @@ impl Tenant {
         self.status.send_modify(|status| status.former_subjects.extend([subject.to_owned()]));
     }
 
-    /// With no engine yet, it hurries the next attempt along and waits for that.
+    /// If there is no engine yet, triggers an attempt to connect and waits for its end.
     pub async fn await_engine(&self, deadline: Instant) {
         let mut status = self.status.subscribe();
         let attempts = Some(status.borrow()).filter(|now| now.running.is_none()).map(|now| now.attempts);
@@ -260,7 +262,8 @@ impl Tenant {
     }
 }
 
-/// The reservation and the fence are kept in the management cluster, and the tenant is guarded without them.
+/// The state of a tenant with an engine. Failures in the management cluster do not count, as it is guarded in spite
+/// of them.
 fn running(engine: &Engine, held: Option<String>) -> Result<(TenantState, Option<String>), Failure> {
     let mut conditions = engine.conditions();
     let duties = [Duty::Watch, Duty::Registration, Duty::Record, Duty::Policy, Duty::Probe];

@@ -46,7 +46,7 @@ impl Handover {
         }
     }
 
-    /// The whole record to write, or why not.
+    /// Returns the whole record to write, or why the command refuses.
     pub fn plan(&self, stored: &Record, existing: &[Controller], caller: &User) -> Result<Record, String> {
         let Some(terms) = self.terms() else {
             return Ok(Record::default());

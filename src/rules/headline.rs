@@ -6,12 +6,12 @@ use crate::{
 };
 
 impl Record {
-    /// For someone who knows the guard.
+    /// Says who the owner is, to someone who knows the guard.
     pub fn headline(&self, profile: &Profile) -> String {
         format!("{} on this cluster {}.", profile.name, self.ownership())
     }
 
-    /// For someone who has never heard of it.
+    /// Says that the controller is provided already, to someone who has never heard of the guard.
     pub fn invitation(&self, profile: &Profile) -> String {
         let whose = if self.owner.is_some() { format!(" It {}.", self.ownership()) } else { String::new() };
         format!(

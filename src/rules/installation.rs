@@ -1,4 +1,5 @@
-//! What tells one installation from another.
+//! Installations and their controllers. An installation is told from another by its owner label, namespace and
+//! instance.
 
 use std::{collections::HashSet, fmt};
 
@@ -11,7 +12,7 @@ use crate::{
     text::clipped,
 };
 
-/// What project generators put in the instance label.
+/// The values that project generators, such as Kubebuilder, put in the instance label.
 pub const SCAFFOLD_INSTANCES: [&str; 2] = ["controller-manager", "system"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ impl Installation {
         }
     }
 
-    /// Its instance, unless that is a scaffold's, which a tenant's copy would have too.
+    /// The instance, unless it is a generator's default, which a tenant's copy would have too.
     pub fn distinctive_instance(&self) -> Option<&str> {
         let is_release = self.managed_by.as_ref().is_some_and(Owner::is_helm);
         self.instance.as_deref().filter(|name| is_release || !SCAFFOLD_INSTANCES.contains(name))
@@ -46,7 +47,7 @@ pub struct Controller {
     /// Empty for an object that the API server has not seen.
     pub uid: String,
     pub installation: Installation,
-    /// Its service account, as a request names it.
+    /// The user name of its service account.
     #[serde(default, rename = "userName")]
     pub user_name: String,
     #[serde(skip)]
@@ -82,26 +83,26 @@ impl Controller {
         profile.runs_controller(workload).then(|| Self::of(profile, workload))
     }
 
-    /// Whether it makes its installation exist. Verdicts, gauges and commands all ask here.
+    /// True if this controller counts as installed. Verdicts, gauges and commands all ask here.
     pub fn exists(&self, namespace: NamespaceState) -> bool {
         self.can_make_installation_exist() && !self.is_terminating && namespace == NamespaceState::Active
     }
 
-    /// Whether `runs_as` names its service account, or one of the groups that every such account has.
+    /// True if `runs_as` names its service account, or a group that the account is in.
     pub fn runs_as_recorded(&self, record: &Record) -> bool {
         let groups =
             vec![SERVICE_ACCOUNTS.to_owned(), format!("{SERVICE_ACCOUNTS}:{}", self.workload.namespace)];
         record.is_run_as(&User { name: self.user_name.clone(), groups })
     }
 
-    /// A declared owner's needs no label.
+    /// True if only writers may change it. It needs the protect label only where the owner goes by labels.
     pub fn is_protected(&self, profile: &Profile, record: &Record) -> bool {
         self.provenance.is_protected(record)
             || ((!profile.ownership().goes_by_labels || record.protects)
                 && record.standing(self) == Standing::Owner)
     }
 
-    /// A bare Pod cannot: nothing brings it back, and watching all Pods would cost too much.
+    /// False for a bare Pod. Nothing brings one back, and watching all Pods would cost too much.
     pub fn can_make_installation_exist(&self) -> bool {
         Kind::APPS.contains(&self.workload.kind)
     }

@@ -216,20 +216,21 @@ impl<'a> Inventory<'a> {
     }
 }
 
-/// Helm writes only valid names, and any other would make the admission policy invalid.
+/// The controller's Helm release. An invalid name is ignored: Helm never writes one, and it would make the policy
+/// invalid.
 fn release_of(controller: &Controller) -> Option<&Release> {
     let release = controller.provenance.release.as_ref();
     release.filter(|it| syntax::is_dns_label(&it.namespace) && syntax::is_label_value(&it.name))
 }
 
-/// Once an object's deletion has been allowed, kubelets and finalizers must be able to finish it.
+/// True for what is never the owner's. That includes anything terminating, as finalizers must be able to finish.
 fn is_never_protected(Candidate { kind, metadata, detail }: Candidate<'_>) -> bool {
     metadata.is_terminating()
         || (kind == Kind::Namespace && is_everyones(&metadata.name))
         || matches!(detail, Detail::Workload(pod) if pod.is_managed_pod())
 }
 
-/// Everyone uses the Namespaces and ServiceAccounts that have such a name.
+/// True for the names of Namespaces and ServiceAccounts that everyone uses.
 fn is_everyones(name: &str) -> bool {
     name == "default" || name.starts_with("kube-")
 }

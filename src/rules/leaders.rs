@@ -1,4 +1,4 @@
-//! Which Leases are live, judged by the guard's own clock and never by their holders'.
+//! Tracks which Leases are live. It goes by when the guard saw each renewal, and never by the holder's clock.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::k8s::object::Lease;
 
-/// A controller creates its Lease within moments of stamping it, even with a clock that is a little off.
+/// A new Lease counts as live if its renew time is within this of now, which allows for some clock skew.
 const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 
 /// A deleted workload's Pod may go on renewing for this long.
@@ -28,7 +28,7 @@ struct Tracked {
 }
 
 impl Leaders {
-    /// A list shows no sign of life: controllers leave their Lease behind when they stop.
+    /// Takes in a list. That is no sign of life, as a controller that stops leaves its Lease behind.
     pub fn listed(&mut self, leases: Vec<Lease>) {
         let mut known = std::mem::take(&mut self.leases);
         for lease in leases {
@@ -37,7 +37,8 @@ impl Leaders {
         }
     }
 
-    /// A renewal always counts. A creation may be a restore from a backup, with no process behind it.
+    /// Takes in a write. A renewal is a sign of life. A creation may be a restore from a backup, with no process
+    /// behind it.
     pub fn written(&mut self, lease: Lease, now: Duration, time: Timestamp) {
         let known = self.leases.get(&lease.namespace);
         let is_recent = |stamp| time.duration_since(stamp).abs() < JUST_STAMPED;
@@ -53,7 +54,7 @@ impl Leaders {
         self.leases.remove(namespace);
     }
 
-    /// Whether a controller is evidently at work, given when its last visible workload went.
+    /// True if a Lease was renewed by something other than the owner's last workload, which went at `departure`.
     pub fn was_renewed_after(&self, departure: Option<Duration>, now: Duration) -> bool {
         self.leases.values().any(|tracked| match (tracked.seen_renewed, departure) {
             (Some(renewed), Some(went)) => {
@@ -63,7 +64,8 @@ impl Leaders {
         })
     }
 
-    /// Of these namespaces, the one whose Lease was renewed last. Between live Leases the choice does not flip.
+    /// Of these namespaces, the one whose Lease was renewed last. Among live Leases it takes the first, so that it
+    /// does not flip.
     pub fn last_renewed_among(&self, namespaces: &BTreeSet<String>, now: Duration) -> Option<&String> {
         let candidates = || self.leases.iter().filter(|(namespace, _)| namespaces.contains(*namespace));
         let live = candidates().find(|(_, tracked)| tracked.is_live(now));

@@ -1,4 +1,8 @@
-//! What the guard decides. Everything here is pure: no async, no clock, no client.
+//! What the guard decides. Everything here is pure: no I/O, no clock and no async.
+//!
+//! A [`Request`] and the known facts go into [`decision::decide`], and a [`Verdict`] comes out. The other modules
+//! define the terms that it uses: what an installation is, which objects are the owner's (`inventory`), which edits
+//! are harmless (`edit`), and what the fence has learnt (`fence`).
 
 pub mod decision;
 pub mod edit;

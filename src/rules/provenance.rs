@@ -28,7 +28,7 @@ impl Provenance {
         }
     }
 
-    /// By the owner's label, or by its Helm release: Helm overwrites the label.
+    /// True if the object has the owner's label, or belongs to the owner's Helm release. Helm overwrites the label.
     pub fn is_owners(&self, record: &Record) -> bool {
         let is_recorded = |release: &Release| {
             record.instance.as_ref() == Some(&release.name) && record.allows_namespace(&release.namespace)

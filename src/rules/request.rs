@@ -17,9 +17,9 @@ pub struct Request {
     pub subject: Subject,
     /// What an update changes. `None` for a create or a delete.
     pub edit: Option<Edit>,
-    /// Through `/status` or the like, which can change labels and annotations too.
+    /// True for a write through `/status` or the like. Those can change labels and annotations too.
     pub through_subresource: bool,
-    /// What the client calls itself. Often empty, and always for a delete.
+    /// The name that the client gives itself. It is often empty, and always for a delete.
     pub field_manager: String,
 }
 
@@ -45,19 +45,19 @@ pub enum Subject {
     Status {
         crd: String,
     },
-    /// The API server's automatic ones name no Service.
+    /// The APIServices that the API server makes for CRDs name no Service.
     ApiService {
         change: Change<Meta>,
         names_a_service: bool,
     },
     Binding(Change<Binding>),
     Node(Change<Vec<Taint>>),
-    /// Through `/scale`, whose review does not show the workload's labels.
+    /// A write through `/scale` that sets zero replicas. Its review does not show the workload's labels.
     ScaleToZero,
     Other(Change<Meta>),
 }
 
-/// A server-side apply by Helm. The object is already merged, so only this shows what the chart said.
+/// A server-side apply by Helm. The review shows the merged object, so only this says which labels the chart has.
 #[derive(Debug)]
 pub struct HelmApply {
     pub label_keys: Vec<String>,
@@ -122,7 +122,7 @@ impl<T, E> Change<Result<T, E>> {
     }
 }
 
-/// How the field managers of kubectl start.
+/// The prefix of kubectl's field managers.
 pub const KUBECTL: &str = "kubectl";
 
 impl Request {
@@ -130,7 +130,7 @@ impl Request {
         self.field_manager.starts_with(KUBECTL)
     }
 
-    /// `None` for a subject whose labels no rule looks at.
+    /// The object's metadata. `None` for a subject whose labels no rule looks at.
     pub fn metadata(&self) -> Option<Change<&Meta>> {
         match &self.subject {
             Subject::Crd { change, .. }
@@ -183,7 +183,7 @@ impl Request {
             && self.metadata().is_some_and(|change| change.latest().annotation(record::REPORT).is_some())
     }
 
-    /// The stored CRD that holds the record, if the request carries it. It is as fresh as any read could be.
+    /// The CRD with the record, if that is the object being written. The review's copy is as fresh as a live read.
     pub fn stored_crd(&self, profile: &Profile) -> Option<&Meta> {
         match &self.subject {
             Subject::Crd { change, .. } if self.object.name == profile.crd => change.before(),

@@ -1,4 +1,4 @@
-//! Who goes first when installations race: the rule behind the compare-and-swap.
+//! Decides who goes first when installations race. `cluster::reservation` stores the result by compare-and-swap.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -11,15 +11,16 @@ use crate::{
 
 /// The longest that the API server takes from admitting a workload to storing it, or to giving up.
 pub const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(30);
-/// Of one installation's workloads. Any beyond these have long been shown by the watches.
+/// The most workloads of one installation that are kept. The watches have long shown any earlier ones.
 const MOST_HOLDERS: usize = 16;
 
-/// Stored as JSON, and read by later releases: add fields only, each with a default.
+/// The workloads that were admitted last. Stored as JSON, which later releases read: only add fields, each with a
+/// default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     #[serde(flatten)]
     pub latest: Admitted,
-    /// Those admitted before it that exist or may yet appear, newest first. No watch need have shown them.
+    /// Those admitted before it that exist or may yet appear, newest first. A watch may not have shown them yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     earlier: Vec<Admitted>,
 }
@@ -30,21 +31,21 @@ pub struct Admitted {
     pub controller: Controller,
     #[serde(rename = "admitted")]
     at: Timestamp,
-    /// The workload has existed, so its absence now means that it is gone.
+    /// True once the workload has existed. If it is missing after that, it has been deleted.
     seen: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Availability {
     Free,
-    /// A holder exists.
+    /// Another installation holds the reservation, and exists.
     Installed(Box<Controller>),
-    /// A holder was admitted and may yet appear.
+    /// Another installation holds the reservation. It was admitted, and may yet appear.
     Pending(Box<Controller>),
 }
 
 impl Reservation {
-    /// Leaves out what someone has mangled, which could not even be looked up.
+    /// The holders, newest first. An entry with an invalid name is left out, as it could not be looked up.
     pub fn into_holders(self) -> Vec<Admitted> {
         let could_exist = |holder: &Controller| {
             let ObjectRef { namespace, name, .. } = &holder.workload;
@@ -56,8 +57,9 @@ impl Reservation {
         all.filter(|each| could_exist(&each.controller)).take(MOST_HOLDERS).collect()
     }
 
-    /// The reservation that admits the new installation, or what stands in its way. Beside each holder is the
-    /// controller that a later read than the reservation's found under its name.
+    /// Returns the reservation that admits `arriving`, or what stands in its way.
+    ///
+    /// Each holder comes with the controller that a live read found under its name, after the reservation was read.
     pub fn try_take(
         holders: Vec<(Option<Controller>, Admitted)>,
         arriving: &Controller,
@@ -82,7 +84,7 @@ impl Reservation {
         })
     }
 
-    /// `None` if none of them is news.
+    /// Marks the holders that are among the `observed` controllers. `None` if that changes nothing.
     pub fn mark_seen(mut self, observed: &[Controller]) -> Option<Self> {
         let mut is_news = false;
         for holder in [&mut self.latest].into_iter().chain(&mut self.earlier) {
@@ -95,7 +97,7 @@ impl Reservation {
 }
 
 impl Admitted {
-    /// Whether this is the admitted workload, and not an earlier or later one of the same name.
+    /// True if `other` is the admitted workload, and not an earlier or later one of the same name.
     fn is_workload_of(&self, other: &Controller) -> bool {
         let Controller { workload, installation, uid, .. } = &self.controller;
         *workload == other.workload
@@ -103,7 +105,8 @@ impl Admitted {
             && (uid.is_empty() || *uid == other.uid)
     }
 
-    /// A time far ahead comes from a wrong clock, and must not hold anyone up either.
+    /// True if it was admitted just now and has not been seen. A time far in the future comes from a wrong clock,
+    /// and does not count.
     fn may_yet_appear(&self, now: Timestamp) -> bool {
         !self.seen && now.duration_since(self.at).abs() < TIME_TO_APPEAR
     }

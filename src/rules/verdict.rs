@@ -104,7 +104,7 @@ impl Reason {
         self.into()
     }
 
-    /// The code of a denial that the API server has wrapped in words of its own.
+    /// Finds a denial's reason in the API server's error message.
     pub fn quoted_in(text: &str) -> Option<Self> {
         text.split_whitespace().find_map(|word| word.strip_suffix(':')?.parse().ok())
     }

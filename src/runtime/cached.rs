@@ -1,4 +1,4 @@
-//! One object, as its watch shows it.
+//! Watches one object, for a reconciler that keeps it.
 
 use std::marker::PhantomData;
 
@@ -25,7 +25,7 @@ pub struct Watched<T> {
 }
 
 impl<T> Watched<T> {
-    /// `None` means that there is no such object, and never that the watch cannot tell.
+    /// The object, or `None` if it does not exist. It is an error if the watch cannot tell.
     pub fn fresh(&self) -> Result<Option<&T>, Halt> {
         match &self.interruption {
             Some(error) => Err(error.clone().into()),
@@ -35,12 +35,12 @@ impl<T> Watched<T> {
     }
 }
 
-/// What the reconcilers look at in the objects that they write.
+/// The parts of a stored object that a reconciler compares with what it wants.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Stored<Body> {
     pub metadata: StoredMeta,
-    /// It stays text, which takes half the memory.
+    /// Kept as text, which takes half the memory of the parsed form.
     #[serde(alias = "webhooks")]
     spec: Option<Box<RawValue>>,
     #[serde(skip)]
@@ -51,7 +51,7 @@ pub struct Stored<Body> {
 pub type StoredRegistration = Stored<Vec<ValidatingWebhook>>;
 
 impl<Body: DeserializeOwned + Default> Stored<Body> {
-    /// What cannot be read counts as empty, and so is written again.
+    /// Parses the spec. One that cannot be parsed counts as empty, so the reconciler writes it again.
     pub fn spec(&self) -> Body {
         self.spec.as_ref().and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()
     }

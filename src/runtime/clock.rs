@@ -1,4 +1,4 @@
-//! The time, in a form that tests can run ahead.
+//! The time, in a form that tests can move forward.
 
 use std::{
     sync::atomic::{AtomicI64, Ordering::Relaxed},
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 pub struct Clock {
     started: Instant,
     time_at_start: Timestamp,
-    /// A simulated clock follows tokio's, and has been stepped by this many seconds.
+    /// Only in tests: the seconds by which the wall clock has been stepped. The clock then follows tokio's.
     steps: Option<&'static AtomicI64>,
 }
 
@@ -37,12 +37,12 @@ impl Clock {
         })
     }
 
-    /// This is the time as it would be, had the clock not been stepped since the start.
+    /// The time at the start plus the uptime. It ignores later steps of the wall clock.
     pub fn steady(self) -> Timestamp {
         self.time_at_start + self.uptime()
     }
 
-    /// Never jumps.
+    /// The time since the start. It never jumps.
     pub fn uptime(self) -> Duration {
         self.started.elapsed()
     }

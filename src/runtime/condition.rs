@@ -1,4 +1,5 @@
-//! How each piece of background work stands. The log, the metrics, `/tenants` and `status` all read it here.
+//! Whether each piece of background work is failing, and why. The log, the metrics, `/tenants` and `status` all
+//! read it here.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -10,7 +11,7 @@ use crate::k8s::{
     object::syntax,
 };
 
-/// This is a condition's type. Its names are a promise.
+/// A piece of background work, and so a condition's type. Users see these names, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Duty {
@@ -35,7 +36,7 @@ impl Duty {
     }
 }
 
-/// The names are a promise.
+/// Why a duty is failing. Users see these names, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 pub enum FailureReason {
     ApiUnavailable,
@@ -94,13 +95,14 @@ impl fmt::Display for Failure {
     }
 }
 
-/// A key's second part is the profile or the like, or is empty. A duty that has not been attempted has no entry.
+/// Each duty's last outcome. The key's text tells apart, for example, two profiles. A duty not yet attempted has no
+/// entry.
 type All = BTreeMap<(Duty, String), Option<Failure>>;
 
 #[derive(Clone, Default)]
 pub struct Conditions(watch::Sender<All>);
 
-/// This is one entry, in the hands of whoever does that work.
+/// A handle on one entry of [`Conditions`], for whoever does that work.
 #[derive(Clone)]
 pub struct Condition {
     all: Conditions,
@@ -128,7 +130,7 @@ impl Conditions {
 }
 
 impl Condition {
-    /// Logs a failure when it begins, changes or ends, and not each time that it is met.
+    /// Records an outcome. A failure is logged when it begins, changes or ends, and not on each attempt.
     pub fn set(&self, failure: Option<Failure>) {
         let mut before = None;
         self.all.0.send_if_modified(|all| {
@@ -137,7 +139,7 @@ impl Condition {
         });
         let (duty, profile) =
             (self.key.0.name(), Some(&self.key.1).filter(|name| syntax::is_dns_label(name)));
-        // In an outage each call fails in its own words.
+        // During an outage the wording of the error varies from call to call. That is no change worth logging.
         let is_outage = |each: &Option<Failure>| {
             each.as_ref().is_some_and(|it| it.reason == FailureReason::ApiUnavailable)
         };

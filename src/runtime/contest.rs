@@ -1,4 +1,4 @@
-//! Noticing that someone keeps undoing the guard's writes, and slowing down so that the fight stays small.
+//! Notices that someone keeps undoing the guard's writes, and slows down so that the fight causes little load.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -17,11 +17,12 @@ use crate::{
     text::clipped,
 };
 
-/// This many overwrites in a row are no accident.
+/// After this many overwrites in a row, the object counts as contested.
 const BURST: u32 = 5;
 const SPACING: Duration = Duration::from_mins(1);
 const URGENT_SPACING: Duration = Duration::from_secs(1);
-/// Another guard writes once a minute too, so a contest ends only after longer than that.
+/// A contest ends after this long with no overwrite. It is over a minute, as another guard writes once a minute
+/// too.
 const CALM: Duration = Duration::from_secs(90);
 
 /// A hash of the part of an object that the guard writes, or of its version if the guard never rewrites it soon.
@@ -43,9 +44,10 @@ pub struct Overwrite<'a> {
     pub found: Content,
     /// What the object will hold afterwards, if the reconciler can tell.
     pub wanted: Option<Content>,
-    /// Nothing is guarded until it is put back.
+    /// True if nothing is guarded until the object is put back. Even in a contest that is then done within a
+    /// second.
     pub is_urgent: bool,
-    /// This says who wrote it, where its content tells. Otherwise its field managers do.
+    /// Who wrote the object, if its content shows that. Otherwise it is taken from `managedFields`.
     pub author: Option<String>,
 }
 
@@ -70,7 +72,7 @@ impl<'a> Overwrite<'a> {
         }
         let ObjectRef { kind, namespace, name } = self.object;
         let stored = self.api.metadata_in(&Collection::of(*kind, namespace), name).await.ok().flatten();
-        // One that only removes fields, or deletes the object, leaves no entry.
+        // A writer that only removes fields, or deletes the object, leaves no entry in `managedFields`.
         stored.as_ref().and_then(latest_manager).map_or_else(
             || "another guard, or a tool that removes what the guard writes,".to_owned(),
             |manager| format!("the field manager \"{}\"", clipped(manager)),

@@ -1,4 +1,4 @@
-//! Takes up changes of the kubeconfig.
+//! Reloads the guard's kubeconfig when it changes.
 
 use anyhow::Context as _;
 

@@ -21,9 +21,9 @@ use crate::k8s::{
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// Short, as every write is preceded by a look at the Lease, and a needless change of holder harms nothing.
+/// It can be short: a replica checks the Lease before every write, and a needless change of holder does no harm.
 const LEASE_DURATION: Duration = Duration::from_secs(4);
-/// How often a replica that has something to write looks at another's Lease.
+/// How often a replica that has something to write checks a Lease that another holds.
 pub const RETRY: Duration = Duration::from_millis(500);
 const DEADLINE: Duration = Duration::from_secs(2);
 
@@ -39,18 +39,18 @@ pub struct Election {
 
 #[derive(Default)]
 struct ElectionState {
-    /// `None` until it has first held the Lease.
+    /// `None` until this replica has held the Lease once. Until then it takes the Lease from anyone.
     is_holder: Option<bool>,
-    /// The Lease's version, and since when it has been that.
+    /// The Lease's resource version, and when this replica first saw it.
     observed: Option<(String, Instant)>,
-    /// When the last look began, or if it failed, ended.
+    /// When the last check began. If it failed, when it ended.
     checked: Option<Instant>,
     renewed: Option<Instant>,
 }
 
 impl Election {
     pub fn new(api: Api, namespace: &str, group: &str, clock: Clock, condition: Condition) -> Self {
-        // No profile's name has a dot, so this is no reservation's.
+        // No profile's name has a dot, so this cannot be the name of a reservation's Lease.
         let lease = ObjectRef {
             kind: Kind::Lease,
             namespace: namespace.to_owned(),
@@ -60,13 +60,16 @@ impl Election {
         Self { api, lease, identity, clock, condition, state: Mutex::default(), has_resigned: false.into() }
     }
 
-    /// A replica that is shutting down leaves the writing to the others, or to an uninstall.
+    /// Stops this replica from writing, as it shuts down. Otherwise it could put back what an uninstall has just
+    /// removed.
     pub fn resign(&self) {
         self.has_resigned.store(true, Relaxed);
     }
 
-    /// Whether this replica may write now. Without a usable Lease things stay as they were, and one
-    /// that has never seen it writes: a fight is better than no registration.
+    /// Takes or renews the Lease if it can, and returns whether this replica may write now.
+    ///
+    /// If the Lease cannot be read, the last answer stands. With no last answer it is yes, as a fight between
+    /// replicas is better than no registration.
     pub async fn try_acquire(&self) -> bool {
         if self.has_resigned.load(Relaxed) {
             return false;
@@ -118,7 +121,7 @@ impl Election {
     }
 }
 
-/// This renews the Lease. `try_acquire` sets the condition, as others call it too.
+/// Renews the Lease while this replica holds it. `try_acquire` reports the condition itself.
 impl Reconciler for Arc<Election> {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
         let has_begun = {

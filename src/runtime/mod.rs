@@ -1,4 +1,9 @@
-//! What all background work has in common: when it runs, how it retries, who may write, and how it reports.
+//! What all background work has in common.
+//!
+//! A [`Reconciler`] does one piece of work once. A [`Runner`] calls it again on a trigger, on request or after a
+//! failure, and reports the outcome as a [`Condition`]. Before a write, its [`Context`] asks the [`Election`]
+//! whether this replica may write, and slows down if someone keeps undoing that write. [`Tasks`] ties the runners'
+//! lives together.
 
 mod cached;
 mod clock;

@@ -1,4 +1,4 @@
-//! The one loop. A reconciler says what to do once, and this decides when to do it again.
+//! The loop that runs every reconciler. A reconciler does its work once, and this decides when to call it again.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::k8s::client::{ApiError, BACKOFF};
 
 /// A burst of triggers within this time leads to one run.
 const DEBOUNCE: Duration = Duration::from_millis(50);
-/// Every call has a deadline of its own. This one ends a run that keeps losing races.
+/// Ends a run that keeps losing races. Each call within a run has a deadline of its own.
 const DEADLINE: Duration = Duration::from_mins(6);
 
 pub trait Reconciler: Send + 'static {
@@ -26,20 +26,20 @@ pub trait Reconciler: Send + 'static {
 
 pub type Outcome = Result<Action, Halt>;
 
-/// The reconciler did all that there was to do. Any trigger runs it again.
+/// What to do after a run that finished its work. A trigger starts another run in any case.
 #[derive(Debug, Clone, Copy)]
 pub enum Action {
     AwaitChange,
     Requeue(Duration),
 }
 
-/// The reconciler did not get to its end.
+/// Why a run stopped before it had finished its work.
 #[derive(Debug)]
 pub enum Halt {
-    /// It has no evidence either way, so its condition stays as it is.
+    /// It could not tell whether the work succeeds, so the condition stays as it is.
     Unknown(Action),
     NotLeader,
-    /// It may write again after this time.
+    /// The object is contested, and may be written again after this time.
     Throttled(Duration),
     Failed(Failure),
 }
@@ -50,7 +50,7 @@ impl<Error: Into<Failure>> From<Error> for Halt {
     }
 }
 
-/// What a reconciler has to ask before it writes.
+/// What a reconciler has to check before it writes: the election, and any contest.
 #[derive(Default)]
 pub struct Context {
     election: Option<Arc<Election>>,
@@ -79,7 +79,7 @@ impl Context {
         overwrite: super::Overwrite<'_>,
         write: impl Future<Output = Result<bool, ApiError>>,
     ) -> Result<bool, Halt> {
-        // This comes first, as asking who leads costs a call to the cluster that the replicas share.
+        // The contest is checked first, as checking the election costs a call to the API server.
         if let Some(wait) = Box::pin(self.contest.delay(&overwrite)).await {
             return Err(Halt::Throttled(wait));
         }
@@ -115,12 +115,12 @@ impl Runner {
         let (mut pauses, mut has_contended) = (BACKOFF.build(), false);
         loop {
             while let Some(Some(())) = self.triggers.next().now_or_never() {}
-            // The box keeps an idle reconciler small, which counts in a fleet.
+            // Boxing the run keeps an idle reconciler small. A fleet has thousands.
             let outcome = timeout(DEADLINE, Box::pin(reconciler.reconcile(&mut self.context))).await;
             let outcome = outcome
                 .unwrap_or_else(|_| Err(FailureReason::ApiUnavailable.because("it did not finish").into()));
             let is_known = !matches!(outcome, Err(Halt::Unknown(_)));
-            // A replica takes the lead as soon as it knows what it wants, so that a rollout's settings win.
+            // A new replica takes the lead as soon as it knows what to write, so that a rollout's new settings win.
             if is_known && !std::mem::replace(&mut has_contended, true) {
                 drop(Box::pin(self.context.require_leader()).await);
             }

@@ -1,4 +1,4 @@
-//! Tasks that start and stop as a group. One that ends takes the others with it.
+//! Tasks that start and stop as a group. If one ends, the others are stopped too.
 
 use std::{convert::Infallible, panic::AssertUnwindSafe};
 
@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
-/// Dropping this stops them.
+/// A group of tasks. Dropping it stops them.
 #[derive(Default)]
 pub struct Tasks {
     running: JoinSet<()>,
@@ -14,7 +14,7 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    /// The type leaves the task no way to end but a panic.
+    /// Starts a task. Its type says that it never returns, so only a panic can end it.
     pub fn spawn(&mut self, name: &'static str, task: impl Future<Output = Infallible> + Send + 'static) {
         let failure = self.failure.clone();
         let mut others = failure.subscribe();

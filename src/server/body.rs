@@ -1,4 +1,4 @@
-//! Reading request bodies within a limit for each and a budget for all.
+//! Reads request bodies, with a size limit for each and a memory budget for all.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ const LARGEST: usize = 7 * MIB;
 pub const ORDINARY: usize = 128 * 1024;
 const ORDINARY_BUDGET: usize = 32 * MIB;
 const LARGE_BUDGET: usize = 3 * LARGEST;
-/// For the whole body, including any wait for budget.
+/// The deadline for the whole body, including any wait for budget.
 const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -68,13 +68,14 @@ impl Budget {
         let mut lateness = BodyError::TooSlow;
         let outcome = timeout(DEADLINE, self.fill(&mut body, &mut lateness)).await.unwrap_or(Err(lateness));
         if matches!(outcome, Err(BodyError::TooLarge | BodyError::Overloaded)) {
-            // A client that is still sending would get a reset in place of the answer.
+            // Drain the body. Otherwise a client that is still sending would get a connection reset and never see
+            // the answer.
             tokio::spawn(timeout(DEADLINE, async move { while let Some(Ok(_)) = body.frame().await {} }));
         }
         outcome
     }
 
-    /// Keeps `lateness` at what a timeout would mean at each moment.
+    /// Reads the body. It keeps `lateness` set to the error to report if the deadline passes at that moment.
     async fn fill(&self, body: &mut Body, lateness: &mut BodyError) -> Result<Buffered<'_>, BodyError> {
         let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
         if declared.is_some_and(|length| length > LARGEST) {
@@ -88,7 +89,7 @@ impl Budget {
                 return Err(BodyError::TooLarge);
             }
             if needed > buffered.room {
-                // The whole share at once: bodies that each held a part could wait for each other forever.
+                // Reserve all the memory at once. Bodies that each held a part could wait for each other forever.
                 let room =
                     declared.unwrap_or(if needed <= ORDINARY { ORDINARY } else { LARGEST }).max(needed);
                 *lateness = BodyError::Overloaded;

@@ -28,18 +28,18 @@ use tokio_rustls::TlsAcceptor;
 use crate::sync::lock;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
-/// From the accept to the end of the first request's header.
+/// The time allowed from the accept to the end of the first request's header.
 const FIRST_HEADER_DEADLINE: Duration = Duration::from_secs(10);
-/// From one request to the end of the next header. Go drops idle connections after 90 s; closing
-/// one first would race with the API server reusing it.
+/// The time allowed between requests. Go drops idle connections after 90 s. Closing one sooner would race with its
+/// reuse.
 const IDLE_DEADLINE: Duration = Duration::from_mins(2);
-/// A connection that has been quiet for less may be in the middle of an honest handshake.
+/// Only a connection that has been quiet for this long is evicted. Another may be in the middle of its handshake.
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
-/// What one connection may hold outside the body budget.
+/// The most that one connection may buffer outside the body budget.
 const BUFFER_BYTES: u32 = 64 * 1024;
-/// rustls by itself would ask the kernel for a quarter of a TLS record at a time.
+/// The size of the read buffer. rustls alone would ask the kernel for a quarter of a TLS record at a time.
 const RECORD_BYTES: usize = 17 * 1024;
-/// Past this many at once, an HTTP/2 client opens another connection.
+/// The most streams on one HTTP/2 connection. Beyond that, a client opens another.
 const STREAMS: u32 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub async fn draining(mut phase: watch::Receiver<Phase>) {
     drop(phase.wait_for(|phase| *phase == Phase::Draining).await);
 }
 
-/// Tells a connection that is at work from one that only takes up room.
+/// Tracks whether a connection is in use, so that the listener can evict one that only takes up room.
 pub struct Activity {
     state: Mutex<ActivityState>,
     /// Set once the connection has a place in the overflow, and so no longer counts against the listener's limit.
@@ -71,7 +71,7 @@ struct ActivityState {
     reviews_under_way: usize,
 }
 
-/// While this lives, the connection waits for the guard and not the other way round.
+/// While this exists, a review on the connection is being judged, and it is not evicted.
 pub struct Busy<'a>(&'a Activity);
 
 impl Activity {
@@ -105,7 +105,8 @@ impl Activity {
         Busy(self)
     }
 
-    /// The lowest goes first: one that never sent a review, then the one quiet for longest.
+    /// `None` if it may not be evicted. The lowest rank goes first: one that never sent a review, then the one
+    /// quiet for longest.
     pub fn eviction_rank(&self) -> Option<(bool, Instant)> {
         let state = *lock(&self.state);
         (state.reviews_under_way == 0 && state.quiet_since.elapsed() >= EVICTABLE_AFTER)
@@ -181,7 +182,8 @@ async fn speak_http(
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(BUFFER_BYTES as usize);
-    // The connection's window covers every stream's, or bodies that wait their turn would starve the one being read.
+    // The connection's window is larger than all streams' together. Otherwise waiting bodies could starve the one
+    // being read.
     let mut http2 = builder.http2();
     http2.max_concurrent_streams(STREAMS).initial_stream_window_size(BUFFER_BYTES / 2);
     http2.initial_connection_window_size((STREAMS + 2) * BUFFER_BYTES / 2);

@@ -1,4 +1,5 @@
-//! Accepting connections, up to a limit that idle and slow clients cannot use against the rest.
+//! Accepts connections up to a limit. At the limit an idle one makes way, so that slow clients cannot lock others
+//! out.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -14,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::connection::{self, Activity, Phase};
 
-/// The API server gives up on a review after this long.
+/// How long to wait for open connections at shutdown. The API server gives up on a review after this long.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -27,7 +28,7 @@ struct Open {
 
 impl Listener {
     pub async fn bind(flag: &str, address: &str) -> anyhow::Result<Self> {
-        // Go's spelling, which people bring along from other controllers.
+        // Accept `:PORT` for all addresses, as Go programs do.
         let bound = match address.strip_prefix(':').and_then(|port| port.parse::<u16>().ok()) {
             Some(port) => {
                 TcpListener::bind([([0; 16], port).into(), SocketAddr::from(([0; 4], port))].as_slice()).await

@@ -110,7 +110,7 @@ fn watch_ages(engine: &Engine) -> Samples {
 }
 
 impl Clusters {
-    /// In a fleet, each engine's carry the label `tenant`.
+    /// One gauge's samples for all engines. In a fleet, each has the label `tenant`.
     fn samples(&self, measure: fn(&Engine) -> Samples) -> Samples {
         let fleet = match self {
             Self::One(engine) => return measure(engine),

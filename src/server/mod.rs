@@ -1,4 +1,8 @@
-//! HTTP: the listeners, their limits and their routes.
+//! The HTTP servers: HTTPS for reviews, and plain HTTP for health checks and metrics.
+//!
+//! `listener` accepts connections, and `connection` speaks TLS and HTTP on each. `validate` handles a review:
+//! `body` reads it, an engine judges it, and `reply` answers. In a fleet, `tenant` keeps it within its tenant's
+//! share.
 
 mod body;
 mod connection;
@@ -28,7 +32,7 @@ use crate::{
     tls::ServedPair,
 };
 
-/// Probes and scrapes only.
+/// The limit for the plain port, which serves only health checks and scrapes.
 const MAX_OPS_CONNECTIONS: usize = 64;
 
 pub struct Server {
@@ -39,10 +43,10 @@ pub struct Server {
     pub shutdown_delay: Duration,
 }
 
-/// What the routes serve.
+/// Everything that the routes need.
 pub struct Guard {
     pub clusters: Clusters,
-    /// The process's own, such as keeping the certificate.
+    /// The process's own tasks, such as renewing the certificate.
     pub tasks: Tasks,
     pub certificate: Arc<ServedPair>,
     pub host: Host,
@@ -97,7 +101,7 @@ impl Server {
         let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
         let (service, (set_phase, phase)) = (Arc::new(service), watch::channel(Phase::Serving));
 
-        // Probes are answered to the very end.
+        // Health checks are answered until the process exits.
         let (_never_changed, always_serving) = watch::channel(Phase::Serving);
         let probes = ops::routes(Arc::clone(&service), phase.clone());
         let ops = pin!(self.ops.serve(probes, None, || MAX_OPS_CONNECTIONS, always_serving));
@@ -105,7 +109,8 @@ impl Server {
         let limit = || self.max_connections + service.clusters.further_connections();
         let webhook = self.webhook.serve(reviews, Some(self.tls), limit, phase);
         let shutdown = async {
-            // Endpoints take a moment to drop this replica. Ctrl-C has none to wait for.
+            // After SIGTERM, the Service takes a moment to drop this replica. After Ctrl-C there is nothing to wait
+            // for.
             let (delay, outcome) = tokio::select! {
                 _ = terminate.recv() => (self.shutdown_delay, Ok(())),
                 _ = interrupt.recv() => (Duration::ZERO, Ok(())),

@@ -1,4 +1,4 @@
-//! The plain-HTTP port: probes and metrics.
+//! The plain-HTTP port: health checks, metrics and a fleet's `/tenants`.
 
 use std::sync::Arc;
 

@@ -14,8 +14,8 @@ pub fn reply(service: &Guard, encoded: serde_json::Result<Vec<u8>>) -> Response 
     }
 }
 
-/// An HTTP error leaves the decision to the webhook's failurePolicy. Not 503, whose body the API server
-/// hides from the user.
+/// Answers with HTTP 500, which leaves the decision to the webhook's `failurePolicy`. The API server would hide a
+/// 503's body.
 pub fn undecided(cause: &str) -> Response {
     (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot decide: {}\n", printable(cause))).into_response()
 }

@@ -40,7 +40,7 @@ impl Handler {
         let mut busy = Duration::ZERO;
         let is_large = body.size_hint().exact().is_none_or(|length| length > ORDINARY as u64);
         let Ok(Some(room)) = timeout_at(began + time / 2, tenant.share.room_for_body(is_large)).await else {
-            // It is not logged, as it is a flood.
+            // This is counted but not logged, as it happens only in a flood.
             let status = StatusCode::TOO_MANY_REQUESTS;
             self.service.host.counters.bad_requests.get_or_create(&[("status", status.as_u16())]).inc();
             return (status, "too many large reviews from this cluster\n").into_response();

@@ -1,4 +1,4 @@
-//! `POST /validate`: body, review, verdict, answer.
+//! The handler of `POST /validate`. It finds the engine, reads the review, has it judged, and answers.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -91,7 +91,8 @@ impl Handler {
         }
     }
 
-    /// With no engine the review is allowed, so that a leftover registration blocks no one.
+    /// Has the review judged. With no engine it is allowed, so that a registration left in a departed tenant blocks
+    /// no one.
     pub async fn answer(
         &self,
         engine: Option<&Engine>,
@@ -122,7 +123,8 @@ impl Handler {
     }
 }
 
-/// The API server names its deadline as `timeout=10s`. The last fifth is left for the answer's way back.
+/// The time that a verdict may take. The API server sends its own as `timeout=10s`, and a fifth of that is left for
+/// the answer.
 pub fn time_to_decide(query: Option<&str>) -> Duration {
     let seconds = query
         .into_iter()

@@ -1,4 +1,7 @@
-//! Label values come from the configuration or from enums, never from a request.
+//! The counters and histograms of reviews.
+//!
+//! Label values come from the configuration or from enums, never from a request, so the number of series is
+//! bounded.
 
 use prometheus_client::{
     encoding::EncodeLabelSet,
@@ -31,7 +34,7 @@ impl Default for Counters {
     fn default() -> Self {
         Self {
             verdicts: Family::default(),
-            // 0.25 ms to 8 s, the longest that a decision may take.
+            // From 0.25 ms to 8 s, which is the longest that a decision may take.
             duration: Histogram::new(exponential_buckets(0.000_25, 2.0, 16)),
             undecided: Counter::default(),
             bad_requests: Family::default(),

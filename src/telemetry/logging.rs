@@ -1,4 +1,4 @@
-//! Log lines, written to standard error by a thread of their own, which nothing waits for.
+//! Writes log lines to standard error from a separate thread, so that a slow log reader never delays a review.
 
 use std::{
     io::{self, Write},
@@ -16,7 +16,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-/// When the writer is this far behind, lines are dropped and counted.
+/// When the writer is this many lines behind, further lines are dropped and counted.
 const BUFFERED_LINES: usize = 2048;
 const BATCH_BYTES: usize = 64 * 1024;
 const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
@@ -36,9 +36,9 @@ pub struct Log {
 /// Counts the lines that never reached standard error.
 #[derive(Clone)]
 pub struct DroppedLines {
-    /// Nobody read them in time.
+    /// Lines dropped because the buffer was full.
     overflowed: ErrorCounter,
-    /// The write failed, as it does to a closed pipe or a full disk.
+    /// Lines whose write failed, as it does on a closed pipe or a full disk.
     unwritten: Arc<AtomicUsize>,
 }
 
@@ -48,7 +48,7 @@ impl DroppedLines {
     }
 }
 
-/// It rests after each batch, so that in a flood no review has to wake the writer's thread.
+/// A writer that pauses after each batch. In a flood the lines then queue up, and no review has to wake its thread.
 struct Batching {
     batch: Vec<u8>,
     lines: usize,
@@ -94,14 +94,16 @@ impl Log {
             LogFormat::Text => lines.boxed(),
             LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
-        // The guard reports its dependencies' failures itself. Their own lines can hold whole objects.
+        // Dependencies' own lines can hold whole objects, so they are left out. The guard reports their failures
+        // itself.
         let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
         tracing_subscriber::registry().with(lines).with(ours).init();
         panic::set_hook(Box::new(|panic| tracing::error!(cause = panic.to_string(), "panicked")));
         Self { dropped, writer }
     }
 
-    /// Flushes. False if nobody reads standard error, so that any further write to it would hang.
+    /// Flushes the log. Returns false if nobody reads standard error, in which case any further write to it would
+    /// hang.
     pub fn finish(self) -> bool {
         let (done, flushed) = mpsc::channel();
         thread::spawn(move || {

@@ -1,4 +1,4 @@
-//! The log, and the counters that all engines of a process share.
+//! The log and the counters, which all clusters in a process share.
 
 pub mod counters;
 pub mod logging;

@@ -25,12 +25,12 @@ use super::{
 use crate::k8s::object::Secret;
 
 const AUTHORITY_LIFETIME: Duration = Duration::from_hours(10 * 366 * 24);
-/// For API servers whose clock is behind.
+/// A certificate is valid from this long before it was issued, for API servers whose clock is behind.
 const BACKDATED_SECONDS: i64 = 300;
-/// How long earlier CAs stay in the bundle. Replicas move on within seconds; this is for one that is cut off.
+/// How long earlier CAs stay in the bundle. Replicas switch within seconds, unless one is cut off.
 const OVERLAP_SECONDS: i64 = 3600;
 
-/// The new one, the one in use, and two for replicas that are behind.
+/// The bundle's size: the new CA, the one in use, and two more for replicas that are behind.
 pub const MOST_AUTHORITIES: usize = 4;
 
 /// What the Secret holds. Times are seconds since the Unix epoch.
@@ -137,7 +137,8 @@ impl StoredCertificate {
         }})
     }
 
-    /// Storing one that does not verify would only lead to the next, without end.
+    /// Fails unless the pair is valid for all these names. A stored one that is not would be replaced again and
+    /// again.
     pub fn verified_for(self, names: &BTreeSet<String>, now: i64) -> Result<Self> {
         for name in names {
             ensure!(
@@ -152,7 +153,7 @@ impl StoredCertificate {
         self.pair.validity.not_before + BACKDATED_SECONDS
     }
 
-    /// With a third of its lifetime left.
+    /// When to renew: once a third of the lifetime is left.
     pub fn renewal_due(&self) -> i64 {
         let expiry = self.pair.validity.not_after;
         expiry - (expiry - self.issued()) / 3

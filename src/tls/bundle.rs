@@ -29,7 +29,7 @@ pub struct Authorities {
 }
 
 impl Authorities {
-    /// The bundle is `None` while whoever injects it has not.
+    /// The `caBundle` to write, given the `present` one. `None` if someone else is to inject it, and has not yet.
     pub fn bundle(&mut self, trust: &Trust, present: Option<ByteString>) -> Result<Option<ByteString>, Halt> {
         let own = match trust {
             Trust::Pending => return Err(Halt::Unknown(Action::AwaitChange)),

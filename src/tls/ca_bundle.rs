@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// A CA that this replica does not know may be one that it is about to learn of.
+/// An unknown CA is left in the bundle for this long, as another replica may have only just issued it.
 const KEEP_UNKNOWN_FOR: Duration = Duration::from_secs(10);
 
 pub struct CaBundleReconciler {

@@ -1,4 +1,8 @@
-//! The serving certificate: where it comes from, and how it is replaced while the guard runs.
+//! The serving certificate, and the CAs by which API servers trust it.
+//!
+//! The pair comes from `files`, or the guard issues it in `self_managed`. Either source puts the pair into
+//! [`ServedPair`] for new connections, and offers its CAs as [`Trust`]. Whoever writes the registration puts those
+//! into `caBundle`.
 
 pub mod authority;
 pub mod bundle;
@@ -18,9 +22,9 @@ pub use serving::ServedPair;
 /// What the registration's `caBundle` should hold.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Trust {
-    /// Whatever someone else puts there.
+    /// Someone else, such as cert-manager, sets it.
     Injected,
-    /// The guard's own CA, once it has one.
+    /// The guard's own CA, which has not been issued or read yet.
     Pending,
     Authorities(Vec<pem::Certificate>),
 }
@@ -36,7 +40,7 @@ impl Trust {
     }
 }
 
-/// A DNS name or an address, spelled as a certificate has to: clients drop a final dot before they compare.
+/// Normalises a DNS name or an IP address for a certificate. Clients drop a final dot before they compare.
 pub fn host(text: &str) -> Option<String> {
     let name = text.strip_suffix('.').unwrap_or(text);
     (!name.ends_with('.') && rustls::pki_types::ServerName::try_from(name).is_ok())

@@ -18,7 +18,7 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// The errors are about the key: the chain has been read already.
+    /// Fails if the key is unreadable, or does not belong to the chain.
     pub fn new(chain: Vec<Certificate>, key_pem: &[u8]) -> Result<Self> {
         let validity = pem::validity(chain.first().context("no certificate")?)?;
         let key = PrivateKeyDer::from_pem_slice(key_pem)

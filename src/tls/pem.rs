@@ -1,4 +1,4 @@
-//! Certificates in PEM, and the few facts about them that the guard needs.
+//! Reads certificates in PEM, and the few fields of them that the guard needs.
 
 use std::{collections::BTreeSet, fs, net::IpAddr, path::Path};
 
@@ -9,7 +9,7 @@ use x509_parser::{error::X509Error, extensions::GeneralName};
 
 pub type Certificate = CertificateDer<'static>;
 
-/// Seconds since the Unix epoch.
+/// When a certificate is valid, in seconds since the Unix epoch.
 #[derive(Debug, Clone, Copy)]
 pub struct Validity {
     pub not_before: i64,
@@ -28,7 +28,7 @@ pub fn validity(certificate: &Certificate) -> Result<Validity> {
     Ok(Validity { not_before: period.not_before.timestamp(), not_after: period.not_after.timestamp() })
 }
 
-/// One certificate or more, all of them whole.
+/// Parses the certificates. Fails if there is none, or if any is truncated.
 pub fn certificates(pem: &[u8]) -> Result<Vec<Certificate>> {
     let chain: Vec<_> = Certificate::pem_slice_iter(pem)
         .collect::<Result<_, _>>()
@@ -45,7 +45,7 @@ pub fn read_certificates(flag: &str, path: &Path) -> Result<Vec<Certificate>> {
     read().with_context(|| format!("{flag} {}", path.display()))
 }
 
-/// The host names and addresses that the certificate is for.
+/// The host names and addresses that the certificate is valid for.
 pub fn names(certificate: &Certificate) -> BTreeSet<String> {
     let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else { return BTreeSet::new() };
     let text = |name: &GeneralName<'_>| match *name {
@@ -62,7 +62,7 @@ pub fn names(certificate: &Certificate) -> BTreeSet<String> {
     extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
 }
 
-/// Whether the CA is in the chain, or has signed one of its certificates. Unlike rustls, this accepts a certificate
+/// True if the CA is in the chain, or has signed one of its certificates. Unlike rustls, this accepts a certificate
 /// that is its own CA, as the API server does.
 pub fn has_issued(authority: &Certificate, chain: &[Certificate]) -> bool {
     let Ok((_, issuer)) = x509_parser::parse_x509_certificate(authority) else { return false };
@@ -76,7 +76,7 @@ pub fn has_issued(authority: &Certificate, chain: &[Certificate]) -> bool {
     chain.contains(authority) || chain.iter().any(is_signed)
 }
 
-/// As a `caBundle` or a Secret's data has it.
+/// Encodes certificates as PEM, for a `caBundle` or a Secret.
 pub fn encode(certificates: &[Certificate]) -> ByteString {
     let blocks: Vec<_> =
         certificates.iter().map(|der| ::pem::Pem::new("CERTIFICATE", der.to_vec())).collect();

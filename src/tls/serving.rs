@@ -1,4 +1,4 @@
-//! The pair that new connections get.
+//! Holds the certificate and key that new connections get. They can be replaced while the server runs.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The dry run that the guard sends itself through the API server.
+//! The probe: a dry run that the guard sends through the API server, to learn whether it can be reached.
 
 use serde_json::{Value, json};
 

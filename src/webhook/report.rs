@@ -4,7 +4,7 @@ use kube::core::response::{StatusCause, StatusDetails};
 
 use crate::{config::Mode, rules::finding::Finding};
 
-/// Each other cause has a finding's code as its reason.
+/// The reason of the cause that holds the mode. Each other cause has a finding's code as its reason.
 const MODE: &str = "GuardMode";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl GuardReport {
         StatusDetails { name, group, kind, uid, causes, retry_after_seconds: 0 }
     }
 
-    /// Codes that a later release has added are left out.
+    /// Reads a report from a refusal's causes. Findings with a code that this release does not know are left out.
     pub fn from_causes(causes: &[StatusCause]) -> Option<Self> {
         let mode = causes.iter().find(|each| each.reason == MODE)?.message.parse().ok()?;
         let findings =

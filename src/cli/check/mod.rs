@@ -1,4 +1,4 @@
-//! `check`: gathers what the manifests would meet, for `predicted` to judge.
+//! `check`: reads manifests and what the cluster has, for `predicted` to judge.
 
 mod predicted;
 

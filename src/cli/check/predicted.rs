@@ -1,4 +1,4 @@
-//! What `check` finds and prints. The JSON field names are a promise.
+//! What `check` finds and prints. Users read the JSON field names, so they must not change.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,7 @@ use crate::{
     rules::Verdict,
 };
 
-/// What the manifests would meet.
+/// The cluster that the manifests would be applied to.
 pub struct Destination<'a> {
     pub predictions: Vec<Prediction<'a>>,
     /// For each manifest, the object that it would overwrite.
@@ -62,7 +62,7 @@ impl CheckReport {
             for manifest in manifests {
                 report.add(manifest, prediction.stray(manifest));
             }
-            // Among several profiles, only those that the manifests are about get a say on labels.
+            // With several profiles, advice on labels comes only from those that the manifests concern.
             let is_relevant = profiles.len() == 1 || report.verdicts.len() > verdicts_before;
             if is_relevant && !advised_labels.contains(&&profile.owner_label) {
                 advised_labels.push(&profile.owner_label);
@@ -104,7 +104,8 @@ impl CheckReport {
         });
     }
 
-    /// Among the manifests, and between them and the workloads that they would leave in place.
+    /// Finds overlapping selectors among the manifests, and between them and the workloads that they would leave in
+    /// place.
     fn add_overlaps(&mut self, manifests: &[Manifest], live: Vec<SelectingWorkload>) -> Result<()> {
         let (mut sources, mut workloads, mut named) = (Vec::new(), Vec::new(), HashSet::new());
         for manifest in manifests {

@@ -10,7 +10,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 #[derive(Clone)]
 pub struct Counterpart {
     pub stored: Value,
-    /// What came of a dry run, in which the API server did the merging.
+    /// The object that a dry run of the patch returned, or the guard's denial of it.
     pub merged: Option<Result<Value, Denial>>,
 }
 
@@ -19,8 +19,10 @@ fn last_applied(stored: &Value) -> Value {
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-/// The strategic merge patch that kubectl would send. `None` if there is none, or if it would take
-/// something out of `spec`: saying that takes the schema, and it is a change in any case.
+/// The strategic merge patch that kubectl would send.
+///
+/// `None` if there is nothing to send, or if the patch would remove something from `spec`. Writing such a patch
+/// needs the schema, and it is a change in any case.
 pub fn patch(stored: &Value, manifest: &Value) -> Option<Value> {
     applied(stored, manifest)?;
     let (last, mut patch) = (last_applied(stored), manifest.clone());
@@ -54,7 +56,7 @@ fn drops(earlier: &Value, later: &Value) -> bool {
     }
 }
 
-/// Without an API server. `None` if kubectl would find nothing to change, and so send no request.
+/// The object after the apply, worked out with no API server. `None` if kubectl would send no request.
 pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
     let last_applied = last_applied(stored);
     let is_unchanged = |pointer| {
@@ -83,7 +85,7 @@ pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
     Some(new)
 }
 
-/// Whether `whole` says all that `part` says. The API server adds defaults and drops empty values.
+/// True if `whole` has everything that `part` has. The API server adds defaults and drops empty values.
 fn contains(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
         (_, Value::Null) => true,

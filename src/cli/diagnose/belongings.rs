@@ -14,7 +14,7 @@ use crate::{
     rules::edit::BOOTSTRAPPING,
 };
 
-/// Everyone's, even if an installation happens to use them.
+/// Names that belong to everyone, even if an installation uses them.
 const SHARED: [&str; 6] = ["default", "kube-system", "cluster-admin", "admin", "edit", "view"];
 
 /// The controller, its namespace and service account, that account's roles and bindings, and its Services.

@@ -32,7 +32,7 @@ pub async fn find(survey: &mut Survey<'_>, inventory: Inventory<'_>) -> Result<V
         has(&rule.api_groups, &[group])
             || (has(&rule.api_groups, &["*"]) && has(&rule.resources, &["*", "*/*", plural]))
     };
-    // A mutating configuration has every field that matters here.
+    // A mutating configuration is read as a validating one. It has every field that matters here.
     let read = |mut value: Value| {
         value["kind"] = Kind::ValidatingWebhookConfiguration.name().into();
         let metadata = Meta::deserialize(&value["metadata"]).ok()?;
@@ -69,7 +69,7 @@ pub async fn find(survey: &mut Survey<'_>, inventory: Inventory<'_>) -> Result<V
     Ok(findings)
 }
 
-/// `namespace` is that of the webhook's Service.
+/// What to do about a dead webhook. `namespace` is that of its Service.
 fn advice(inventory: Inventory<'_>, configuration: &Meta, namespace: &str) -> &'static str {
     let Inventory { profile, record, controllers, .. } = inventory;
     // Whether it is the owner's does not depend on whether it is protected.

@@ -8,7 +8,7 @@ use crate::{
     rules::{Controller, installations},
 };
 
-/// The keys are the configuration's.
+/// An `owner` block, with the keys that the configuration has.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SuggestedOwner {
@@ -23,10 +23,10 @@ pub struct SuggestedOwner {
     protect: bool,
 }
 
-/// Beside `runsAs` any name will do.
+/// The name to suggest if nothing else gives one. With `runsAs`, any name will do.
 const ANY_NAME: &str = "platform";
 
-/// `None` unless one installation stands out.
+/// Suggests a declaration. `None` unless exactly one installation could be the owner's.
 pub fn suggest(record: &Record, controllers: &[Controller], caller: &User) -> Option<SuggestedOwner> {
     let mut candidates = installations(controllers);
     if candidates.len() > 1 {

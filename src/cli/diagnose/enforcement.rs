@@ -1,4 +1,4 @@
-//! Finding out whether the guard enforces, by asking for something that it always refuses.
+//! Finds out whether the guard enforces, with a dry run that it always refuses.
 
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::Serialize;
@@ -28,28 +28,28 @@ pub enum Enforcement {
     /// Not registered, in audit mode, or the caller is exempt.
     Off,
     Unreachable,
-    /// The caller may not try.
+    /// The caller may not make the dry run.
     Unknown,
 }
 
-/// Why the probe passed in silence.
+/// Why the guard does not refuse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Silence {
     NotRegistered,
     AuditMode,
     Exempt,
-    /// It is not answering, and in its mode nothing depends on that.
+    /// The guard is not answering, and the registration fails open.
     FailedOpen,
 }
 
 #[derive(Serialize)]
 pub struct GuardCheck {
     pub enforcement: Enforcement,
-    /// `None` too if the caller may not look.
+    /// `None` if it refuses, or if the caller may not read the registration.
     #[serde(rename = "enforcementCause")]
     silence: Option<Silence>,
-    /// The guard's own, and one for anything short of enforcing.
+    /// The guard's own findings, and one more if it does not enforce.
     #[serde(skip)]
     pub findings: Vec<Finding>,
 }
@@ -82,14 +82,15 @@ impl GuardCheck {
     }
 }
 
-/// A dry run of writing the CRD with a malformed record. The guard answers it with its own findings too.
+/// Tries, in a dry run, to write a malformed record on the CRD. The guard's refusal carries its mode and its
+/// findings.
 pub async fn ask_the_guard(
     survey: &mut Survey<'_>,
     profile: &Profile,
     registration: &str,
 ) -> Result<GuardCheck, ApiError> {
     let api = survey.api.with_dry_run(true);
-    // Admission sees a create whether or not the CRD exists.
+    // Try a create first. Admission sees one whether or not the CRD exists.
     let all = Collection::of(Kind::CustomResourceDefinition, "");
     let mut answer = interpret(api.attempt_create(&all, &stand_in(profile)).await.1)?;
     if matches!(answer, InquiryAnswer::Refused) {

@@ -10,7 +10,7 @@ use crate::{
 
 const RECOMMENDED: [&str; 5] = ["name", "instance", "version", "component", "part-of"];
 
-/// What project generators put in, which then is the same for every operator.
+/// The label values that project generators put in, and that are then the same for every operator.
 const SCAFFOLD_VALUES: [(&str, &[&str]); 3] = [
     (
         "name",

@@ -1,4 +1,7 @@
-//! What `check` and `status` find.
+//! The findings of `check` and `status`.
+//!
+//! A [`Survey`] reads the cluster with the caller's rights, and notes what was forbidden. Each other module looks
+//! for one kind of problem, and returns [`Finding`]s.
 
 pub mod apply;
 pub mod belongings;

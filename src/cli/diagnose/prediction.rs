@@ -70,7 +70,7 @@ impl<'a> Prediction<'a> {
             }),
         };
         let mut prediction = Self::new(profile, User::default(), Some(crd), Vec::new())?;
-        // With no cluster there is no caller, so identity cannot be what is refused.
+        // With no cluster there is no caller. Assume a writer, so that nothing is refused for who sends it.
         match prediction.record.writers.first() {
             Some(Identity::User(name)) => prediction.caller.name.clone_from(name),
             Some(Identity::Group(name)) => prediction.caller.groups.push(name.clone()),
@@ -100,7 +100,7 @@ impl<'a> Prediction<'a> {
         if !decision::concerns(self.profile, &self.record, &request) {
             return Ok(None);
         }
-        // The guard's own answer holds for as long as the record that it went by.
+        // Use the guard's own denial, unless an earlier manifest has changed the record since.
         if let Some(Err(denial)) = merged.filter(|_| !self.has_new_record) {
             return Ok(Some(Verdict::Deny(denial.clone())));
         }
@@ -115,7 +115,7 @@ impl<'a> Prediction<'a> {
         Ok(Some(verdict))
     }
 
-    /// For a copy of a kind that the guard would not be asked about.
+    /// Reports a copy of the controller under a kind of workload that admission is not shown.
     pub fn stray(&self, manifest: &Manifest) -> Option<Finding> {
         let is_unseen = manifest.kind().is_none() && manifest.value["metadata"]["ownerReferences"].is_null();
         let workload = strays::controller_in(self.profile, manifest.kind_name(), &manifest.value)

@@ -29,7 +29,7 @@ pub struct Protection {
     pub findings: Vec<Finding>,
 }
 
-/// An element of `protected` in the output of `status`. The field names are a promise.
+/// An element of `protected` in the output of `status`. Users read these field names, so they must not change.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ProtectedObject {
     /// Sorts the kinds that the guard knows before all others.
@@ -59,7 +59,7 @@ impl fmt::Display for ProtectedObject {
 
 pub struct Search<'a, 'api> {
     pub survey: &'a mut Survey<'api>,
-    /// All that the guard has, for telling a mistyped label from another profile's.
+    /// All profiles, for telling a mistyped protect label from another profile's.
     pub profiles: &'a [Profile],
     pub inventory: Inventory<'a>,
     /// `None` if there is no registration, or the caller may not read it.
@@ -304,7 +304,8 @@ impl Search<'_, '_> {
     }
 }
 
-/// Nothing says whether these are the owner's or a tenant's, so only the owner can have them protected.
+/// Names the custom resources that are not protected. Nothing says whose they are, so the owner has to label its
+/// own.
 fn advice_on_unprotected(
     Inventory { profile, record, .. }: Inventory<'_>,
     objects: &[ProtectedObject],

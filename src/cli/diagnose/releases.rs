@@ -1,4 +1,4 @@
-//! A Helm release of the owner's that Helm will not upgrade.
+//! Finds a Helm release of the owner's that is stuck, so that Helm will not upgrade it.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,7 +8,7 @@ use crate::k8s::{
     object::{Meta, Object, Release},
 };
 
-/// This is twice Helm's usual timeout. A revision that has been pending for less may still be under way.
+/// Twice Helm's usual timeout. A revision that has been pending for less may still be under way.
 const LONGEST_PENDING: SignedDuration = SignedDuration::from_mins(10);
 
 pub async fn find(survey: &mut Survey<'_>, release: &Release) -> Result<Option<Finding>, ApiError> {

@@ -1,4 +1,4 @@
-//! Selectors that catch pods which are not theirs.
+//! Finds selectors that also match another workload's Pods.
 
 use std::collections::HashMap;
 
@@ -48,7 +48,8 @@ pub fn service_selector(service: &Value) -> Option<Selector> {
 /// Workloads by their pods' labels, so that ten thousand do not take a hundred million comparisons.
 pub struct PodLabelIndex<'a> {
     workloads: &'a [SelectingWorkload],
-    /// By namespace, key and value. An empty key stands for all, and no value for any.
+    /// The workloads' positions, by namespace, label key and value. An empty key stands for all Pods, and `None`
+    /// for any value.
     positions: HashMap<(&'a str, String, Option<String>), Vec<usize>>,
 }
 
@@ -90,7 +91,7 @@ impl<'a> PodLabelIndex<'a> {
             .filter(|at| self.workloads[*at].is_selected_by(selector))
     }
 
-    /// Takes one more than it names, to know whether there are others.
+    /// Names the first few workloads. Pass one more than that, so that it can tell whether there are others.
     fn names(&self, positions: &[usize]) -> String {
         let names: Vec<_> = positions
             .iter()

@@ -39,7 +39,7 @@ pub fn unprotected_kinds(profile: &Profile, manifests: &[Manifest]) -> Option<St
     })
 }
 
-/// For each selector that picks by a value which setting `key` to `value` takes off some object.
+/// A warning for each selector that would stop matching an object once its label `key` is set to `value`.
 pub fn broken_selectors(manifests: &[Manifest], (key, value): (&str, &str)) -> Vec<String> {
     let mut relabelled = BTreeMap::new();
     for each in manifests.iter().rev() {

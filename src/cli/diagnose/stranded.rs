@@ -17,7 +17,7 @@ use crate::{
 
 const CRD: &str = "nodereadinessrules.readiness.node.x-k8s.io";
 const API_VERSION: &str = "readiness.node.x-k8s.io/v1alpha1";
-/// The rule's UID follows, or up to v0.3 its name.
+/// The prefix of the annotation that marks a Node as bootstrapped. The rule's UID follows, or up to v0.3 its name.
 const BOOTSTRAPPED: &str = "readiness.k8s.io/bootstrap-completed-";
 
 struct Rule {

@@ -16,7 +16,7 @@ use crate::{
     text::clipped,
 };
 
-/// Those of any other kind are found through their Pods.
+/// The kinds that are listed directly. Copies of any other kind are found through their Pods.
 const LISTED: [(&str, &str, &str); 6] = [
     ("v1", "Pod", "pods"),
     ("v1", "ReplicationController", "replicationcontrollers"),
@@ -43,7 +43,7 @@ impl Stray {
         }
     }
 
-    /// `None` if it is the only installation, or part of it.
+    /// The finding for this copy. `None` if it is the only installation, or part of it.
     pub fn finding(&self, profile: &Profile, record: &Record, controllers: &[Controller]) -> Option<Finding> {
         let unseen = "Admission does not see that kind, so only the fence can stop it.";
         let Self { object, controller } = self;
@@ -80,7 +80,7 @@ fn has_ended(object: &Value) -> bool {
             .any(|each| (each["type"] == "Complete" || each["type"] == "Failed") && each["status"] == "True")
 }
 
-/// Each under the name and labels of the outermost object that answers for it.
+/// Finds the copies. Each has the name and labels of the topmost owner of its Pods.
 pub async fn find(
     survey: &mut Survey<'_>,
     profile: &Profile,
@@ -115,7 +115,7 @@ pub async fn find(
     Ok(strays.into_values().collect())
 }
 
-/// `None` if that is a kind which admission sees.
+/// Follows ownerReferences to the topmost owner. `None` if that is of a kind which admission sees.
 async fn outermost(
     survey: &mut Survey<'_>,
     parents: &mut HashMap<String, Option<Value>>,

@@ -1,4 +1,4 @@
-//! One look at a cluster with the caller's rights, keeping account of what those did not cover.
+//! Reads a cluster with the caller's rights, and keeps a list of what was forbidden.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -31,7 +31,7 @@ pub struct Survey<'a> {
     pub api: &'a Api,
     /// Where to look if the whole cluster is forbidden.
     pub namespaces: BTreeSet<String>,
-    /// What was forbidden, which is never the same as "none".
+    /// What was forbidden. It is reported, so that it is never mistaken for "none".
     unseen: Vec<Unseen>,
     discovered: HashMap<String, Option<ApiGroup>>,
 }
@@ -73,7 +73,7 @@ impl<'a> Survey<'a> {
             .map(|what| Finding::new(Code::Forbidden, &format!("could not see {what}: forbidden")))
     }
 
-    /// `None`, and a note in `unseen`, if the call was forbidden.
+    /// Passes the outcome on. If the call was forbidden, it notes that in `unseen` and returns `None`.
     pub fn permitted<T>(
         &mut self,
         what: impl Into<Unseen>,
@@ -181,7 +181,8 @@ impl<'a> Survey<'a> {
         Ok(self.permitted(format!("{} {place}{name}", kind.1), stored)?.flatten())
     }
 
-    /// The stored object that the manifest would overwrite. Settles the manifest's namespace on the way.
+    /// The stored object that the manifest would overwrite. It also fills in the manifest's namespace, as kubectl
+    /// would.
     pub async fn counterpart(
         &mut self,
         manifest: &mut Manifest,
@@ -207,7 +208,8 @@ impl<'a> Survey<'a> {
         Ok(Some(Counterpart { stored, merged }))
     }
 
-    /// `None` if the API server refuses for a reason of its own, such as the caller's rights.
+    /// Has the API server apply the patch in a dry run. `None` if it refuses for a reason of its own, such as the
+    /// caller's rights.
     async fn dry_run(
         &self,
         object: &ObjectRef,

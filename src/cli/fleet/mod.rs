@@ -61,7 +61,7 @@ struct Secrets {
     tenant_namespace: Vec<String>,
 }
 
-/// For a command that visits each tenant once.
+/// The flags of a command that visits each tenant once.
 #[derive(clap::Args)]
 struct Round {
     /// The name of the guard's ValidatingWebhookConfiguration in each tenant
@@ -101,7 +101,7 @@ impl Secrets {
 }
 
 impl Round {
-    /// The outcomes come in no order. Progress shows only on a terminal.
+    /// Visits all tenants, several at a time. The outcomes come in no order. Progress shows only on a terminal.
     async fn visit<T>(
         &self,
         cluster: &options::ClusterFlags,

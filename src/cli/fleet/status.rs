@@ -1,4 +1,5 @@
-//! `fleet status`. The JSON field names are a promise.
+//! `fleet status`: visits each tenant, and prints a row for it. Users read the JSON field names, so they must not
+//! change.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -47,11 +48,11 @@ pub struct FleetStatus {
 #[derive(Default, Serialize)]
 struct Row {
     name: String,
-    /// This and the next two are as the guard last stored them.
+    /// The state, reason and cause are as the guard last stored them.
     state: Option<String>,
     reason: Option<String>,
     cause: Option<String>,
-    /// Of the first profile that has one.
+    /// The owner of the first profile that has one.
     owner: Option<Owner>,
     mode: Option<&'static str>,
     enforcing: Option<bool>,
@@ -110,7 +111,7 @@ impl Row {
         }
     }
 
-    /// An entry of `tenants` can say so too, which only the guard knows unless `--config` is given.
+    /// True if the tenant is off. That can also come from an entry of `tenants`, which the stored state shows.
     fn is_off(&self, tenant: &TenantSecret) -> bool {
         tenant.is_off() || self.state.as_deref() == Some("off")
     }

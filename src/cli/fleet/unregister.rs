@@ -1,4 +1,4 @@
-//! `fleet unregister`
+//! `fleet unregister`: removes this release's registration from each tenant.
 
 use std::time::Duration;
 
@@ -36,7 +36,8 @@ impl Unregister {
         Ok(if rows.iter().all(|(outcome, _)| outcome.is_ok()) { Exit::Fine } else { Exit::Refused })
     }
 
-    /// A Secret that no guard could ever use has left nothing behind, and must not fail every uninstall.
+    /// Unregisters one tenant. A Secret that no guard could ever use has left nothing behind, so its failure is
+    /// only noted.
     async fn visit(&self, tenant: &TenantSecret, stored: &FleetOverview) -> Result<String> {
         let (is_registered, api) = (stored.is_registered(&tenant.name), tenant.connect().await);
         let was_off =

@@ -56,7 +56,7 @@ pub(super) fn parse_one_of_several(
         bail!("line {line}: not UTF-8, nor UTF-16 with a byte order mark");
     }
     let nodes = yaml::read(&text, allowance).map_err(|error| {
-        // Only near the fault: a ConfigMap elsewhere may well hold a template.
+        // Look for template syntax only near the error. A ConfigMap elsewhere may well hold a template.
         let is_template =
             text.lines().skip(error.line.saturating_sub(3)).take(4).any(|line| line.contains("{{"));
         let hint = if is_template { format!(" ({UNRENDERED})") } else { odd_space_hint(&text, error.line) };
@@ -161,7 +161,7 @@ impl Manifest {
                 "not a Kubernetes object: it has no {field}"
             );
         }
-        // Read as some other kind, a mistyped workload would seem to pass.
+        // A mistyped kind would be taken for one that no rule covers, and so would seem to pass.
         let typed = self.kind_name();
         let is_name = typed.chars().all(|each| each.is_ascii_alphanumeric() || each == '-');
         ensure!(is_name, "kind: {typed:?} may hold only ASCII letters, digits and '-'");

@@ -1,4 +1,7 @@
-//! Manifests as people have them: reading them the way kubectl does, and writing them back unchanged in meaning.
+//! Reads users' manifests as kubectl does, and writes them back with the same meaning.
+//!
+//! `source` finds and reads the files, `yaml` and `scalar` turn their text into JSON values, and `document` wraps
+//! each object for `check` and `stamp`.
 
 mod document;
 mod scalar;

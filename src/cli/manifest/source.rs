@@ -1,4 +1,4 @@
-//! Finding and reading the files that `-f` names.
+//! Finds and reads the files that `-f` names.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,8 @@ use super::{Document, document::parse_one_of_several, yaml::Allowance};
 
 const LARGEST_MIB: u64 = 32;
 
-/// `skipped` hears of what a folder holds under a manifest's name that is no file, such as a pipe.
+/// Reads every document. `skipped` is told of each entry of a folder that is named like a manifest but is no
+/// regular file, such as a pipe.
 pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Document>> {
     let (mut all, mut allowance) = (Vec::new(), Allowance::default());
     for source in sources {
@@ -30,7 +31,7 @@ pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Documen
                 documents.extend(read_one(&path.display().to_string(), File::open(&path), &mut allowance)?);
             }
         }
-        // A failed `helm template` in a pipe must not look like a pass.
+        // Empty input is an error, so that a failed `helm template` in a pipe does not look like a pass.
         ensure!(
             documents.iter().any(|each| !each.is_empty()),
             "{name}: empty; it holds no Kubernetes objects"
@@ -48,7 +49,7 @@ fn read_one(name: &str, input: io::Result<impl Read>, allowance: &mut Allowance)
     parse_one_of_several(name, &bytes, allowance).with_context(|| name.to_owned())
 }
 
-/// The file itself, or the manifests in and below a folder, by name.
+/// Lists the file itself, or the manifests in a folder and its subfolders, sorted by name.
 fn files(path: &Path, skipped: &impl Fn(&Path)) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -64,7 +65,7 @@ fn files(path: &Path, skipped: &impl Fn(&Path)) -> io::Result<Vec<PathBuf>> {
         if entry.file_type()?.is_dir() {
             found.extend(files(&path, skipped)?);
         } else if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) {
-            // Opening a pipe would wait for a writer. A broken link goes on, to be an error.
+            // Opening a pipe would wait for a writer. A broken link is kept, and reported when it is read.
             if path.metadata().is_ok_and(|target| !target.is_file()) {
                 skipped(&path);
             } else {

@@ -1,4 +1,4 @@
-//! `status`: gathers what `view` shows.
+//! `status`: reads the cluster, and gathers the facts and findings that `view` prints.
 
 mod view;
 
@@ -130,7 +130,7 @@ impl ProfileSurvey<'_, '_> {
             self.note(finding);
         }
 
-        // To a reader a static or bare Pod is a copy like any other.
+        // Static and bare Pods are listed too, as each is a copy of the controller.
         let unmanaged = pods.iter().filter(|(pod, _)| pod.is_mirror_pod() || !pod.is_managed_pod());
         let existing: Vec<_> = controllers
             .iter()
@@ -190,7 +190,8 @@ impl ProfileSurvey<'_, '_> {
         for kind in Kind::BINDINGS.into_iter().filter(|_| record.protects) {
             bindings.extend(self.survey.list(kind, None, |binding| Some((kind, binding))).await?);
         }
-        // What the guard has seen counts, as it may lack the right to read bindings.
+        // Prefer what the guard has seen to what this user can see, since the guard may lack the right to read
+        // bindings.
         let sightings = registration.and_then(|summary| summary.sightings.get(&profile.crd)).cloned();
         let sightings = sightings.unwrap_or_else(|| {
             let own =
@@ -228,7 +229,7 @@ impl ProfileSurvey<'_, '_> {
         }
     }
 
-    /// Controller Pods that have not finished, with their phase.
+    /// Lists the controller Pods that have not finished, each with its phase.
     async fn pods(&mut self) -> Result<Vec<(Workload, String)>> {
         let select = |value: Value| {
             let pod = Workload::new(Kind::Pod, Object::deserialize(&value).ok()?);
@@ -280,7 +281,7 @@ impl ProfileSurvey<'_, '_> {
         protected: &BTreeSet<ProtectedObject>,
     ) -> Result<()> {
         let key = &self.profile.owner_label;
-        // Under a recorded instance the tool's own name stands in the label, and `stamp` cannot change that.
+        // If the owner is a Helm release, the label holds the tool's name, and `stamp` cannot change that.
         let expected = [record.owner.clone(), controller.workload.meta.label(key).map(Owner::new)];
         for (object, metadata) in belongings::of(self.survey, controller).await? {
             let owner = metadata.label(key).map(Owner::new);

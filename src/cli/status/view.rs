@@ -1,4 +1,4 @@
-//! What `status` prints. The JSON field names are a promise.
+//! What `status` prints. Scripts depend on the JSON field names, so they must not change.
 
 use std::collections::BTreeSet;
 

@@ -54,7 +54,8 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
     }
 }
 
-/// A list keeps only the controller's bindings, so it has to be made again whenever `runsAs` changes.
+/// Watches one kind of binding. A list keeps only the controller's bindings, so it is made again whenever `runsAs`
+/// changes.
 async fn follow(cluster: Arc<Cluster>, kind: Kind) -> Infallible {
     let condition = cluster.conditions.of(Duty::Protection, kind.name());
     let mut changes = cluster.changes();

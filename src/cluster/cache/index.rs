@@ -1,4 +1,4 @@
-//! What the watches have shown of one profile. Synchronous, so it is tested without a cluster.
+//! What the watches have shown of one profile. It has no async code, so it is tested without a cluster.
 
 use std::{
     cell::OnceCell,
@@ -30,14 +30,14 @@ pub struct Index {
     controllers: BTreeMap<ObjectRef, Controller>,
     /// The controllers' namespaces, as last read. One that has not been read counts as active.
     namespaces: BTreeMap<String, NamespaceState>,
-    /// Worked out once for each change, and not for each request.
+    /// The controllers that count as installed. Computed once after each change, and not for each request.
     existing: OnceCell<Arc<[Controller]>>,
-    /// By the name of the Lease.
+    /// The Leases, by their name.
     leaders: BTreeMap<String, Leaders>,
     ready_replicas: BTreeMap<ObjectRef, u32>,
-    /// The owner last had a workload here at this uptime.
+    /// The uptime at which the owner last had a workload in the cluster.
     last_visible: Option<Duration>,
-    /// This holds the role of each of the owner's bindings.
+    /// Each of the controller's bindings, with its role.
     bindings: BTreeMap<ObjectRef, ObjectRef>,
     pub fence: Fence,
     pub adopters: Adopters,
@@ -152,7 +152,7 @@ impl Index {
         names.map(|name| (name.clone(), self.namespaces.contains_key(name))).collect()
     }
 
-    /// True if that is a change.
+    /// Records a namespace's state. Returns whether it has changed.
     pub fn on_namespace(&mut self, name: String, state: NamespaceState) -> bool {
         let is_change = self.namespaces.insert(name, state).unwrap_or_default() != state;
         if is_change {
@@ -161,7 +161,7 @@ impl Index {
         is_change
     }
 
-    /// False if the event said nothing about the CRD.
+    /// Takes in an event of the CRD's watch. Returns false if it said nothing about the CRD.
     pub fn on_crd(&mut self, event: &Event<Meta>) -> bool {
         self.crd = match event {
             Event::Listed(crds) => crds.last().cloned(),
@@ -214,7 +214,7 @@ impl Index {
         live.len() > before || self.sightings() != sightings
     }
 
-    /// Returns the controllers that are new to it, or `None` if nothing changed.
+    /// Takes in an event of a workload's watch. Returns the controllers that are new, or `None` if nothing changed.
     pub fn on_workload(&mut self, kind: Kind, event: &Event<Workload>) -> Option<Vec<Controller>> {
         if self.is_owner_visible() {
             self.last_visible = Some(self.clock.uptime());
@@ -247,7 +247,8 @@ impl Index {
             let in_use: BTreeSet<_> = self.controllers.keys().map(|workload| &workload.namespace).collect();
             self.namespaces.retain(|name, _| in_use.contains(name));
         }
-        // Nothing new comes into a namespace that is going, so it may be another of the same name.
+        // Nothing can be created in a terminating namespace. So this one may be a new namespace of the same name:
+        // read it again.
         for controller in &new {
             self.namespaces.remove(&controller.workload.namespace);
         }

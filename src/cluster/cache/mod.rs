@@ -1,4 +1,4 @@
-//! One profile's index, kept up to date by the watches, and how well each watch is doing.
+//! One profile's cache. Watches feed their events into the `index`, and this tracks whether each watch is healthy.
 
 pub mod bindings;
 mod index;
@@ -29,7 +29,8 @@ use crate::{
     sync::lock,
 };
 
-/// An observation beyond these is missed if its controller goes at once, and its reservation then runs its full time.
+/// The most new controllers that wait for the reservation's reconciler. If one is missed, its reservation just runs
+/// its full time.
 const OBSERVATIONS_KEPT: usize = 64;
 
 pub struct ProfileCache {
@@ -39,11 +40,11 @@ pub struct ProfileCache {
     health: watch::Sender<BTreeMap<WatchId, Health>>,
     observations: Mutex<Vec<Controller>>,
     changed: watch::Sender<()>,
-    /// This fires when a request has given the fence something to do.
+    /// Fires when a request has given the fence's reconciler something to do.
     pub fence_changed: watch::Sender<()>,
 }
 
-/// A kind, and which of the profile's Leases if it is that.
+/// A watched kind, and for a Lease its position among the profile's Leases.
 type WatchId = (Kind, usize);
 
 #[derive(Clone, Default)]
@@ -113,7 +114,7 @@ impl ProfileCache {
         event: &Event<T>,
         update: impl FnOnce(&mut Index, &Event<T>) -> U,
     ) -> U {
-        // The index first, so that whoever is told "current" also finds the list in it.
+        // The index is updated first, so that whoever sees a healthy watch also finds its list in the index.
         let outcome = update(&mut self.index(), event);
         self.health.send_modify(|all| {
             let health = all.entry(watch).or_default();

@@ -1,6 +1,7 @@
-//! Finding out which controllers are in a namespace that is being deleted.
+//! Finds out whether a controller's namespace is being deleted.
 //!
-//! The few that matter are polled, so that the guard needs no right to list all namespaces.
+//! Only the controllers' namespaces matter. They are polled, so that the guard needs no right to list all
+//! namespaces.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::{
     runtime::{Action, Context, Duty, Outcome, Reconciler, Runner, Tasks},
 };
 
-/// This many are read again in each interval. Others wait their turn.
+/// The most namespaces that are read again in one interval. The others wait their turn.
 const PER_INTERVAL: usize = 20;
 
 struct NamespaceReconciler {

@@ -1,4 +1,6 @@
-//! Keeps the replicas agreed on what requests have shown them: the fence's evidence, rivals and adopters.
+//! Shares between replicas what requests have shown: the fence's evidence, the rivals and the adopters.
+//!
+//! A replica merges what it knows with the shared Lease, and writes the Lease back if it knows more.
 
 use futures_util::FutureExt;
 use serde_json::json;
@@ -21,7 +23,8 @@ const RIVALS: &str = "node-readiness-guard/fence";
 const ADOPTERS: &str = "node-readiness-guard/adopters";
 const EVIDENCE: &str = "node-readiness-guard/fence-evidence";
 
-/// Tells the other replicas before the request is answered, as its author's next write may go to one of them.
+/// Records what a write has shown. News is stored before the answer, as the author's next write may go to another
+/// replica.
 pub(in crate::cluster) async fn learn(
     cluster: &Cluster,
     cache: &ProfileCache,
@@ -59,7 +62,8 @@ pub(in crate::cluster) async fn learn(
     }
 }
 
-/// If this fails or is not its turn, the replica goes by what it knows itself.
+/// Exchanges with the shared Lease during a review. If that fails or is rate-limited, the replica goes by what it
+/// knows.
 pub(in crate::cluster) async fn sync(cluster: &Cluster, cache: &ProfileCache, deadline: Instant) {
     if !cluster.state.try_book_call_for_review() {
         return;

@@ -1,4 +1,5 @@
-//! Stores what this replica knows of the fence, and lets an unconfirmed one fail open.
+//! The fence's reconciler. It keeps the shared state in step with `learning`, and lets an unconfirmed fence fail
+//! open.
 
 pub mod learning;
 
@@ -20,7 +21,8 @@ use crate::{
 };
 
 const WHILE_REFUSING: Duration = Duration::from_secs(5);
-/// These are for the gauges and the registration. A verdict that could turn on the stored state reads it first.
+/// The bounds of the polling interval. Polling is for the gauges and the registration, as a verdict reads the state
+/// itself.
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_mins(1);
 
@@ -70,7 +72,8 @@ impl Reconciler for FenceReconciler {
             } else if fence.settled().is_superset(&Gate::all(&self.cache.profile)) {
                 LONGEST_REST
             } else {
-                // Soon after a change, the controller's first write may have gone to another replica.
+                // Poll often just after a change, when the controller's first write may have gone to another
+                // replica.
                 self.last_change.elapsed().clamp(SHORTEST_REST, LONGEST_REST)
             },
         ))
@@ -82,7 +85,7 @@ impl FenceReconciler {
         learning::exchange(&self.cluster, &self.cache, Instant::now() + CALL_DEADLINE).await
     }
 
-    /// It reads the stored state first, as only that can show that the fence is unconfirmed.
+    /// Reads the shared state first, because another replica may have confirmed the fence.
     async fn fail_open_if_overdue(&self) -> Result<(), ApiError> {
         let (Self { cluster, cache, .. }, clock) = (self, self.cluster.host.clock);
         self.exchange().await?;

@@ -22,7 +22,7 @@ struct PolicyReconciler {
     cluster: Arc<Cluster>,
     own: OwnRegistration,
     registration: Cached<StoredRegistration>,
-    /// This is a place in `KINDS`.
+    /// The position in `KINDS` of the kind that this reconciler keeps.
     which: usize,
     stored: Cached<Stored<Value>>,
 }
@@ -94,7 +94,7 @@ impl PolicyReconciler {
                 .await
                 .map(|()| true);
         };
-        // An apply or a merge would keep the fields that others have added.
+        // Replace the fields whole. An apply or a merge would keep what others have added.
         let fields =
             [("/metadata/ownerReferences".to_owned(), owners.clone()), ("/spec".to_owned(), spec.clone())];
         api.swap_fields(object, version, fields).await

@@ -1,4 +1,8 @@
-//! Writes the guard's own registration, and undoes edits to it. Nothing outside this module writes `caBundle`.
+//! Keeps the guard's own registration, and undoes edits to it.
+//!
+//! It watches the stored object, builds the wanted one from the cache, and writes that if they differ. The `probe`
+//! decides whether it may fail closed, `token` gives it its path, and `admission_policy` keeps the policy beside
+//! it.
 
 mod admission_policy;
 pub mod probe;
@@ -34,14 +38,15 @@ pub struct OwnRegistration {
     pub name: String,
     /// The guard's `--registration`. In a fleet's tenant, `name` may have to be the default one.
     pub release: String,
-    /// Behind a URL the object is the guard's to create. Behind a Service it is the chart's.
+    /// Where the API server is to call. With a URL the guard creates the registration. With a Service the chart
+    /// does.
     pub endpoint: Endpoint,
     pub trust: watch::Receiver<Trust>,
     pub laggards: Laggards,
 }
 
 impl OwnRegistration {
-    /// Makes something of the registration that the cluster should have now, without its CAs.
+    /// Describes the registration that the cluster should have now, without its CAs, and passes that to `make`.
     pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
         let Cluster { caches, settings, .. } = cluster;
         let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
@@ -70,9 +75,9 @@ impl OwnRegistration {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RegistrationStatus {
-    /// The cluster has the registration that this replica wants.
+    /// True if the cluster has the registration that this replica wants.
     pub is_as_wanted: bool,
-    /// It has done what it could since its start, so readiness need wait no longer.
+    /// True once this replica has written the registration or found that it cannot. Readiness waits for this.
     pub has_settled: bool,
     pub is_anothers: bool,
 }
@@ -87,7 +92,7 @@ struct RegistrationReconciler {
     lagging: Option<Lagging>,
     /// `None` for a fleet's tenant, whose path has a token already.
     token: Option<Arc<PathToken>>,
-    /// This is empty if the API server will not say.
+    /// The guard's own user name. `None` until it has asked, and empty if the API server will not say.
     own_user: Option<String>,
     is_as_wanted: bool,
 }
@@ -137,7 +142,7 @@ impl Reconciler for RegistrationReconciler {
             Err(Halt::NotLeader | Halt::Throttled(_)) => true,
             Err(Halt::Failed(failure)) => failure.reason != FailureReason::ApiUnavailable,
         };
-        // It takes the lead before it is ready, so that a rollout's settings win.
+        // Take the lead before turning ready, so that a rollout's new settings win.
         if has_settled && !self.cluster.registration.borrow().has_settled {
             drop(context.require_leader().await);
         }
@@ -194,7 +199,7 @@ impl RegistrationReconciler {
             wanted.webhooks.as_ref() == Some(webhooks)
                 && stored.as_ref().is_some_and(|stored| has_marks(stored, wanted))
         };
-        // Neither readiness nor the gauge waits for the probe.
+        // The failure policy does not count here, so that neither readiness nor the gauge waits for the probe.
         self.is_as_wanted = is_stored(&wanted) || is_stored(&describe(stored_policy(webhooks)));
         let found = content(
             webhooks,
@@ -229,7 +234,8 @@ impl RegistrationReconciler {
             .map_or(Action::AwaitChange, Action::Requeue))
     }
 
-    /// False for a cluster that cannot be read, so that one which is asleep holds no new certificate up.
+    /// True if the stored `caBundle` lacks an offered CA. False if it cannot be read, so a sleeping cluster delays
+    /// no new certificate.
     fn lacks_an_offered_ca(&self) -> bool {
         let first = self.stored.borrow().fresh().ok().flatten().and_then(|it| it.spec().into_iter().next());
         first.is_some_and(|webhook| {
@@ -238,8 +244,10 @@ impl RegistrationReconciler {
         })
     }
 
-    /// It fails closed only once the API server has been seen to reach the guard, or if that cannot be known.
-    /// It opens again only for an owner that is not declared, whose installs would otherwise be blocked.
+    /// The failure policy to write.
+    ///
+    /// The registration fails closed once the API server has reached the guard, or if that cannot be known. It
+    /// opens again only for an owner that is not declared, whose installs would otherwise be blocked.
     fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
         let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
         let owner_depends_on_the_guard =
@@ -254,7 +262,7 @@ impl RegistrationReconciler {
         }
     }
 
-    /// Leaves a URL's path out, as a tenant's ends in a token.
+    /// Names the other guard that this webhook calls, or `None` if it calls this one.
     fn other_guard(&self, webhook: &ValidatingWebhook) -> Option<String> {
         let theirs = Endpoint::of(&webhook.client_config)
             .filter(|theirs| self.own.endpoint.path_to(theirs).is_none())?;
@@ -290,7 +298,7 @@ fn stored_policy(webhooks: &[ValidatingWebhook]) -> FailurePolicy {
     if is_closed { FailurePolicy::Fail } else { FailurePolicy::Ignore }
 }
 
-/// The object's other labels are the chart's business.
+/// The labels and annotations that the guard keeps. The object's other labels are the chart's.
 fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
     let [platforms, _] = platform_marks(true);
     let mut labels = wanted.metadata.labels.clone().unwrap_or_default();

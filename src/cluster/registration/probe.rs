@@ -18,7 +18,8 @@ use crate::{
 };
 
 const SECONDS_BETWEEN_PROBES: std::ops::Range<u64> = 55..65;
-/// A new Service takes a few seconds to be routed, and installs are open until then.
+/// For this long the probe is retried quickly. A new Service takes a few seconds to be routed, and nothing fails
+/// closed until then.
 const AT_FIRST: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
@@ -105,7 +106,7 @@ impl Reconciler for ProbeReconciler {
             );
             return Err(FailureReason::Unreachable.because(cause).into());
         }
-        // The registration may be gone, as after a restore, without any watch having shown that.
+        // The registration may have gone without a watch showing it, as after a restore. So list again.
         if self.cluster.set_reachability(Reachability::Pending) == Reachability::Reachable {
             api.relist_all_watches();
         }

@@ -1,4 +1,6 @@
-//! The compare-and-swap that lets exactly one of several racing installations in, on any replica.
+//! Takes the reservation, so that exactly one of several racing installations is admitted.
+//!
+//! The reservation is stored on a Lease that all replicas share, and is changed by compare-and-swap.
 
 pub mod reconciler;
 
@@ -19,11 +21,12 @@ use crate::{
 };
 
 const ANNOTATION: &str = "node-readiness-guard/reservation";
-/// A competitor waits this long for a pending holder to appear, or to turn out to have come and gone.
+/// How long a competing installation waits to learn whether the holder's workload was really created.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 
-/// `Availability::Free` means that the new installation now holds the reservation, or in a dry run that it would.
+/// Tries to take the reservation. `Availability::Free` means that the new installation now holds it, or in a dry
+/// run that it would.
 pub(in crate::cluster) async fn take(
     cluster: &Cluster,
     (profile, record): (&Profile, &Record),
@@ -49,7 +52,8 @@ pub(in crate::cluster) async fn take(
     }
 }
 
-/// Notes that holders have appeared, which lets an uninstall be followed at once by an install elsewhere.
+/// Records that the holders' workloads have appeared. Once they are deleted, another installation need not wait for
+/// the reservation to run out.
 pub(in crate::cluster) async fn mark(
     cluster: &Cluster,
     profile: &Profile,

@@ -1,6 +1,7 @@
-//! Marks a reservation's holders as seen, and checks that a reservation could be taken.
+//! Marks a reservation's holders as seen when the cache shows their workloads, and checks now and then that the
+//! guard is able to take a reservation.
 //!
-//! Every replica marks, since the one that admitted a holder may be gone.
+//! Every replica does this, since the one that admitted a holder may be gone.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,7 +23,7 @@ struct ReservationReconciler {
 }
 
 pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
-    // A review that cannot reserve sets this condition too, which is a trigger.
+    // A review that fails to reserve also sets this condition, which wakes the reconciler.
     let condition = cluster.conditions.of(Duty::Reservation, &cache.profile.name);
     let runner =
         Runner::reporting(condition.clone()).on(cluster.changes()).on(cluster.conditions.subscribe());
@@ -36,13 +37,13 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
 impl Reconciler for ReservationReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
         let Self { cluster, cache, .. } = self;
-        // An unmarked reservation lapses by itself, so these get no second try.
+        // A reservation that is never marked runs out by itself, so a failed write is not retried.
         let mut observed = cache.take_observations();
         if !observed.is_empty() {
             observed.extend_from_slice(&cache.snapshot().existing);
             reservation::mark(cluster, &cache.profile, &observed, Instant::now() + CALL_DEADLINE).await?;
         }
-        // A missing namespace or a full quota should show before anyone installs.
+        // A dry run shows a missing namespace or a full quota before anyone installs.
         if Instant::now() >= self.next_dry_run || self.condition.is_failing() {
             let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.with_dry_run(true));
             api.metadata(&lease).await?;

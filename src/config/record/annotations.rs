@@ -11,7 +11,7 @@ use crate::{
 
 pub const DOMAIN: &str = "node-readiness-guard";
 pub const PREFIX: &str = "node-readiness-guard/";
-/// Holds the owner's name where the label says `Helm`, because the CRD belongs to a release.
+/// Holds the owner's name if the CRD belongs to a Helm release, as Helm then sets the owner label to `Helm`.
 pub const OWNER: &str = "node-readiness-guard/owner";
 pub const NAMESPACE: &str = "node-readiness-guard/namespace";
 pub const INSTANCE: &str = "node-readiness-guard/instance";
@@ -20,19 +20,20 @@ pub const RUNS_AS: &str = "node-readiness-guard/runs-as";
 pub const CONTACT: &str = "node-readiness-guard/contact";
 /// This is `true` where the declaration says `protect`.
 pub const PROTECTS: &str = "node-readiness-guard/protect";
-/// Set to the CRD's current `resourceVersion`, it says that a change of the record is meant.
+/// Marks a change of the record as deliberate, if it is set to the CRD's current `resourceVersion`.
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
-/// As the writers of a dry run, it is how `status` asks the guard. It is always refused.
+/// `status` asks the guard with a dry run that has this as the CRD's writers. It is malformed, so it is always
+/// refused.
 pub const STATUS_INQUIRY: &str = "status-probe";
-/// Beside the probe, this asks for the guard's report as the causes of a refusal, in any mode.
+/// On such an inquiry, this annotation asks for the guard's report. It comes back as the causes of the refusal.
 pub const REPORT: &str = "node-readiness-guard/report";
-/// The guard copies a declaration to the CRD under this name, which the commands do not use.
+/// The field manager under which the guard copies a declaration to the CRD. The commands use another.
 pub const FIELD_MANAGER: &str = "node-readiness-guard-record";
-/// The annotations that refine the owner's name.
+/// The annotations that hold the parts of the record, other than the owner's name.
 pub const ANNOTATIONS: [&str; 6] = [NAMESPACE, INSTANCE, WRITERS, CONTACT, RUNS_AS, PROTECTS];
 
 impl Record {
-    /// A missing or terminating CRD records nothing.
+    /// Reads the record from a CRD's metadata. A CRD that is missing or terminating has an empty one.
     pub fn read(profile: &Profile, crd: Option<&Meta>) -> Self {
         let Some(crd) = crd.filter(|crd| !crd.is_terminating()) else {
             return Self::default();
@@ -86,7 +87,7 @@ impl Record {
         ]
     }
 
-    /// The labels and annotations that put this record on that CRD. `None` removes one.
+    /// The changes that put this record on the CRD: each a map's name, a key and a value. `None` removes the key.
     pub fn entries<'a>(
         &self,
         profile: &'a Profile,
@@ -118,7 +119,7 @@ impl Record {
     }
 }
 
-/// Helm would put its own value back at each upgrade.
+/// True if the CRD belongs to a Helm release. Helm would then overwrite the owner label at each upgrade.
 fn helm_owns_the_label(profile: &Profile, crd: &Meta) -> bool {
     crd.annotation(HELM_RELEASE).is_some()
         && crd.label(&profile.owner_label).is_some_and(|value| Owner::new(value).is_helm())

@@ -1,4 +1,6 @@
-//! The owner record: a label on the CRD, refined by annotations.
+//! The owner record: who owns a controller, who may act for the owner, and whom the controller runs as.
+//!
+//! It comes from the declaration, or else from the CRD. `annotations` has the format in which the CRD stores it.
 
 mod annotations;
 
@@ -18,11 +20,11 @@ pub struct Record {
     pub instance: Option<String>,
     pub writers: BTreeSet<Identity>,
     pub contact: Option<String>,
-    /// The identity of the owner's controller.
+    /// The identities of the owner's controller.
     pub runs_as: BTreeSet<Identity>,
-    /// The controller is known by its identity, and what it needs is protected with no label.
+    /// The setting `protect`. The controller is then known by its identity, and its installation needs no labels.
     pub protects: bool,
-    /// It is only the label that Helm put on its own release's CRD.
+    /// True if nobody recorded an owner, and the label is only the one that Helm puts on a release's CRD.
     pub is_implicit: bool,
     /// Entries that could not be parsed. They have no effect.
     pub problems: Vec<String>,
@@ -49,12 +51,12 @@ impl Record {
         self.runs_as.iter().any(|identity| identity.is(user))
     }
 
-    /// Writers are listed, and this user is not one.
+    /// True if writers are listed, and this user is not one of them.
     pub fn shuts_out(&self, user: &User) -> bool {
         !self.writers.is_empty() && !self.has_writer(user)
     }
 
-    /// Whether only the owner's identities may do what its controller does.
+    /// True if the record says enough for the fence to go by identity: an owner, writers and `runs_as`.
     pub fn fences_by_identity(&self) -> bool {
         self.owner.is_some() && !self.writers.is_empty() && !self.runs_as.is_empty()
     }

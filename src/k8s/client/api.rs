@@ -1,4 +1,4 @@
-//! Calls to the API server, each with a deadline and a limit, into any type that serde can read.
+//! Single calls to the API server. Each has a deadline and a size limit, and reads into any type that serde can.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,20 +23,21 @@ use crate::{
     text::clipped,
 };
 
-/// Short of the 10 s that a fail-closed webhook gets, so one hung call does not use up the next request's time.
+/// Half of the 10 s that a fail-closed webhook gets, so that a call which hangs leaves time to answer.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
-/// For a call that waits out a webhook which hangs.
+/// The deadline for a write that may have to wait for a webhook's timeout.
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(15);
 /// etcd takes 1.5 MiB, which JSON's escapes can make six times as long.
 pub(super) const LARGEST_OBJECT: usize = 10 * 1024 * 1024;
-/// With its burst, a rate-limited client stays below five calls a second over any ten seconds.
+/// The gap between a rate-limited client's calls. With its burst, it stays below five a second over any ten
+/// seconds.
 const SPACING: Duration = Duration::from_millis(300);
 const BURST: u32 = 12;
 pub const FIELD_MANAGER: &str = "node-readiness-guard";
 
 type Call = Result<hyper::Request<Vec<u8>>, request::Error>;
 
-/// Clones share one client, and all take up its replacement.
+/// A handle on one API server. Clones share the connection, also after it has been replaced.
 #[derive(Clone)]
 pub struct Api {
     pub(super) connection: watch::Sender<Connection>,
@@ -52,7 +53,7 @@ pub struct Api {
 pub(super) struct Connection {
     client: Client,
     server: String,
-    /// The versions of an earlier era mean nothing in this one.
+    /// Goes up when resource versions can no longer be trusted, as with another server. Watches then list again.
     pub era: u64,
 }
 
@@ -65,7 +66,7 @@ fn version_call() -> Call {
 }
 
 impl Api {
-    /// `server` is for messages.
+    /// `server` is the address, and is used only in messages.
     pub fn new(client: Client, server: String) -> Self {
         Self {
             connection: watch::Sender::new(Connection { client, server, era: 0 }),
@@ -105,7 +106,7 @@ impl Api {
         });
     }
 
-    /// Has every watch list again, for a caller that has reason to doubt what they show.
+    /// Makes every watch list again, for a caller that has reason to doubt what they show.
     pub fn relist_all_watches(&self) {
         self.connection.send_modify(|connection| connection.era += 1);
     }
@@ -153,13 +154,13 @@ impl Api {
         optional(read.map_err(|cause| cause.during("get", object)))
     }
 
-    /// The metadata of an object of any kind, as it came.
+    /// The metadata of an object of any kind, as unparsed JSON.
     pub async fn metadata_in(&self, collection: &Collection, name: &str) -> Result<Option<Value>, ApiError> {
         let read = self.send(collection.requests().get_metadata(name, &GetParams::default())).await;
         optional(read.map_err(|cause| cause.during("get", format_args!("{name} of {collection}"))))
     }
 
-    /// What a group and version serve. `None` if the cluster does not have them.
+    /// The resources of one API group and version. `None` if the cluster does not serve it.
     pub async fn discover(&self, version: &GroupVersion) -> Result<Option<ApiGroup>, ApiError> {
         let found =
             within(CALL_DEADLINE, async { Ok(discovery::pinned_group(&self.client(), version).await?) });
@@ -197,7 +198,7 @@ impl Api {
     pub async fn version(&self) -> Result<Option<(u32, u32)>, ApiError> {
         let answer: Value =
             self.send(version_call()).await.map_err(|cause| cause.during("get", "/version"))?;
-        // Vendors append to it, as in `30+`.
+        // Vendors add to the number, as in `30+`.
         let number = |part: &str| {
             answer[part].as_str()?.split(|each: char| !each.is_ascii_digit()).next()?.parse().ok()
         };
@@ -220,7 +221,7 @@ impl Api {
         self.send(self.creation(collection, body)).await.map_err(|cause| cause.during("create", collection))
     }
 
-    /// A create's warnings, which a refusal has too, and its outcome.
+    /// Creates an object, and returns the API server's warnings too. A refusal can have warnings as well.
     pub async fn attempt_create(
         &self,
         collection: &Collection,
@@ -230,7 +231,7 @@ impl Api {
         (warnings, outcome.map_err(|cause| cause.during("create", collection)))
     }
 
-    /// A merge patch that waits out a webhook which hangs.
+    /// Applies a merge patch, with a deadline long enough for a webhook's timeout.
     pub async fn attempt_patch(&self, object: &ObjectRef, change: Value) -> Result<(), ApiError> {
         let (_, outcome) = self.attempt(self.patching(object, &Patch::Merge(change))).await;
         outcome.map_err(|cause| cause.during("patch", object))
@@ -240,7 +241,7 @@ impl Api {
         let mut warnings = Vec::new();
         let outcome = within(ADMISSION_DEADLINE, async {
             let response = self.exchange(call).await?;
-            // `299 - "text"`, whose two escapes are JSON's too.
+            // The header reads `299 - "text"`. Its quoting is a subset of JSON's.
             let headers = response.headers().get_all(header::WARNING).into_iter();
             warnings.extend(headers.filter_map(|header| {
                 serde_json::from_slice::<String>(header.as_bytes().splitn(3, |byte| *byte == b' ').nth(2)?)
@@ -275,7 +276,8 @@ impl Api {
         home_of(object).patch(&object.name, &params, patch)
     }
 
-    /// Creates the object, or sets these fields on it. RBAC can limit an apply to one name, but not a POST.
+    /// Creates the object or sets these fields, by server-side apply. RBAC can limit an apply to one name, unlike a
+    /// POST.
     pub async fn apply(&self, object: &ObjectRef, mut fields: Value) -> Result<(), ApiError> {
         fields["apiVersion"] = json!(object.kind.api_version());
         fields["kind"] = json!(object.kind);
@@ -297,7 +299,7 @@ impl Api {
         version: &str,
         fields: impl IntoIterator<Item = (String, Value)>,
     ) -> Result<bool, ApiError> {
-        // With a `test` in place of this, a lost race would look like a real fault.
+        // Setting the version makes a lost race a 409. A `test` operation would give a 422, like any invalid patch.
         let fields = fields.into_iter().chain([("/metadata/resourceVersion".to_owned(), json!(version))]);
         let operations =
             fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
@@ -317,14 +319,15 @@ impl Api {
         }
     }
 
-    /// False if there was no such object.
+    /// Deletes the object. False if there was none.
     pub async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
         let params = DeleteParams { dry_run: self.dry_run, ..DeleteParams::default() };
         let deleted = self.send::<IgnoredAny>(home_of(object).delete(&object.name, &params)).await;
         Ok(optional(deleted.map_err(|cause| cause.during("delete", object)))?.is_some())
     }
 
-    /// Not `Client::request`, which reads without limit and logs a body that does not parse.
+    /// Makes a call and parses the answer. kube's `Client::request` has no size limit, and logs a body that it
+    /// cannot parse.
     async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Cause> {
         let whole_call = async {
             let mut response = self.exchange(call).await?;

@@ -1,4 +1,4 @@
-//! Where the API server keeps the objects of one kind, and which of them are meant.
+//! The objects of one kind, narrowed by namespace, name or label. This is what a list or a watch asks for.
 
 use std::fmt;
 
@@ -32,7 +32,7 @@ impl ServedKind {
 }
 
 impl Collection {
-    /// In one namespace or, given `""`, in all.
+    /// All objects of the kind in one namespace, or in every namespace if that is empty.
     pub fn of(kind: Kind, namespace: &str) -> Self {
         Self::new(&kind.api_version(), kind.plural(), namespace)
     }
@@ -54,12 +54,12 @@ impl Collection {
         Self::of(Kind::Secret, namespace).labelled(&format!("owner=helm,name={name}"))
     }
 
-    /// A list then has the API server leave out everything but each object's metadata.
+    /// Asks the API server to send only each object's metadata.
     pub fn metadata_only(self) -> Self {
         Self { is_metadata_only: true, ..self }
     }
 
-    /// RBAC can limit a list or a watch to this name.
+    /// Narrows it to one name. RBAC can then limit the list or watch to that name.
     pub fn named(self, name: &str) -> Self {
         Self { field_selector: Some(format!("metadata.name={name}")), ..self }
     }

@@ -1,4 +1,4 @@
-//! From a kubeconfig to a client, and to a new one when the kubeconfig changes.
+//! Builds a client from the guard's kubeconfig, and replaces it when the kubeconfig changes.
 
 use std::{
     fs,
@@ -60,12 +60,12 @@ fn connect(config: Config) -> Result<Api> {
 }
 
 pub(super) fn client(mut config: Config) -> kube::Result<Client> {
-    // kube would retry for minutes. The callers know how long they can wait.
+    // kube would retry for minutes. Our callers have deadlines, and retry by themselves.
     config.default_retry = false;
     Client::try_from(config)
 }
 
-/// Of all that a client is made from, the files that the kubeconfig names included.
+/// A hash of everything that a client is built from, including the files that the kubeconfig names.
 fn digest(config: &Config) -> u64 {
     let Config { cluster_url, root_cert, auth_info: user, proxy_url, tls_server_name, .. } = config;
     let files = [&user.client_certificate, &user.client_key, &user.token_file]

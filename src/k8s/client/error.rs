@@ -5,7 +5,7 @@ use std::{error::Error, fmt::Display, io, iter, time::Duration};
 use kube::core::{Status, response::StatusCause};
 use rustls::CertificateError;
 
-/// Cloneable, as one failed read may be the answer for many requests.
+/// A failed call. It can be cloned, as many requests may be waiting for the same read.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("cannot {action}: {cause}")]
 pub struct ApiError {
@@ -34,7 +34,8 @@ impl ApiError {
         }
     }
 
-    /// Goes by the reason: a 404 page from a proxy says nothing about the object.
+    /// True if the API server says that the object is missing. A proxy's 404 page has no such reason, and does not
+    /// count.
     pub fn is_not_found(&self) -> bool {
         matches!(&self.cause, Cause::Refused { reason, .. } if reason == "NotFound")
     }
@@ -43,12 +44,12 @@ impl ApiError {
         self.status() == Some(403)
     }
 
-    /// Someone else wrote first.
+    /// True if someone else wrote the object first.
     pub fn is_conflict(&self) -> bool {
         self.status() == Some(409)
     }
 
-    /// Trying again in a moment will not help.
+    /// True if trying again in a moment will not help.
     pub fn is_lasting(&self) -> bool {
         matches!(self.status(), Some(401 | 403 | 404))
     }
@@ -59,7 +60,7 @@ impl Cause {
         ApiError { action: format!("{verb} {object}"), cause: self }
     }
 
-    /// The outer layers say only "client error (Connect)".
+    /// Reports the innermost cause, as the outer ones say only "client error (Connect)".
     pub(super) fn transport(error: &(dyn Error + 'static)) -> Self {
         let root = || causes(error).last().map(ToString::to_string).unwrap_or_default();
         Self::Transport(known_limit(error).map_or_else(root, str::to_owned))
@@ -68,13 +69,13 @@ impl Cause {
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |cause| match cause.downcast_ref::<io::Error>() {
-        // Its `source` would skip what it wraps.
+        // An I/O error's `source` skips the error that it wraps.
         Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
         None => (*cause).source(),
     })
 }
 
-/// What kubectl accepts and the libraries here do not, with a way round it.
+/// Advice for an error that kubectl would not have had, because Go's libraries accept more than ours.
 pub(super) fn known_limit(error: &(dyn Error + 'static)) -> Option<&'static str> {
     causes(error).find_map(|cause| {
         if let Some(kube::client::AuthError::Oidc(_)) = cause.downcast_ref() {
@@ -99,7 +100,7 @@ pub(super) fn known_limit(error: &(dyn Error + 'static)) -> Option<&'static str>
 }
 
 impl From<Status> for Cause {
-    /// The words are kept and logged, so an API server may not make them endless.
+    /// Cuts the text short. It is kept and logged, and a tenant's API server could send any amount.
     fn from(Status { code, mut reason, mut message, details, .. }: Status) -> Self {
         let mut causes: Vec<_> = details.into_iter().flat_map(|details| details.causes).take(32).collect();
         let of_causes =

@@ -1,4 +1,4 @@
-//! Picking the cluster that kubectl would, where kube's defaults pick another or none.
+//! Loads a kubeconfig as kubectl does. kube's defaults sometimes pick another cluster, or none.
 
 use std::{
     env, fs,
@@ -36,7 +36,8 @@ pub async fn load(flag: Option<&Path>, context: Option<&str>) -> Result<Config> 
     };
     let mut config =
         select(file, context).await.context("no cluster; check the kubeconfig, or give --context")?;
-    // kube would send the file's last newline too. A new token comes with the next reload.
+    // kube would send the file's final newline as part of the token. When the token changes, the next reload reads
+    // it.
     if let Some(path) = config.auth_info.token_file.take() {
         let token = fs::read_to_string(&path).with_context(|| format!("tokenFile {path}"))?;
         config.auth_info.token = Some(token.trim().into());
@@ -45,13 +46,13 @@ pub async fn load(flag: Option<&Path>, context: Option<&str>) -> Result<Config> 
 }
 
 fn read(path: &Path) -> Result<Kubeconfig> {
-    // The further lines of a parser's error would quote the file, and its secrets.
+    // Only the first line of a parser's error is shown. The others would quote the file, which holds secrets.
     let first_line =
         |error: &dyn ToString| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
     let mut file = Kubeconfig::read_from(path)
         .map_err(|error| first_line(&error))
         .with_context(|| path.display().to_string())?;
-    // kubectl writes an empty one, which must not hide the next file's.
+    // kubectl writes an empty `current-context`, which must not hide the one in the next file.
     file.current_context.take_if(|name| name.is_empty());
     (file.kind, file.api_version) = (None, None);
     Ok(file)
@@ -61,7 +62,7 @@ fn merge(paths: &[PathBuf]) -> Result<Kubeconfig> {
     paths.iter().try_fold(Kubeconfig::default(), |merged, path| Ok(merged.merge(read(path)?)?))
 }
 
-/// Reads no file but those that the kubeconfig names.
+/// Builds the settings for one context. It reads no file but those that the kubeconfig names.
 pub(super) async fn select(mut file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     let mut own_proxies = Vec::new();
     for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {

@@ -1,4 +1,4 @@
-//! Lists, read one object at a time, so that memory does not grow with what is not kept.
+//! Reads lists one object at a time, so that memory grows only with the objects that the caller keeps.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ use super::{
 };
 
 const PAGE_SIZE: u32 = 500;
-/// For a page to begin, and for each further piece of it.
+/// The longest wait for a page to begin, and for each further piece of it.
 const SILENCE: Duration = Duration::from_secs(15);
-/// The API server lets a list go on for about this long, so a longer one is not going to end.
+/// The API server's continue tokens expire after about this long, so a slower list would never end.
 const LIST_DEADLINE: Duration = Duration::from_mins(5);
 
 pub(super) struct Gathered<T> {
@@ -23,7 +23,7 @@ pub(super) struct Gathered<T> {
 }
 
 impl Api {
-    /// The objects that `select` keeps.
+    /// Lists the collection, and returns what `select` makes of the objects that it keeps.
     pub async fn list<T: DeserializeOwned, U>(
         &self,
         collection: &Collection,
@@ -72,7 +72,8 @@ impl Api {
     }
 }
 
-/// Steps over the punctuation of `{"metadata": ..., "items": [...]}`, and leaves each value to serde.
+/// One page of a list. It steps over the punctuation of `{"metadata": ..., "items": [...]}`, and gives each value
+/// to serde.
 struct Page {
     body: Body,
     buffer: Vec<u8>,
@@ -109,7 +110,7 @@ impl Page {
             }
             self.skip(b',').await?;
         }
-        // Read to its end, the connection can be used again.
+        // The connection can be used again only once the body has been read to its end.
         self.fill().await?;
         metadata.filter(|_| is_list).ok_or_else(not_a_list)
     }
@@ -141,7 +142,8 @@ impl Page {
                     self.consumed += length;
                     return Ok((value, length));
                 }
-                // A number that is cut short is an error of its own kind, but at the very end too.
+                // A number that is cut off by the end of the buffer gives a syntax error, and not an end-of-file
+                // error.
                 Some(Err(error)) if !error.is_eof() && !self.ends_within_a_number() => {
                     return Err(error.into());
                 }
@@ -159,7 +161,8 @@ impl Page {
         if grew { Ok(()) } else { Err(Cause::Transport("the list broke off".to_owned())) }
     }
 
-    /// Doubles what is unread, so that a large object is scanned a few times and not once for each piece.
+    /// Reads until the unparsed part has doubled. A large object is then scanned a few times, and not once for each
+    /// piece.
     async fn fill(&mut self) -> Result<bool, Cause> {
         self.buffer.drain(..self.consumed);
         self.consumed = 0;

@@ -1,4 +1,7 @@
-//! Calls to one API server.
+//! The client for one API server.
+//!
+//! [`Api`] makes single calls, `list` streams lists, and `watch` keeps a list up to date. `credentials` builds an
+//! [`Api`] from the guard's own kubeconfig, and `tenant` from one in a tenant's Secret.
 
 mod api;
 mod collection;

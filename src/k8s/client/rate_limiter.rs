@@ -1,4 +1,4 @@
-//! Spreads work out in time, after a burst.
+//! A rate limiter that allows a burst, and then spreads work out in time.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -8,7 +8,7 @@ use crate::sync::lock;
 
 pub struct RateLimiter {
     burst: Duration,
-    /// The work so far would have had its turn by this time, had there been no burst.
+    /// When the work booked so far would end, if all of it had been spread out.
     booked_until: Mutex<Instant>,
     queue: tokio::sync::Mutex<()>,
 }
@@ -18,7 +18,7 @@ impl RateLimiter {
         Self { burst, booked_until: Mutex::new(Instant::now()), queue: tokio::sync::Mutex::default() }
     }
 
-    /// Books `cost`, unless the wait for it would be longer than `longest`. Either way it returns that wait.
+    /// Returns how long the caller has to wait. It books `cost` only if that wait is at most `longest`.
     pub fn book(&self, cost: Duration, longest: Duration) -> Duration {
         let (now, mut booked_until) = (Instant::now(), lock(&self.booked_until));
         let wait = booked_until.saturating_duration_since(now).saturating_sub(self.burst);
@@ -28,7 +28,7 @@ impl RateLimiter {
         wait
     }
 
-    /// A caller that gives up waiting has booked nothing.
+    /// Waits until `cost` can be booked, first come first served. A caller that gives up has booked nothing.
     pub async fn turn(&self, cost: Duration) {
         let _first = self.queue.lock().await;
         while let wait = self.book(cost, Duration::ZERO)

@@ -18,7 +18,7 @@ const LIMITS: Limits =
     Limits { seconds: 90, poll_interval: Duration::from_mins(1), kept_bytes: 16 * 1024 * 1024 };
 const PING_EVERY: Duration = Duration::from_secs(30);
 
-/// No error quotes the kubeconfig: it is a secret.
+/// Builds a client from a kubeconfig's content. No error quotes that content, as it is a secret.
 pub async fn connect(content: &[u8]) -> Result<Api> {
     let (text, _, _) = encoding_rs::UTF_8.decode(content);
     let file = Kubeconfig::from_yaml(&text).ok().context("it is not a kubeconfig")?;
@@ -57,7 +57,7 @@ fn local_access(file: &Kubeconfig) -> Option<&'static str> {
     keys.find_map(|(key, is_there)| is_there.then_some(key))
 }
 
-/// kube's own client speaks only HTTP/1.1, where each watch takes a connection. Here they share one.
+/// Builds an HTTP/2 client, in which all watches share one connection. kube's own would take a connection for each.
 fn multiplexed(config: &Config) -> Result<Client, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -74,7 +74,7 @@ fn multiplexed(config: &Config) -> Result<Client, BoxError> {
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(Duration::from_secs(2 * u64::from(LIMITS.seconds)))
-        // A connection that has died in silence would otherwise be used again and again.
+        // Without pings, a connection that has died unnoticed would be used again and again.
         .http2_keep_alive_interval(PING_EVERY)
         .http2_keep_alive_timeout(2 * CALL_DEADLINE)
         .http2_keep_alive_while_idle(true)

@@ -21,13 +21,13 @@ use super::{
 };
 use crate::k8s::object::{Binding, Object, Secret, WorkloadWithStatus};
 
-/// A proxy that ends every watch at once must not set off a storm of them.
+/// The least time between two watch requests, in case a proxy ends each one at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// A proxy that breaks every watch must not set off a storm of lists either.
+/// The least time between two lists, in case a proxy breaks each watch.
 const SHORTEST_RELIST: Duration = Duration::from_secs(10);
-/// These are the seconds after which it lists again in any case.
+/// The seconds after which even a healthy watch lists again.
 const USUAL_RELIST: Range<u64> = 3300..3900;
-/// Jitter adds up to as much again. Installations wait for what is being retried, so the pauses stay short.
+/// The pauses between retries. Jitter can double each. They stay short, as an install may be waiting for the retry.
 pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_millis(2500))
@@ -36,11 +36,11 @@ pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// The API server ends each watch after this long, which is its sign of life.
+    /// The API server ends each watch after this long. That shows a quiet watch to be alive.
     pub seconds: u32,
-    /// For what is polled and not watched.
+    /// The time between two reads of what is polled and not watched.
     pub poll_interval: Duration,
-    /// Of JSON, for the objects that are kept of one list, and again for those of the events after it.
+    /// The most JSON that is kept from one list, and again from the events after it.
     pub kept_bytes: usize,
 }
 
@@ -55,7 +55,7 @@ impl Limits {
     }
 }
 
-/// Where a watch has got to since its list.
+/// How far a watch has got since its last list.
 struct Position {
     version: String,
     kept_bytes: usize,
@@ -70,12 +70,12 @@ impl Position {
 }
 
 pub enum Event<T> {
-    /// Everything there is. Whatever was known before no longer counts.
+    /// All objects that exist. They replace whatever was known before.
     Listed(Vec<T>),
     Written(T),
     Deleted(T),
     Alive,
-    /// Changes are held up until the next event.
+    /// The watch has failed. Changes may be missed until the next event.
     Interrupted(ApiError),
 }
 
@@ -119,7 +119,8 @@ impl Api {
 }
 
 impl Watch {
-    /// `keep` thins out lists, so that memory does not grow with unrelated objects.
+    /// Reports each event, forever. A list holds only the objects that `keep` accepts, so unrelated ones take no
+    /// memory.
     pub async fn run<Wire: Versioned, T>(
         self,
         convert: impl Fn(Wire) -> T,
@@ -145,7 +146,8 @@ impl Watch {
                 continue;
             };
             match error.cause {
-                // Resuming would meet an event that cannot be read again and again.
+                // The version is too old, or an event cannot be read. Resuming would fail in the same way, so list
+                // again.
                 Cause::Refused { code: 410, .. } | Cause::Malformed(_) => position = None,
                 Cause::Refused { code: 403 | 429, .. } => {}
                 _ => position.iter_mut().for_each(Position::distrust),
@@ -170,7 +172,7 @@ impl Watch {
         let position = if let Some(position) = position {
             position
         } else {
-            // The box keeps a watch small between its lists, which counts in a fleet.
+            // Boxing the list keeps this future small while it only watches. A fleet has thousands.
             let list = self.api.gather(&self.collection, |object| Some(convert(object)).filter(keep));
             let listed = Box::pin(list).await?;
             report(Event::Listed(listed.kept));
@@ -191,7 +193,8 @@ impl Watch {
             self.follow(position, seconds, convert, keep, report),
         );
         let Ok(followed) = timeout_at(expires, followed).await else { return Ok(()) };
-        // An API server that shuts down ends its watches early, and in good order.
+        // An API server that shuts down ends its watches early, with no error. It may come back with a restored
+        // etcd.
         if began.elapsed() + SHORTEST_WATCH < lasts && followed.is_ok() {
             position.distrust();
         }
@@ -229,7 +232,7 @@ impl Watch {
                         *kept_bytes = kept_bytes.saturating_add(line.len());
                     }
                     report(event);
-                    // Only a list can tell how much of this is still there, and it replaces all that was kept.
+                    // The count only ever grows. A new list shows how much of it still exists.
                     if limits.check(*kept_bytes).is_err() {
                         *expires = Instant::now();
                         return Ok(());

@@ -13,7 +13,7 @@ pub struct Binding {
     pub subjects: Vec<Reference>,
 }
 
-/// This is a subject, or the role.
+/// One of a binding's subjects, or its role.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Reference {
@@ -33,7 +33,7 @@ impl Binding {
         }
     }
 
-    /// A subject as a request would name it.
+    /// The user that a request from this subject would show.
     pub fn user(&self, subject: &Reference) -> User {
         match self.account(subject) {
             Some((namespace, name)) => User::of_account(namespace, name),

@@ -71,7 +71,7 @@ impl Kind {
         Self::JUDGED.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name) && kind.group() == group)
     }
 
-    /// Name, API group and plural. All are served as `v1`.
+    /// The kind's name, API group and plural. All are served as `v1`.
     fn facts(self) -> (&'static str, &'static str, &'static str) {
         const RBAC: &str = "rbac.authorization.k8s.io";
         const ADMISSION: &str = "admissionregistration.k8s.io";

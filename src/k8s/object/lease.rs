@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use super::{Object, null_as_default};
 use crate::text::{clipped, fingerprint};
 
-/// This leaves room for a Pod's name and a UUID.
+/// A holder identity of up to this length is kept whole. That fits a Pod's name and a UUID.
 const LONGEST_HOLDER: usize = 320;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,7 +32,8 @@ pub struct LeaseSpec {
     pub renew_time: Option<Timestamp>,
 }
 
-/// A holder can be a megabyte long, and is copied for each review. The fingerprint keeps long ones apart.
+/// Shortens a long holder identity, which may be a megabyte and is copied for each review. A hash keeps them
+/// distinct.
 fn holder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let holder: String = null_as_default(deserializer)?;
     Ok(if holder.len() > LONGEST_HOLDER {
@@ -42,7 +43,8 @@ fn holder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
     })
 }
 
-/// Kubernetes takes times, such as 9999-12-31, that jiff does not. One such Lease must not break the watch.
+/// Reads any time that Kubernetes accepts. jiff refuses some, such as 9999-12-31, and that must not break the
+/// watch.
 fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.map(|text| text.parse().unwrap_or(Timestamp::MAX)))
 }
@@ -56,7 +58,8 @@ impl Lease {
         Duration::from_secs(self.spec.lease_duration_seconds.into())
     }
 
-    /// By the holder's own timestamp, for a command that looks once and cannot watch for renewals.
+    /// True if the Lease is held and has not run out, by its own renew time. Commands use this, as they cannot
+    /// watch for renewals.
     pub fn looks_live(&self, now: Timestamp) -> bool {
         let duration = u64::from(self.spec.lease_duration_seconds);
         self.is_held()
@@ -73,7 +76,7 @@ impl Lease {
         times.is_some_and(|(created, renewed)| created.duration_since(renewed).as_secs() > duration)
     }
 
-    /// Whether writing this over `earlier` takes or renews the Lease, and is no mere edit.
+    /// True if writing this Lease over `earlier` takes or renews it. A change of metadata alone does neither.
     pub fn renews(&self, earlier: Option<&Self>) -> bool {
         self.is_held() && earlier.is_none_or(|earlier| earlier.spec != self.spec)
     }

@@ -42,7 +42,7 @@ pub struct Meta {
     pub resource_version: String,
     #[serde(deserialize_with = "labels")]
     pub labels: Labels,
-    /// Only those that the guard reads: kubectl keeps a copy of the whole object in another.
+    /// Only the annotations that the guard reads. Others can be large: kubectl keeps the whole object in one.
     #[serde(deserialize_with = "annotations")]
     pub annotations: Labels,
     pub creation_timestamp: Option<String>,

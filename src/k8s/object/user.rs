@@ -1,4 +1,4 @@
-//! Who is asking.
+//! The user who makes a request.
 
 use serde::Deserialize;
 
@@ -22,13 +22,14 @@ impl User {
         self.name.starts_with("system:node:") || self.groups.iter().any(|group| group == KUBELETS)
     }
 
-    /// It has its namespace's group, but not the groups that every service account has.
+    /// The user of a service account. It has its namespace's group, but not the groups that all service accounts
+    /// have.
     pub fn of_account(namespace: &str, name: &str) -> Self {
         let groups = vec![format!("{SERVICE_ACCOUNTS}:{namespace}")];
         Self { name: format!("system:serviceaccount:{namespace}:{name}"), groups }
     }
 
-    /// Its namespace and name.
+    /// The service account's namespace and name, if this user is one.
     pub fn service_account(&self) -> Option<(&str, &str)> {
         service_account(&self.name)
     }

@@ -1,4 +1,4 @@
-//! Deployments, DaemonSets, StatefulSets and Pods, seen as "something that runs these containers".
+//! Deployments, DaemonSets, StatefulSets and Pods, all reduced to the containers that they run.
 
 use serde::Deserialize;
 
@@ -15,7 +15,7 @@ pub struct Workload {
     pub images: Vec<String>,
     pub init_images: Vec<String>,
     pub service_account: String,
-    /// Only a watch reads this.
+    /// Set only by a watch, and zero otherwise.
     pub ready_replicas: u32,
 }
 
@@ -50,7 +50,7 @@ impl Workload {
         self.kind == Kind::Pod && self.meta.annotations.contains_key(MIRROR_POD)
     }
 
-    /// A Pod that another object, or a kubelet, answers for.
+    /// True for a Pod that belongs to a workload, or mirrors a static Pod. Any other Pod is a bare Pod.
     pub fn is_managed_pod(&self) -> bool {
         self.kind == Kind::Pod
             && (!self.meta.owner_references.is_empty()

@@ -56,7 +56,7 @@ fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {
     format!("{} does not match the declared owner: {}", controller.workload, facts.mismatch(controller))
 }
 
-/// For someone who is, or may well be, the owner.
+/// Advice on how to fix the mismatch, for a user who is or may well be the owner. Empty for anyone else.
 fn next_step(facts: Facts<'_>, user: &User, controller: &Controller, by_helm: bool) -> String {
     let (record, installation) = (facts.record, &controller.installation);
     let shares_a_name = record.owner == installation.managed_by
@@ -122,7 +122,7 @@ fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -
     Ok(Verdict::warn(warnings))
 }
 
-/// The guard's own failures do not keep the owner out. They become warnings.
+/// Refuses an install beside another one. If the guard itself cannot find out, the owner passes with a warning.
 fn second_installation(
     facts: Facts<'_>,
     user: &User,
@@ -135,7 +135,7 @@ fn second_installation(
     if let Some(first) = facts.find_existing(is_competitor)? {
         return Ok(Some(already_installed(facts, first, arriving)));
     }
-    // The owner's GitOps account may apply a tenant's files too.
+    // A writer is checked too, as the owner's GitOps account may apply a tenant's files.
     if facts.learnt.sightings.is_hosted && !arriving.runs_as_recorded(record) {
         let conflict = format!(
             "It already runs, though not as a workload here, and {} would be a second copy",
@@ -144,7 +144,7 @@ fn second_installation(
         let fix = format!("If this one is to replace it, {}.", facts.how_to_record(&arriving.user_name));
         return Ok(Some(facts.deny(Reason::SecondInstallation, &conflict, &fix)));
     }
-    // A label alone may be a tool's name, which a tenant's copy in another namespace has too.
+    // The label alone is not enough. It may be a tool's name, which a tenant's copy in another namespace has too.
     let is_surely_the_owners =
         record.owner.is_some() && (record.namespace.is_some() || record.has_writer(user));
     match facts.require_watches() {

@@ -1,4 +1,6 @@
-//! Writes to the guarded CRD. The first rule that applies decides.
+//! Writes to the guarded CRD when no owner is declared, so that the record on it is the only one.
+//!
+//! The first rule that applies decides.
 
 use super::{Facts, Need};
 use crate::{
@@ -149,7 +151,7 @@ fn owner_change(facts: Facts<'_>, owner: &Owner, wanted: &Record, new: &Meta) ->
     facts.deny(Reason::OwnerChange, &conflict, &next_step)
 }
 
-/// Uninstalling that release would delete the CRD.
+/// Refuses to move the CRD into another Helm release. Uninstalling that release would delete it.
 fn taken_by_another_release(facts: Facts<'_>, write: CrdWrite<'_>) -> Option<Verdict> {
     let (record, new) = (facts.record, write.change.after()?);
     let release = new.annotation(HELM_RELEASE)?;
@@ -168,7 +170,7 @@ fn taken_by_another_release(facts: Facts<'_>, write: CrdWrite<'_>) -> Option<Ver
     })
 }
 
-/// Refusing here stops a chart before it has created anything.
+/// Refuses a second install of the CRD. That stops a chart before it has created anything.
 fn installs_again(
     facts: Facts<'_>,
     user: &User,
@@ -176,7 +178,7 @@ fn installs_again(
     named: Option<&Owner>,
     schema_changed: bool,
 ) -> Option<Verdict> {
-    // A chart's CRD carries no label, so this may be the owner's own release. Its workload will tell.
+    // A chart's CRD has no owner label, so this may be the owner's own release. Its workload is judged later.
     let owner_uses_helm = facts.record.instance.is_some() || owner.is_helm();
     let (conflict, next_step) = match named {
         Some(named) if named == owner => return None,

@@ -6,7 +6,7 @@ use crate::{
     rules::{Change, Edit, Reason, Verdict},
 };
 
-/// Every release words that denial like this, and the commands know it by these words.
+/// The commands recognise that denial by these words, also from a replica of another release. Do not change them.
 pub const OWNER_IS_DECLARED: &str = "The owner is declared in the guard's configuration";
 
 pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {

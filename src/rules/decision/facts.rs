@@ -19,20 +19,20 @@ use crate::{
 /// The most controllers that a rule asks to have read at a time.
 const LARGEST_BATCH: usize = 8;
 
-/// What is known about the cluster when a request is judged. It may lag.
+/// What is known about the cluster when a request is judged. It comes from the cache, and so may lag.
 #[derive(Debug, Clone, Copy)]
 pub struct Facts<'a> {
     pub profile: &'a Profile,
     pub ownership: Ownership,
     pub record: &'a Record,
-    /// Good for a warning. A refusal goes through [`Self::find_existing`].
+    /// The cached controllers. They are good enough for a warning, and a refusal uses [`Self::find_existing`].
     pub controllers: &'a [Controller],
-    /// The leader Leases that are live, those of one name together.
+    /// The live leader Leases, grouped by name.
     pub leaders: &'a [Lease],
     pub learnt: &'a Learnt,
-    /// The one being judged, for the wording of a denial.
+    /// The request that is being judged, for the wording of a denial.
     pub(super) request: Option<&'a Request>,
-    /// `None` takes everything on trust.
+    /// What has been read live for this request. With `None` the cache is trusted, and no rule asks for more.
     fetched: Option<&'a Fetched>,
 }
 
@@ -62,7 +62,7 @@ static NOTHING: Learnt = Learnt {
 pub struct Fetched {
     pub record: bool,
     pub shared_state: bool,
-    /// These are the controllers in the one namespace that the request turns on.
+    /// The controllers in the one namespace that a rule has asked about.
     pub neighbours: Option<Result<Vec<Controller>, String>>,
     /// The workload that is being scaled.
     pub scaled: Option<Scaled>,
@@ -76,10 +76,10 @@ pub struct Fetched {
     pub reservation: Option<Result<Availability, String>>,
 }
 
-/// `None` if it has gone.
+/// The workload, or `None` if it has gone.
 pub type Scaled = Option<Arc<Workload>>;
 
-/// What a rule cannot decide without.
+/// A fact that a rule cannot decide without.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
     Record,
@@ -92,10 +92,10 @@ pub enum Need {
     /// Whether any binding names an identity in `runsAs`.
     BindingsOfRunsAs,
     Controllers(Vec<ObjectRef>),
-    /// That no watch of workloads is known to be missing changes.
+    /// An assurance that the watches of workloads are up to date.
     Watches,
     Reservation(Box<Controller>),
-    /// It was asked for, and could not be had.
+    /// The fact was asked for and could not be fetched, for this reason.
     Unobtainable(String),
 }
 
@@ -131,7 +131,7 @@ impl<'a> Facts<'a> {
         Self { request: Some(request), ..self }
     }
 
-    /// From now on a fact that can turn a verdict counts only once it is in `fetched`.
+    /// Makes the rules ask for a live read of any fact that could change a verdict, until it is in `fetched`.
     pub fn with_fetched(self, fetched: &'a Fetched) -> Self {
         Self { fetched: Some(fetched), ..self }
     }
@@ -187,7 +187,10 @@ impl<'a> Facts<'a> {
         self.fetched.map_or(Ok(false), |fetched| fetched.runs_as_is_unbound.ok_or(Need::BindingsOfRunsAs))
     }
 
-    /// One that is sure to exist. For `None` to mean that there is none, also [`Self::require_watches`].
+    /// Finds a wanted controller that a live read shows to exist.
+    ///
+    /// `None` means only that the cache has none. To be sure that there is none, also call
+    /// [`Self::require_watches`].
     pub(super) fn find_existing(
         self,
         is_wanted: impl Fn(&Controller) -> bool,
@@ -199,7 +202,7 @@ impl<'a> Facts<'a> {
         if let Some(found) = read.values().flatten().find(|each| is_wanted(each)) {
             return Ok(Some(found));
         }
-        // The first nearly always exists, so it is read alone.
+        // The first candidate nearly always exists, so it is read alone. Later batches grow.
         let unread = candidates.map(|each| &each.workload).filter(|workload| !read.contains_key(workload));
         let batch: Vec<_> = unread.take(read.len().clamp(1, LARGEST_BATCH)).cloned().collect();
         if batch.is_empty() { Ok(None) } else { Err(Need::Controllers(batch)) }

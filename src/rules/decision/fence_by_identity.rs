@@ -8,11 +8,11 @@ use crate::{
     text::clipped,
 };
 
-/// Every Node starts with it. Up to v0.3 node-readiness-controller writes the whole list from its cache,
-/// without a lock, and so drops this taint or brings it back by accident.
+/// Every Node starts with this taint, and a change of it is ignored. Up to v0.3, node-readiness-controller writes
+/// the whole list of taints from its cache, and so drops or restores this one by accident.
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
-/// The gate that a write has to pass if it is one that only a controller makes, and the Lease that it takes.
+/// For a write that only a controller makes: the gate that it has to pass, and the Lease if it writes one.
 fn gate<'a>(facts: Facts<'_>, request: &'a Request) -> Option<(Gate, Option<&'a Lease>)> {
     match &request.subject {
         // A backup tool restores Leases too. Nobody leads under one that has run out.
@@ -39,7 +39,7 @@ pub(super) fn lease_or_status(facts: Facts<'_>, request: &Request) -> Result<Ver
     only_the_owners(facts, request, &gate, reason, &action)
 }
 
-/// It adds or removes one of the controller's taints, and touches no other taint and no label.
+/// True if the write adds or removes one of the controller's taints, and touches no other taint and no label.
 pub(super) fn is_the_controllers_kind_of_write(
     profile: &Profile,
     request: &Request,
@@ -55,7 +55,7 @@ pub(super) fn is_the_controllers_kind_of_write(
         && request.edit.as_ref().is_some_and(|edit| edit.labels.is_empty())
 }
 
-/// Kubelets, autoscalers and people set these taints too, so only a known rival is refused.
+/// Judges a change of taints. Kubelets, autoscalers and people set them too, so only a known rival is refused.
 pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
     let user = &request.user;
     if request.is_by_a_person() || user.is_kubelet() || may_act(facts, request) {
@@ -70,7 +70,7 @@ pub(super) fn taint(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need
     only_the_owners(facts, request, &Gate::of_work(facts.profile), Reason::NotTheController, &action)
 }
 
-/// What a write that was no dry run shows about its author.
+/// What a real write, as opposed to a dry run, shows about its author.
 pub enum Observation<'a> {
     Controller(Gate),
     Rival(Gate, Option<&'a Lease>),
@@ -97,8 +97,10 @@ fn is_controller(record: &Record, controllers: &[Controller], user: &User) -> bo
     record.controller_identities(controllers).iter().any(|each| each.is(user))
 }
 
-/// A static Pod often has the admin's kubeconfig, so a writer passes only as a person. Under
-/// coordinated leader election the API server writes the Lease.
+/// True for those who may do the controller's work.
+///
+/// A writer passes only with kubectl, because a static Pod often has the admin's kubeconfig. The API server passes
+/// because it writes the Lease under coordinated leader election.
 fn may_act(Facts { record, controllers, .. }: Facts<'_>, request: &Request) -> bool {
     let user = &request.user;
     !record.fences_by_identity()
@@ -118,7 +120,7 @@ fn only_the_owners(
     if may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }
-    // It may belong to a controller of the owner's that a broken watch has not shown.
+    // The account may be that of an owner's controller which the watch has not shown yet.
     if let Some((namespace, _)) = user.service_account().filter(|(home, _)| record.allows_namespace(home)) {
         match facts.controllers_in(namespace) {
             Ok(controllers) if is_controller(record, &controllers, user) => return Ok(Verdict::ALLOW),
@@ -129,7 +131,7 @@ fn only_the_owners(
             Err(need) => return Err(need),
         }
     }
-    // Another replica may have confirmed it, or let it fail open.
+    // Another replica may have confirmed the gate, or let it fail open.
     if !learnt.fence.confirmed().contains(gate) {
         facts.require_shared_state()?;
     }

@@ -1,4 +1,6 @@
-//! The leader Lease. The fence may leave one leader, but never none.
+//! The fence by namespace, for a record with no `runsAs`. It judges only the leader Lease.
+//!
+//! The owner's namespace may lead, or else the oldest leader. The fence may leave one leader, but never none.
 
 use jiff::Timestamp;
 
@@ -8,7 +10,7 @@ use crate::{
     rules::{Change, Controller, Reason, Standing, Verdict},
 };
 
-/// Never waits for a watch: a refusal rests on the record, or on a controller that is sure to exist.
+/// Judges a write of the Lease. It never waits for a watch: a refusal rests on the record, or on a live read.
 pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<Verdict, Need> {
     let Some(lease) = change.after().filter(|new| new.renews(change.before())) else {
         return Ok(Verdict::ALLOW);
@@ -23,7 +25,7 @@ pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<V
     let mut others =
         facts.leaders.iter().filter(|other| other.name == lease.name && other.namespace != lease.namespace);
     if facts.record.owner.is_some() && !is_owners_namespace(facts, |_| true)? {
-        // Either of the two may be the owner's, and fencing that one is the worse mistake.
+        // Either of the two leaders may be the owner's, and stopping that one would be the worse mistake.
         return Ok(Verdict::warn(others.next().map(|other| {
             format!(
                 "{} also leads in namespace {}; record the owner's namespace",
@@ -47,7 +49,7 @@ pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<V
     Ok(Verdict::ALLOW)
 }
 
-/// Whether any of the owner's namespaces is a wanted one. The recorded one holds all its controllers.
+/// True if `is_wanted` accepts one of the owner's namespaces: the recorded one, or else those of its controllers.
 fn is_owners_namespace(facts: Facts<'_>, is_wanted: impl Fn(&str) -> bool) -> Result<bool, Need> {
     let record = facts.record;
     if let Some(recorded) = &record.namespace {
@@ -59,7 +61,7 @@ fn is_owners_namespace(facts: Facts<'_>, is_wanted: impl Fn(&str) -> bool) -> Re
     Ok(facts.find_existing(is_there)?.is_some())
 }
 
-/// A total order that every replica agrees on, so two leaders never refuse each other.
+/// Orders leaders by age. Every replica computes the same order, so two leaders are never both refused.
 fn seniority(lease: &Lease) -> (Timestamp, &str) {
     (lease.spec.acquire_time.unwrap_or(Timestamp::MAX), &lease.namespace)
 }

@@ -1,4 +1,4 @@
-//! Telling the owner which part of the record disagrees, and the flag or key that fixes it.
+//! Advice for the owner: which part of the record disagrees, and the setting or command that fixes it.
 
 use super::Facts;
 use crate::{
@@ -28,7 +28,7 @@ impl Facts<'_> {
         self.advise(&format!("set owner.{key} to \"{value}\""), command)
     }
 
-    /// For an installation that is foreign.
+    /// Says why this installation is foreign, and how to make it the owner's.
     pub(super) fn mismatch(self, controller: &Controller) -> String {
         let installation = &controller.installation;
         let (record, Installation { namespace, managed_by, .. }) = (self.record, installation);

@@ -8,7 +8,8 @@ use crate::{
 };
 
 impl Facts<'_> {
-    /// `for_the_owner` is a sentence, or empty. Someone who is evidently the owner gets nothing else.
+    /// Words a denial. `for_the_owner` is a sentence of advice, or empty. A writer gets no advice that is meant for
+    /// tenants.
     pub(super) fn deny(self, reason: Reason, conflict: &str, for_the_owner: &str) -> Verdict {
         let by_a_writer = self.request.is_some_and(|request| self.record.has_writer(&request.user));
         let parts = if by_a_writer || reason == Reason::InvalidRecord {
@@ -22,7 +23,7 @@ impl Facts<'_> {
         Verdict::Deny(Denial { reason, explanation: printable(&explanation).into_owned() })
     }
 
-    /// Never lists the writers: that would say whom to impersonate.
+    /// Refuses someone who is not a writer. It never lists the writers, as that would say whom to impersonate.
     pub(super) fn not_a_writer(self, user: &User, action: &str) -> Verdict {
         let conflict = format!("Only the owner may {action}");
         self.deny(
@@ -59,7 +60,8 @@ impl Facts<'_> {
         step.to_owned()
     }
 
-    /// Uninstalling deletes by name whatever the release tried to adopt, even if that was refused.
+    /// How to clean up a refused release. `helm uninstall` deletes whatever the release tried to adopt, even if
+    /// that was refused.
     fn helm_step(self, release: &Release, is_adopting: bool) -> String {
         let (name, namespace) = (clipped(&release.name), clipped(&release.namespace));
         if is_adopting || self.learnt.adopters.contains(&release.path()) {

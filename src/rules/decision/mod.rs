@@ -1,4 +1,7 @@
-//! The rules. `serve`, `check` and `status` all come through here.
+//! Picks the rule for a request. `serve` and `check` both come through [`decide`].
+//!
+//! A rule returns a verdict, or the [`Need`] of a fact that it lacks. The caller then fetches that fact and asks
+//! again. So the rules do no I/O, and nothing is fetched that the verdict does not depend on.
 
 mod controller;
 mod crd;
@@ -19,7 +22,7 @@ pub use facts::{Facts, Fetched, Learnt, Need};
 use super::{Change, Request, Subject, Verdict};
 use crate::config::{Profile, Record};
 
-/// Whether the profile has anything to say. If not, no facts need to be gathered.
+/// True if the request may concern this profile. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
     match &request.subject {
         Subject::Crd { .. } if request.object.name == profile.crd => true,
@@ -34,7 +37,7 @@ pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
     }
 }
 
-/// The verdict, or the next fact that it depends on.
+/// Returns the verdict, or the next fact that has to be fetched.
 pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
     let is_no_op = request.edit.as_ref().is_some_and(|edit| edit.is_no_op)
         && !is_helm_installing(facts.profile, request);
@@ -43,7 +46,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     }
     let facts = facts.evaluating(request);
     if is_harmless(facts.profile, request) {
-        // Whoever touches a duplicate is still told that it is one, but that is not worth a read.
+        // Someone who edits a duplicate is still warned that it is one. The cache is good enough for a warning.
         let Subject::Workload { change, .. } = &request.subject else { return Ok(Verdict::ALLOW) };
         let verdict = controller::decide(facts.trusting_the_cache(), &request.user, change, false)?;
         return Ok(if verdict.denial().is_some() { Verdict::ALLOW } else { verdict });
@@ -51,7 +54,8 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     if let Some(crd) = request.stored_crd(facts.profile) {
         return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
     }
-    // These are frequent, or mostly unrelated, so only a refusal is worth a read of the record.
+    // These requests are frequent or mostly unrelated. They pass on the cached record, and only a refusal reads it
+    // live.
     let may_be_marked =
         request.stored().is_some_and(|stored| protected::may_be_marked(facts.profile, facts.record, stored));
     let first_look = match request.subject {
@@ -69,7 +73,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     }
     facts.require_record()?;
     let verdict = by_subject(facts, request)?;
-    // Whether Helm's release may be uninstalled depends on what any replica has refused it.
+    // The advice on `helm uninstall` depends on what other replicas have refused this release.
     let is_by_helm = matches!(request.metadata(), Some(Change::Create(new)) if new.release().is_some());
     if is_by_helm && verdict.denial().is_some() && !request.is_by_a_person() {
         facts.require_shared_state()?;
@@ -77,12 +81,13 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
     Ok(verdict)
 }
 
-/// For a caller that has just read all the facts, and so can be asked for none.
+/// Decides by the given facts alone, for a caller that has just read them all.
 pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
     decide(facts.trusting_the_cache(), request).unwrap_or(Verdict::ALLOW)
 }
 
-/// Helm 4 begins an installation by applying the CRD. Even if that changes nothing, it is the place to stop the chart.
+/// True if Helm 4 applies the CRD, which is how it begins an install. Even if nothing changes, that is where to
+/// stop it.
 fn is_helm_installing(profile: &Profile, request: &Request) -> bool {
     matches!(request.subject, Subject::Crd { helm_apply: Some(_), .. })
         && request.object.name == profile.crd

@@ -37,7 +37,7 @@ pub fn deletes_a_namespace(request: &Request) -> bool {
     request.object.kind == Kind::Namespace && request.is_deletion()
 }
 
-/// What this lets through goes on to `other_rules`.
+/// Judges a write of an object that may be the owner's. A write that passes here is then judged by `other_rules`.
 pub fn decide(
     facts: Facts<'_>,
     request: &Request,
@@ -96,7 +96,7 @@ fn by_a_non_writer(facts: Facts<'_>, request: &Request, stored: Candidate<'_>) -
         grounds.into_iter().find(|ground| counts_against(facts, request, *ground))
     };
 
-    // Some grounds need no controller, and so no read to make sure that it exists.
+    // Some grounds hold without any controller. They need no live read to confirm that one exists.
     let lone_ground = ground_against(&[]);
     if let Some(ground) = lone_ground.filter(|ground| *ground != Ground::BoundRole) {
         return Ok(refuse(ground));
@@ -156,7 +156,7 @@ fn counts_against(facts: Facts<'_>, request: &Request, ground: Ground<'_>) -> bo
     }
 }
 
-/// Completes "Only the owner may".
+/// The words that follow "Only the owner may" in the denial.
 fn forbidden_action(request: &Request, ground: Ground<'_>) -> String {
     let object = request.object_name();
     match ground {
@@ -170,7 +170,7 @@ fn forbidden_action(request: &Request, ground: Ground<'_>) -> String {
     }
 }
 
-/// With no declared owner, an object that loses the owner's label or release would lose its protection too.
+/// Refuses to take the owner's label or release off an object whose protection depends on it.
 fn takeover(facts: Facts<'_>, request: &Request, stored: Candidate<'_>) -> Option<Verdict> {
     let Facts { profile, record, .. } = facts;
     let is_writer = record.has_writer(&request.user);

@@ -21,7 +21,8 @@ pub fn decide(facts: Facts<'_>, request: &Request, stored: &Meta) -> Result<Opti
     }
 }
 
-/// The same files under another namespace bind the same roles to the copy's account, in place of the owner's.
+/// Refuses to point a binding at a copy. The same files under another namespace bind the roles to the copy's
+/// account.
 fn repointed_binding(
     facts: Facts<'_>,
     request: &Request,
@@ -57,8 +58,11 @@ fn repointed_binding(
     Ok(None)
 }
 
-/// A duplicate's application takes the Namespace over before its workload is refused, and prunes it when it is
-/// removed. The controller's labels tell such a Namespace from one that the owner keeps in an application of its own.
+/// Refuses the pruning of the controller's Namespace by a duplicate's GitOps application.
+///
+/// Such an application takes the Namespace over before its workload is refused, and prunes it when it is removed. A
+/// Namespace from the operator's own files has the controller's labels. One that the owner keeps in a separate
+/// application does not.
 fn pruned_namespace(facts: Facts<'_>, namespace: &Meta) -> Result<Option<Verdict>, Need> {
     let Some(application) =
         namespace.application().filter(|_| facts.profile.is_labelled_by(&namespace.labels))

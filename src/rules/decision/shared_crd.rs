@@ -6,9 +6,10 @@ use crate::{
     rules::{Change, Request, Subject},
 };
 
-/// True if an otherwise harmless apply of a shared CRD has to be judged for what it does to the owner record.
+/// True if a write that is otherwise harmless has to be judged, because of what it does to the owner record.
 ///
-/// A declared record is put back, so there only the commands' writes count. One that is only on the CRD would be lost.
+/// A record that is only on the CRD would be lost. A declared one is put back, so then only the commands' writes
+/// count.
 pub fn changes_the_record(profile: &Profile, request: &Request) -> bool {
     let Subject::Crd { change, .. } = &request.subject else { return false };
     request.object.name == profile.crd
@@ -19,7 +20,8 @@ pub fn changes_the_record(profile: &Profile, request: &Request) -> bool {
         }
 }
 
-/// It ends in AlreadyExists, which Helm 3 expects. A declared owner's CRD may be missing, and then does no harm.
+/// True for a create of a shared CRD that has an owner. It passes, and ends in the AlreadyExists that Helm 3
+/// expects.
 pub fn is_bundled_again(Facts { profile, record, .. }: Facts<'_>, request: &Request) -> bool {
     matches!(request.subject, Subject::Crd { change: Change::Create(_), .. })
         && !profile.has_controller()

@@ -1,4 +1,4 @@
-//! What has been established about `runsAs`. Replicas merge it in any order, and it holds no time.
+//! What has been established about `runsAs`. It holds no times, and replicas can merge it in any order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,18 +7,19 @@ use serde::{Deserialize, Serialize};
 use super::{Gate, MOST_IDENTITIES};
 use crate::text::clipped;
 
-/// Later releases read this as JSON, so fields may only be added.
+/// Stored as JSON, which later releases read, so fields may only be added.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Evidence {
-    /// This is a fingerprint of the `runsAs` that the rest is about.
+    /// A fingerprint of the `runsAs` that the other fields are about.
     runs_as: String,
     confirmed: BTreeSet<Gate>,
     /// Each gate that has failed open admits these identities.
     failed_open: BTreeMap<Gate, BTreeSet<String>>,
-    /// This counts how often those gates were closed again, so that a replica which missed it opens none.
+    /// How often open gates have been closed again. A replica with a lower count has missed that, and its open
+    /// gates are ignored.
     generation: u32,
-    /// The owner's workloads have had this few ready replicas since a gate failed open.
+    /// The fewest ready replicas that the owner's workloads have had since a gate failed open.
     ready_replicas: u32,
     /// The controller has been seen to renew a Lease in these namespaces. A Lease in any other is a copy's leftover.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -55,7 +56,7 @@ impl Evidence {
 
     pub(super) fn add_lease_namespaces<'a>(&mut self, namespaces: impl IntoIterator<Item = &'a String>) {
         self.lease_namespaces.extend(namespaces.into_iter().cloned());
-        // Every replica keeps the same ones, so they come to agree.
+        // Every replica drops the same ones, so they come to agree.
         while self.lease_namespaces.len() > MOST_IDENTITIES {
             self.lease_namespaces.pop_last();
         }
@@ -65,7 +66,7 @@ impl Evidence {
         !self.failed_open.is_empty()
     }
 
-    /// Whether a gate that has failed open lets this user through. Whoever may lead may also do a leader's work.
+    /// True if a gate has failed open for this user. A user who may lead may also write status and taints.
     pub fn admits(&self, gate: &Gate, user_name: &str) -> bool {
         let mut open = self.failed_open.iter().filter(|(each, _)| *each == gate || *gate == Gate::WORK);
         !self.confirmed.contains(gate) && open.any(|(_, names)| names.contains(&*clipped(user_name)))
@@ -97,7 +98,8 @@ impl Evidence {
         }
     }
 
-    /// A new replica may be waiting behind a copy for the same Lease, and would then never write.
+    /// Closes the open gates when the owner gains a ready replica. It may be waiting for the Lease behind a copy,
+    /// and a controller that waits never writes, so it could never confirm the fence.
     pub(super) fn observe_ready_replicas(&mut self, count: u32) {
         if count > self.ready_replicas {
             self.close();

@@ -1,7 +1,11 @@
-//! What one replica knows of the fence.
+//! What one replica knows of the fence, which lets only the owner's controller lead, write status and change
+//! taints.
 //!
-//! The fence holds for good once the owner's controller has been seen to run as `runsAs` says. Until
-//! then `runsAs` may be mistyped, which must not stop a lone controller for good, so it can fail open.
+//! The fence is *confirmed* once the controller has been seen to write as `runsAs` says, and then never opens.
+//! Until then `runsAs` may be mistyped. So that this cannot stop the only controller for good, an unconfirmed fence
+//! can *fail open*.
+//!
+//! `evidence` and `rivals` are shared between replicas. Each replica counts its own `refusals`.
 
 mod evidence;
 mod refusals;
@@ -22,16 +26,16 @@ use crate::{
     text::fingerprint,
 };
 
-/// This bounds each list of identities that requests can make longer.
+/// The limit on each list of identities that requests can make longer.
 const MOST_IDENTITIES: usize = 64;
 
-/// A part of the fence that is confirmed, or fails open, on its own. It has the name of its Lease.
+/// A part of the fence that is confirmed, or fails open, on its own. Each Lease has one, under the Lease's name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Gate(String);
 
 impl Gate {
-    /// Status and taints have this one where no single Lease says which program writes them.
+    /// The gate for status and taints, in a profile that has no Lease or several.
     const WORK: Self = Self(String::new());
 
     pub fn of_lease(name: &str) -> Self {
@@ -45,7 +49,7 @@ impl Gate {
         }
     }
 
-    /// These are the gates that a write of the controller's can confirm.
+    /// The gates that the controller's writes can confirm.
     pub fn all(profile: &Profile) -> BTreeSet<Self> {
         let leases = profile.leases().iter().map(|name| Self::of_lease(name));
         leases.chain(profile.owns_status.then(|| Self::of_work(profile))).collect()
@@ -59,13 +63,13 @@ impl Gate {
 #[derive(Default)]
 pub struct Fence {
     evidence: Evidence,
-    /// This much of the evidence is known to be where the other replicas look.
+    /// The evidence as it was last read from, or written to, the shared Lease.
     stored: Evidence,
     /// False until the stored state has been read once.
     has_merged: bool,
     rivals: Rivals,
     refusals: Refusals,
-    /// This is `None` while the watches cannot tell.
+    /// The ready replicas of the owner's workloads. `None` while the watches cannot tell.
     ready_replicas: Option<u32>,
 }
 
@@ -77,7 +81,7 @@ pub struct UnstoredChanges {
 }
 
 impl Fence {
-    /// Forgets what was about other identities than the record's.
+    /// Takes up a new record. Evidence and rivals that were about other identities are forgotten.
     pub fn follow(&mut self, record: &Record) {
         let digest = |identities: Vec<Identity>| {
             fingerprint(identities.iter().map(Identity::to_string).collect::<Vec<_>>().join(",").as_bytes())
@@ -96,7 +100,8 @@ impl Fence {
         &self.evidence
     }
 
-    /// These gates are confirmed for every replica, so the controller's writes need no longer be sent.
+    /// The gates whose confirmation is stored, and so known to all replicas. The controller's writes need not be
+    /// sent there.
     pub fn settled(&self) -> BTreeSet<Gate> {
         if self.stored.has_same_runs_as(&self.evidence) {
             self.stored.confirmed().clone()
@@ -129,7 +134,7 @@ impl Fence {
         }
     }
 
-    /// Returns whether that is new.
+    /// Marks the gate as confirmed. Returns whether it was not before.
     pub fn confirm(&mut self, profile: &Profile, gate: Gate) -> bool {
         let is_new = !self.evidence.confirmed().contains(&gate);
         self.evidence.confirm(gate);
@@ -137,7 +142,8 @@ impl Fence {
         is_new
     }
 
-    /// Takes the only live Lease of its name. Behind a confirmed gate, that is the controller's.
+    /// Notes the namespace of a Lease that is the only live one of its name. Behind a confirmed gate, it is the
+    /// controller's.
     pub fn observe_leader(&mut self, lease: &Lease) {
         if self.evidence.confirmed().contains(&Gate::of_lease(&lease.name)) {
             self.evidence.add_lease_namespaces([&lease.namespace]);
@@ -148,14 +154,16 @@ impl Fence {
         self.refusals.are_running(uptime)
     }
 
-    /// `leases` comes from a live read, as a watch that shows no renewal may just be broken.
+    /// Opens each gate that has been refusing for too long while nobody led.
+    ///
+    /// `leases` has to come from a live read, as a watch that shows no renewal may just be broken.
     pub fn fail_open_if_overdue(&mut self, leases: Vec<Lease>, uptime: Duration) {
         for (gate, names) in self.refusals.overdue(leases, uptime) {
             self.fail_open(gate, &names);
         }
     }
 
-    /// Has the gate admit these users, until it is confirmed.
+    /// Makes the gate admit these users, until it is confirmed.
     pub fn fail_open(&mut self, gate: Gate, user_names: &BTreeSet<String>) {
         self.refusals.forget(&gate);
         self.evidence.fail_open(gate, user_names, self.ready_replicas.unwrap_or(u32::MAX));

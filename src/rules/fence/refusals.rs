@@ -1,6 +1,6 @@
-//! For how long one replica has been refusing would-be controllers, and whether anyone leads meanwhile.
+//! Tracks how long this replica has been refusing would-be controllers, and whether anyone leads meanwhile.
 //!
-//! Times are the replica's uptime, so no clock's step or skew counts.
+//! Times are the replica's uptime, so steps and skew of the wall clock do not matter.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_mins(20);
 #[derive(Default)]
 pub struct Refusals {
     streaks: BTreeMap<(Gate, String), Streak>,
-    /// Live reads have shown each Lease like this since that time. The key is its name and namespace.
+    /// Each held Lease by name and namespace, and since when live reads have shown it unchanged.
     unchanged: BTreeMap<(String, String), (Lease, Duration)>,
 }
 
@@ -26,12 +26,13 @@ struct Streak {
     refused_for: Duration,
     last_refusal: Duration,
     limit: Duration,
-    /// After a longer pause it is not the same attempt.
+    /// After a longer gap between refusals, the timer starts again.
     longest_pause: Duration,
 }
 
 impl Streak {
-    /// Only this much of a pause counts, as the rest may be an outage in which nobody could write.
+    /// A gap between refusals adds at most this to the timer: 30 seconds of the usual 2 minutes. The rest may have
+    /// been an outage.
     fn longest_step(&self) -> Duration {
         self.limit / 4
     }
@@ -42,12 +43,12 @@ impl Streak {
 }
 
 impl Refusals {
-    /// `lease` is the one that it tried to write, if that is what it tried.
+    /// Notes a refusal. `lease` is the Lease that the user tried to write, or `None` for a status.
     pub fn add(&mut self, gate: Gate, user_name: &str, lease: Option<&Lease>, now: Duration) {
         self.streaks.retain(|_, streak| now <= streak.last_refusal + streak.longest_pause);
         let key = (gate, clipped(user_name).into_owned());
         if self.streaks.len() >= MOST_IDENTITIES && !self.streaks.contains_key(&key) {
-            // The shortest streak makes way, so that no crowd can keep a controller from its turn.
+            // The shortest streak is dropped, so that a crowd of copies cannot push out the real controller's.
             let shortest =
                 self.streaks.iter().min_by_key(|(_, each)| (each.is_running(now), each.refused_for));
             let shortest = shortest.map(|(key, _)| key.clone());
@@ -71,7 +72,7 @@ impl Refusals {
         self.streaks.retain(|(each, _), _| each != gate);
     }
 
-    /// Takes a live read of all the profile's Leases. Returns each gate that may fail open, and for whom.
+    /// Returns each gate that may fail open, and for whom. `leases` is a live read of all the profile's Leases.
     pub fn overdue(&mut self, leases: Vec<Lease>, now: Duration) -> BTreeMap<Gate, BTreeSet<String>> {
         let mut earlier = std::mem::take(&mut self.unchanged);
         for lease in leases.into_iter().filter(Lease::is_held) {

@@ -27,7 +27,7 @@ pub fn duplicates(Facts { profile, record, controllers, leaders, .. }: Facts<'_>
     findings
 }
 
-/// `leaders` has to be complete, so this is for a caller that has listed the Leases.
+/// Reports an owner with no leader. Call it only if `leaders` comes from a complete list.
 pub fn nobody_leads(Facts { profile, record, leaders, .. }: Facts<'_>) -> Option<Finding> {
     (record.owner.is_some() && leaders.is_empty() && !profile.leases().is_empty()).then(|| {
         let message = format!(

@@ -37,7 +37,7 @@ pub fn failed_open(facts: Facts<'_>) -> Finding {
     Finding::new(Code::FenceGivenWay, &message)
 }
 
-/// Ends a sentence with the names, and adds one that says how to record them.
+/// The quoted names, as the end of a sentence, and then a sentence on how to add one to `runsAs`.
 fn whom(facts: Facts<'_>, names: &[String]) -> String {
     const MOST_NAMED: usize = 5;
     let quoted: Vec<_> = names.iter().take(MOST_NAMED).map(|name| format!("\"{}\"", clipped(name))).collect();

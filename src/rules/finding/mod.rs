@@ -1,4 +1,4 @@
-//! What is wrong with a cluster or with manifests, as opposed to one request.
+//! Findings: what is wrong with a cluster or with manifests. A verdict, by contrast, is about one request.
 
 mod duplicates;
 mod fence;
@@ -21,7 +21,7 @@ pub enum Severity {
     Advice,
 }
 
-/// The names are a promise.
+/// The kind of a finding. Users see these names, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString)]
 pub enum Code {
     #[strum(disabled)]

@@ -1,7 +1,8 @@
-//! Keeping the guard's own certificate valid, shared by all replicas and trusted by the API server.
+//! Keeps the guard's own certificate valid, shared by all replicas and trusted by the API server.
 //!
-//! A renewal keeps the CA. A new CA goes into the Secret, then into the `caBundle` beside the old one, and only then does
-//! a replica serve its certificate. Any replica may take any step, as each write is a compare-and-swap.
+//! It watches the Secret and the registration. A renewal keeps the CA. A new CA goes into the Secret, then into the
+//! `caBundle` beside the old one, and only then does a replica serve its certificate. Any replica may take any
+//! step, as each write is a compare-and-swap.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -29,11 +30,11 @@ use crate::{
     webhook::registration::Endpoint,
 };
 
-/// Every API server gets this long to load a new `caBundle` from its watch.
+/// The time that API servers are given to load a new `caBundle`.
 const SETTLE: Duration = Duration::from_secs(5);
-/// A fleet gets this long to write it to every tenant that is awake.
+/// The time that a fleet is given to write a new `caBundle` to every tenant that is awake.
 const FLEET_SETTLE: Duration = Duration::from_mins(1);
-/// The watches do the real work. This catches what they miss.
+/// The longest gap between two passes, in case a watch misses a change.
 const LONGEST_REST: Duration = Duration::from_mins(1);
 
 pub struct CertificateReconciler {
@@ -41,17 +42,17 @@ pub struct CertificateReconciler {
     /// The cluster that holds the Secret. It need not be the one that has the registration.
     pub secret_api: Api,
     pub secret: ObjectRef,
-    /// This is `None` in a fleet, whose registrations are in other clusters.
+    /// `None` in a fleet, whose registrations are in other clusters.
     pub registration: Option<ObjectRef>,
-    /// If the guard does not keep its registration, the certificate is also for the hosts that are named there.
+    /// If false, the certificate is also issued for the hosts that the registration names.
     pub keeps_registration: bool,
-    /// Whatever writes `caBundle` gets the CAs from here.
+    /// Hands the CAs to whatever writes `caBundle`.
     pub trust: watch::Sender<Trust>,
     pub names: BTreeSet<String>,
     pub lifetime: Duration,
     pub clock: Clock,
     pub serving: Arc<ServedPair>,
-    /// The registration has been known to trust this certificate since that time.
+    /// The certificate that the registration trusts, and when this replica first saw that.
     pub published: Option<(Vec<Certificate>, Instant)>,
 }
 
@@ -64,7 +65,7 @@ impl Reconciler for CertificateReconciler {
             Instant::now() + 3 * CALL_DEADLINE,
         );
         let stored = swap.read::<Secret>().await?.as_ref().and_then(StoredCertificate::stored_in);
-        // The API server's clock is the one that decides whether a certificate is valid, and all replicas share it.
+        // The API server's clock decides whether a certificate is valid, and all replicas share it.
         let now = self.api.time().await?.unwrap_or_else(|| self.clock.now()).as_second();
         let hosts = clients
             .iter()
@@ -76,7 +77,8 @@ impl Reconciler for CertificateReconciler {
         let mut identity = match stored {
             Some(identity) if identity.is_good_for(&names, now) => identity,
             outdated => {
-                // A fleet has no registration here from which to learn the CAs of a Secret that was deleted.
+                // If the Secret was deleted, a fleet has no registration in this cluster from which to learn the
+                // old CAs. So keep those that this replica knows.
                 trusted.extend_from_slice(self.trust.borrow().authorities());
                 let old_authority = outdated.as_ref().map(|it| it.authorities[0].clone());
                 let successor = self.successor(outdated, trusted, &names, now)?;
@@ -151,7 +153,7 @@ impl CertificateReconciler {
     ) -> Result<StoredCertificate> {
         let (mut all_names, mut earlier) = (names.clone(), Vec::new());
         if let Some(outdated) = outdated {
-            // Replicas with different flags would otherwise undo each other's names.
+            // Keep the old certificate's names, or replicas with different flags would keep replacing each other's.
             let inherited = outdated.pair.chain().iter().take(1).flat_map(pem::names);
             all_names.extend(inherited.filter_map(|name| tls::host(&name)));
             if let Ok(renewed) = outdated.renew(&all_names, self.lifetime, now) {
@@ -160,7 +162,7 @@ impl CertificateReconciler {
             earlier = outdated.authorities;
         }
         earlier.extend(published);
-        // Only the first few are kept, and the CA of the pair in use must be among them.
+        // The list of CAs is cut to a few, so the CA of the pair in use goes first.
         if let (Some(present), Some(name)) = (self.serving.current(), names.first()) {
             earlier.sort_by_cached_key(|each| !is_trusted(&present, std::slice::from_ref(each), name, now));
         }

@@ -31,7 +31,7 @@ const IS_SECRET: &str = r#"request.resource.group == "" && request.resource.reso
 const IS_WEBHOOK_CONFIGURATION: &str = r#"request.resource.group == "admissionregistration.k8s.io""#;
 const IS_TERMINATING: &str = "oldObject != null && has(oldObject.metadata.deletionTimestamp)";
 
-/// A condition in CEL, and what whoever meets it is told.
+/// A CEL condition that is true for a forbidden write, and what its author is told.
 struct Violation {
     condition: String,
     conflict: String,
@@ -66,7 +66,8 @@ impl Registration<'_> {
         Some([policy, json!({"policyName": self.name, "validationActions": [action]})])
     }
 
-    /// The selector spares other namespaces all CEL. It does not apply to cluster-scoped objects.
+    /// The policy's `matchConstraints`. The selector spares other namespaces all CEL. It does not apply to
+    /// cluster-scoped objects.
     fn constraints(&self) -> Value {
         let rule = |group: &str, version: &str, resources: Vec<&str>, operations: &[&str]| {
             json!({
@@ -111,7 +112,7 @@ impl GuardedProfile<'_> {
 
     fn validations(self) -> Vec<Value> {
         let Some(record) = self.record.filter(|record| !record.writers.is_empty()) else { return Vec::new() };
-        // The message is a fixed text, so that nothing in it is CEL.
+        // The message is plain text and not a `messageExpression`, so nothing in it is run as CEL.
         let validation = |reason: Reason, opening: String, Violation { condition, conflict }| {
             let message = format!("{}: {opening} {conflict}", reason.code());
             (condition != "false").then(
@@ -164,7 +165,8 @@ impl GuardedProfile<'_> {
         }
     }
 
-    /// The same files under another namespace would do this, even under a writer's account.
+    /// Forbids pointing the owner's webhook at a copy. The same files under another namespace would do that, even
+    /// from a writer.
     fn repoints_a_webhook(self, record: &Record) -> Violation {
         let controllers = self.inventory().into_iter().flat_map(Inventory::own_controllers);
         let homes: BTreeSet<_> = controllers.map(|each| each.workload.namespace.as_str()).collect();
@@ -195,7 +197,8 @@ impl GuardedProfile<'_> {
     }
 }
 
-/// Key rotation writes a Secret back as it is, and a restore creates one that is not pending, so both pass.
+/// Forbids writes to the release's Secrets. Key rotation writes one back unchanged, and a restore creates one that
+/// is not pending, so both pass.
 fn changes_the_release(Release { name, namespace }: &Release) -> Violation {
     let is_its = |object| {
         let label = |key| entry(object, "labels", key);

@@ -1,11 +1,11 @@
-//! Pieces of CEL. A field that may be absent is read with `.?` or `[?]`.
+//! Helpers that build CEL expressions as text. A field that may be absent is read with `.?` or `[?]`.
 
 use serde::Serialize;
 use serde_json::json;
 
 use crate::config::{Exemptions, Identity};
 
-/// JSON's escapes are all CEL's too, so whatever a name holds stays text.
+/// A value as a CEL literal. JSON's escapes are all valid in CEL, so whatever a name holds stays text.
 pub fn literal(value: impl Serialize) -> String {
     json!(value).to_string()
 }
@@ -35,7 +35,7 @@ pub fn not(term: &str) -> String {
 
 pub const IS_SUBRESOURCE: &str = r#"request.?subResource.orValue("") != """#;
 pub const FIELD_MANAGER: &str = r#"request.?options.?fieldManager.orValue("")"#;
-/// A collection delete has no `request.name`.
+/// The object's name. `request.name` would be empty when a whole collection is deleted.
 pub const NAME: &str = "(object != null ? object : oldObject).metadata.name";
 
 pub fn entry(object: &str, map: &str, key: &str) -> String {
@@ -89,7 +89,8 @@ pub fn is_any_of<'a>(listed: impl IntoIterator<Item = &'a Identity>) -> String {
     is_user_or_in_group(is_matched(USER_NAME, users), &is_matched("g", groups))
 }
 
-/// For sparing someone a review. So it may stop short of a list that would make the expression too long.
+/// Like [`is_any_of`], but a very long list is cut short. Use it only where those who are left out are merely sent
+/// to the guard.
 pub fn is_among_first<'a>(listed: impl IntoIterator<Item = &'a Identity>) -> String {
     let mut length = 0;
     is_any_of(listed.into_iter().take_while(|each| {

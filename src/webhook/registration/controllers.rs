@@ -1,6 +1,6 @@
-//! Recognising a controller in CEL, within the API server's limits.
+//! Recognises a controller in CEL, within the API server's limits on cost and length.
 //!
-//! All profiles share one pattern, and what is too large to examine is sent to the guard unexamined.
+//! All profiles share one pattern. A workload that is too large to examine is sent to the guard unexamined.
 
 use anyhow::{Result, ensure};
 
@@ -10,15 +10,16 @@ use crate::{
     k8s::object::{HELM_RELEASE, INSTANCE_LABEL},
 };
 
-/// Of the 1,000,000 that an expression may cost, the part for matching images.
+/// The part of an expression's cost limit of 1,000,000 that matching images may use.
 const COST_FOR_IMAGES: usize = 800_000;
 const LONGEST_EXAMINED_IMAGE: usize = 300;
-/// Ordinary workloads must be examined, or they would depend on the guard being up.
+/// Workloads with up to this many containers have to be examined. Otherwise ordinary ones would depend on the
+/// guard.
 const FEWEST_CONTAINERS: usize = 8;
 const MOST_CONTAINERS: usize = 128;
-/// An expression holds this test twice, and may be 100,000 characters long.
+/// The longest test for a controller. An expression holds it twice, and may have 100,000 characters.
 const LONGEST_TEST: usize = 35_000;
-/// The characters in all profiles' `objects`, which share an expression with that test.
+/// The most characters in all profiles' `objects`, which share an expression with that test.
 const LONGEST_NAMES: usize = 16_000;
 
 pub struct Recognition<'a>(pub Vec<&'a Profile>);
@@ -43,7 +44,8 @@ pub fn check_limits(profiles: &[Profile]) -> Result<()> {
 }
 
 impl Recognition<'_> {
-    /// Gives lists of images, each with those that it must leave out. Most profiles share the first.
+    /// Pairs of image names to match and to ignore. The first pair has the names of all profiles with nothing to
+    /// ignore.
     fn images(&self) -> Vec<(Vec<String>, &[String])> {
         let (narrowed, plain): (Vec<&&Profile>, Vec<_>) =
             self.0.iter().partition(|each| image::may_overlap(&each.images, &each.ignore_images));
@@ -52,7 +54,8 @@ impl Recognition<'_> {
         [shared].into_iter().chain(own).filter(|(images, _)| !images.is_empty()).collect()
     }
 
-    /// A match costs a tenth of the text's length times a quarter of the pattern's.
+    /// How many containers fit in the cost limit. A match costs a tenth of the text's length times a quarter of the
+    /// pattern's.
     fn most_containers(&self) -> usize {
         let ignored =
             self.0.iter().filter(|each| !each.pod_labels.is_empty()).map(|each| each.ignore_images.clone());
@@ -65,7 +68,7 @@ impl Recognition<'_> {
         MOST_CONTAINERS.min(COST_FOR_IMAGES / for_old_and_new.max(1))
     }
 
-    /// True if `Profile::runs_controller` is for some profile, and for a Pod that is too large to tell.
+    /// `Profile::runs_controller` for any profile, in CEL. It is also true for a Pod that is too large to examine.
     pub fn may_run_controller(&self, pod: &str) -> String {
         // Before 1.34 a StatefulSet may have null containers, and a container no image.
         let containers =
@@ -91,7 +94,7 @@ impl Recognition<'_> {
             }
         });
         terms.push(format!("[{pod}.?metadata.?labels.orValue({{}})].exists(ls, {})", any(labelled)));
-        // `exists` over a list of one stands in for a variable.
+        // CEL has no variables. `exists` over a list of one element gives that element a name.
         format!("[{containers} + {pod}.spec.?initContainers.orValue([])].exists(cs, {})", any(terms))
     }
 
@@ -108,7 +111,7 @@ impl Recognition<'_> {
         any(owners.chain([changed("labels", INSTANCE_LABEL), changed("annotations", HELM_RELEASE)]))
     }
 
-    /// A workload becomes a controller, or a controller moves to another installation.
+    /// True if a workload becomes a controller, or a controller moves to another installation.
     pub fn installs(&self) -> String {
         let (was, moved, is) = (self.was_controller(), self.installation_changed(), self.is_controller());
         format!("(oldObject != null && {was} ? {moved} : {is})")

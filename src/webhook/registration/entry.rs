@@ -13,12 +13,12 @@ use super::{
 };
 use crate::{config::Mode, k8s::object::Kind, webhook::probe};
 
-/// Ends the name of each webhook, which the API server quotes when it cannot call one.
+/// The suffix of each webhook's name. The API server quotes that name when it cannot call the webhook.
 pub const WEBHOOK_SUFFIX: &str = ".node-readiness-guard.internal";
 const PROBE: &str = "probe";
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
-/// Unless it says otherwise, its requests pass while the guard is down.
+/// A builder for one webhook. By default it fails open, so its requests pass while the guard is down.
 pub struct Entry {
     name: &'static str,
     fails_closed: bool,
@@ -49,7 +49,7 @@ impl Entry {
         Self { fails_closed: true, ..self }
     }
 
-    /// For a controller's own calls: a leader that cannot renew for 10 s exits.
+    /// Shortens the timeout, for a controller's own calls. A leader that cannot renew for 10 s exits.
     pub fn with_short_timeout(self) -> Self {
         Self { seconds: 2, ..self }
     }
@@ -107,7 +107,7 @@ pub fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
 }
 
 impl Registration<'_> {
-    /// With every default spelled out, so that it equals what the API server stores.
+    /// Builds the webhook with every default spelled out, so that it equals what the API server stores.
     pub(super) fn webhook(&self, entry: Entry) -> ValidatingWebhook {
         let fails_closed =
             entry.fails_closed && self.mode == Mode::Deny && self.failure_policy == FailurePolicy::Fail;

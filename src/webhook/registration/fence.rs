@@ -40,7 +40,8 @@ impl GuardedProfile<'_> {
         not(&cel::is_among_first(&known))
     }
 
-    /// The guard has to be shown one of the controller's own writes, which confirms the gate.
+    /// True if the write has to be sent to the guard. Until the gate is confirmed, that includes the controller's
+    /// own writes.
     fn is_sent_at(self, gate: &Gate) -> String {
         let is_unconfirmed =
             self.record.is_some_and(Record::fences_by_identity) && !self.settled_gates.contains(gate);

@@ -1,7 +1,8 @@
-//! Which requests the API server sends to the guard. The only source of CEL.
+//! Builds the *registration*, the ValidatingWebhookConfiguration that says which requests reach the guard, and the
+//! admission policy beside it. All CEL is written here.
 //!
-//! Each expression must select at least what the rules would judge, and must not fail on any object
-//! that an API server accepts: under `failurePolicy: Fail` an error refuses the request.
+//! Each expression must select at least what the rules would judge. It must not fail on any object that an API
+//! server accepts, because under `failurePolicy: Fail` an error refuses the request.
 
 mod admission_policy;
 mod cel;
@@ -56,20 +57,21 @@ pub struct Registration<'a> {
     /// The guard's `--registration`. In a fleet's tenant, `name` may have to be the default one.
     pub release: &'a str,
     pub endpoint: &'a Endpoint,
-    /// PEM. Without it, the guard or cert-manager fills the field in.
+    /// The CAs in PEM. With `None`, the guard or cert-manager fills the field in later.
     pub ca_bundle: Option<ByteString>,
     pub mode: Mode,
-    /// This is for the entries that may fail closed, and counts only in `deny` mode.
+    /// The policy of the entries that may fail closed. It counts only in `deny` mode.
     pub failure_policy: FailurePolicy,
     pub guarded: Vec<GuardedProfile<'a>>,
     pub exemptions: &'a Exemptions,
-    /// A guard that keeps its registration also probes it.
+    /// True if the guard keeps this registration, and false if it is printed. A kept one has an entry for the
+    /// probe.
     pub is_kept: bool,
-    /// This is the guard's own user, if that is known.
+    /// The guard's own user name, if it is known.
     pub own_user: Option<&'a str>,
 }
 
-/// A profile, and what is known of its owner. The more that is, the less reaches the guard.
+/// A profile, and what is known of its owner. The more is known, the fewer requests reach the guard.
 #[derive(Clone, Copy)]
 pub struct GuardedProfile<'a> {
     pub profile: &'a Profile,
@@ -77,7 +79,7 @@ pub struct GuardedProfile<'a> {
     pub controllers: &'a [Controller],
     /// `None` in a printed registration, which knows nothing of what is in the cluster.
     pub sightings: Option<&'a Sightings>,
-    /// The controller's own writes have nothing more to show at these gates.
+    /// The gates that are confirmed for all replicas. The controller's own writes need not be sent there.
     pub settled_gates: &'a BTreeSet<Gate>,
 }
 
@@ -95,12 +97,13 @@ impl Endpoint {
         url.clone().map(Self::Url).or(service)
     }
 
-    /// Behind a Service the registration is the chart's, and deleting it switches the guard off.
+    /// True if the guard recreates a deleted registration. Behind a Service it is the chart's, and deleting it
+    /// switches the guard off.
     pub fn puts_registration_back(&self) -> bool {
         matches!(self, Self::Url(_))
     }
 
-    /// This is for people to read, and has no path.
+    /// The address for messages. It leaves out the path, which has a token.
     pub fn address(&self) -> String {
         match self {
             Self::Url(url) => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
@@ -149,7 +152,7 @@ pub fn platform_marks(is_put_back: bool) -> [BTreeMap<String, String>; 2] {
         "hypershift.openshift.io/allow-guest-webhooks",
         "remediation.webhook.shoot.gardener.cloud/exclude",
     ];
-    // Gardener deletes a cluster's other webhooks with the cluster, and waits until they stay away.
+    // Gardener deletes a cluster's webhooks before the cluster, and would wait forever for one that comes back.
     labels.extend(is_put_back.then_some("shoot.gardener.cloud/no-cleanup"));
     // AKS would otherwise exclude kube-system, where duplicates often go.
     let annotations = ["admissions.enforcer/disabled"];

@@ -21,7 +21,7 @@ impl Registration<'_> {
         let was_controller = recognition.was_controller();
         let is_labelled = self.has_protect_label();
 
-        // A Deployment's status is the one that cannot change labels.
+        // A write of status can change labels too, except on a Deployment.
         let relabelling =
             Entry::new("relabelling", format!("{LABELS_CHANGED} && ({is_labelled} || {was_controller})"))
                 .through("/status", &["UPDATE"], &[Kind::DaemonSet, Kind::StatefulSet]);
@@ -138,7 +138,8 @@ impl Registration<'_> {
         entry.through("/status", &["UPDATE"], &[CRD])
     }
 
-    /// The objects of each profile's CRD. The owner's own writes, such as the controller's finalizer, are not sent.
+    /// The objects of each profile's CRD. The owner's own writes, such as the controller adding a finalizer, are
+    /// not sent.
     fn custom_resources(&self) -> Entry {
         let terms = self.guarded.iter().map(|each| {
             let identities =
@@ -152,7 +153,8 @@ impl Registration<'_> {
         })
     }
 
-    /// The ways to stop a controller that show the guard none of its labels, or no protect label.
+    /// Ways to stop a controller that the other entries miss: scaling it to zero, and deleting it or its Namespace
+    /// with no protect label.
     fn removals(&self, was_controller: &str) -> Option<Entry> {
         let may_list_writers =
             |each: &&GuardedProfile<'_>| each.record.is_none_or(|record| !record.writers.is_empty());

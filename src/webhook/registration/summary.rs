@@ -1,4 +1,4 @@
-//! What a stored registration says about itself, so that nobody has to read its CEL.
+//! A summary of the registration in one of its annotations, so that the commands need not read its CEL.
 
 use std::collections::BTreeMap;
 
@@ -14,18 +14,18 @@ use crate::{
 
 pub const ANNOTATION: &str = "node-readiness-guard/summary";
 
-/// An object's annotations may take 256 KiB, and `kubectl apply` stores them twice.
+/// The longest summary. An object's annotations may take 256 KiB, and `kubectl apply` stores them twice.
 const LONGEST: usize = 64 * 1024;
 
-/// Later releases read this as JSON, so fields may only be added.
+/// Stored as JSON, which later releases read, so fields may only be added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
     pub crds: Vec<String>,
-    /// The newest replica has a declared owner for these.
+    /// The CRDs for which the newest replica has a declared owner.
     pub declared: Vec<String>,
     pub exempt: Exemptions,
-    /// This is empty if it is not known.
+    /// The guard's mode.
     pub mode: String,
     /// The record of each declared owner, so that the commands know it before there is a CRD to hold it.
     owners: Vec<DeclaredOwner>,
@@ -46,7 +46,7 @@ pub struct Summary {
 #[derive(Serialize, Deserialize)]
 struct DeclaredOwner {
     crds: Vec<String>,
-    /// As `Record::parts` names them.
+    /// The record's parts, under the names that `Record::parts` gives them.
     record: BTreeMap<String, String>,
 }
 

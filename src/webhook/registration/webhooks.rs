@@ -1,7 +1,7 @@
-//! The ValidatingWebhookConfiguration: which requests reach the guard, and which depend on it.
+//! Assembles the ValidatingWebhookConfiguration, and has the entries for the CRD and for controllers.
 //!
-//! The API server converts the object anew for each entry whose rules and selectors match, whatever
-//! its condition says. So what is common is left out by rules and selectors, and not by CEL.
+//! The API server converts the object anew for each entry whose rules and selectors match, even if its condition is
+//! false. So common requests are left out by rules and selectors, and not by CEL.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,7 @@ impl GuardedProfile<'_> {
         format!("{NAME} == {}", literal(&self.profile.crd))
     }
 
-    /// `false` if the writers are not known.
+    /// True for a writer's request. The expression is `false` if the writers are not known.
     pub(super) fn by_writer(self) -> String {
         cel::is_among_first(self.record.iter().flat_map(|record| &record.writers))
     }
@@ -85,7 +85,8 @@ impl Registration<'_> {
     }
 
     fn crd(&self) -> [Entry; 2] {
-        // In a rollout, an old replica would judge a new one's write of the record by the old settings.
+        // The guard's own write of the record is not sent. In a rollout, an old replica would judge it by the old
+        // settings.
         let by_the_guard = any(self.own_user.map(|name| {
             let user = cel::is_any_of([&Identity::User(name.to_owned())]);
             format!("{user} && {} == {}", cel::FIELD_MANAGER, literal(record::FIELD_MANAGER))
@@ -94,7 +95,7 @@ impl Registration<'_> {
             record::ANNOTATIONS.into_iter().chain([record::OWNER, HELM_RELEASE, HELM_RELEASE_NAMESPACE]);
         let changes_owner = self.per_crd(|each| changed("labels", &each.profile.owner_label));
         let changes_record = any(annotations.map(|key| changed("annotations", key)).chain([changes_owner]));
-        // `status` asks with the probe whether the guard answers, so that must not pass in silence.
+        // `status` uses this dry run to learn whether the guard answers, so it has to fail while the guard is down.
         let is_status_inquiry = format!(
             "object != null && {} == {}",
             entry("object", "annotations", record::WRITERS),
@@ -130,7 +131,8 @@ impl Registration<'_> {
         ]
     }
 
-    /// Applies to each guarded CRD its own condition. Each is written once, or many profiles would not fit.
+    /// Combines each guarded CRD's own condition. Equal conditions are written once, or many profiles would not
+    /// fit.
     fn per_crd(&self, condition: impl Fn(GuardedProfile<'_>) -> String) -> String {
         let mut sharing = BTreeMap::<_, Vec<_>>::new();
         for each in &self.guarded {

@@ -1,4 +1,7 @@
-//! Reading an AdmissionReview.
+//! Parses an AdmissionReview into a [`Request`] for the rules.
+//!
+//! `raw` splits the objects into fields without parsing them. `write` then parses the few fields that the rules
+//! look at, and `edit` compares the rest as text.
 
 mod edit;
 mod raw;
@@ -23,7 +26,7 @@ pub struct Review {
     pub uid: String,
     pub operation: String,
     pub dry_run: bool,
-    /// The guard sent it itself, to see whether it can be reached.
+    /// True for the probe, which the guard sends itself.
     pub is_reachability_probe: bool,
     /// `None` for a kind or operation that no rule covers.
     pub request: Option<Request>,
@@ -76,13 +79,13 @@ struct Options {
 }
 
 pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
-    // Checked once here, and not again for each string and raw value.
+    // UTF-8 is checked once here, and not again for each string.
     let body = str::from_utf8(body)?;
     let error = match open(body, true) {
         Ok(wire) => return interpret(wire),
         Err(error) => error,
     };
-    // The objects of other kinds may have any shape.
+    // An object of a kind that we do not judge may have any shape. So try again without reading the objects.
     let wire = open(body, false)?;
     if wire.judged_kind().is_some() { Err(error) } else { Ok(wire.review()) }
 }

@@ -41,7 +41,7 @@ struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
 pub struct RawObject<'a> {
     pub metadata: Meta,
     pub raw_metadata: RawMeta<'a>,
-    /// These leave `metadata` out.
+    /// The object's other fields, without `metadata`.
     pub fields: Fields<'a>,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Fields<'a> {
         self.texts.get(key).copied().filter(|text| *text != "null")
     }
 
-    /// The result is empty if the field is absent or no object.
+    /// The fields of the object under `key`. Empty if there is no such field, or it is not an object.
     pub fn nested(&self, key: &str) -> Self {
         match &self.spec {
             Some(spec) if key == "spec" => (**spec).clone(),
@@ -115,7 +115,7 @@ impl RawMeta<'_> {
 }
 
 impl<'a> Reader<'a> {
-    /// Nothing may follow what `read` reads.
+    /// Runs `read` on the text, and fails if anything is left over.
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut reader = Self { text, json: Jiter::new(text.as_bytes()), offset: 0, longest_skipped: None };
         let value = read(&mut reader)?;
@@ -123,7 +123,8 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    /// Reads a JSON object, of which null is an empty one. `takes` may read a field's value itself, and then says so.
+    /// Reads a JSON object, or null as an empty one. `takes` may read a field's value itself, and then returns
+    /// true.
     pub fn fields(&mut self, mut takes: impl FnMut(&mut Self, &str) -> Result<bool>) -> Result<Fields<'a>> {
         let mut fields = Fields::default();
         if self.skip_null()? {
@@ -220,7 +221,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// It leaves the position out, which counts from wherever the reader last jumped to.
+/// Converts jiter's error without its position, which counts from `offset` and would mislead.
 fn malformed(JiterError { error_type, .. }: JiterError) -> serde_json::Error {
     Error::custom(error_type)
 }

@@ -1,4 +1,4 @@
-//! From the objects of a write, as JSON, to what the rules look at.
+//! Turns the objects of a write into the [`Subject`] that the rules look at.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl RawObject<'_> {
-    /// Of a Scale, which leaves a zero out.
+    /// True if replicas is above zero. Kubernetes omits the field from a Scale when it is zero.
     pub fn has_replicas(&self) -> bool {
         self.fields.nested("spec").text("replicas").is_some_and(|count| count != "0")
     }
@@ -82,7 +82,8 @@ pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> se
     request(kind, user, String::new(), objects.map(Option::unwrap_or_default))
 }
 
-/// Compares the text, since on Kubernetes 1.30 even an identical apply raises `generation`.
+/// The change of a CRD's spec, if any. It compares the text, as on Kubernetes 1.30 an identical apply raises
+/// `generation` too.
 fn schema_change(change: &Change<RawObject<'_>>) -> Option<SchemaChange> {
     let Change::Update { old, new } = change else { return None };
     let [old, new] = [old, new].map(|crd| crd.fields.text("spec").unwrap_or_default());
