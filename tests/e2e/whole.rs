@@ -158,6 +158,24 @@ fn a_copy_in_another_namespace_repoints_nothing_even_under_a_writers_account() {
 }
 
 #[test]
+fn a_copy_in_another_namespace_takes_no_binding_while_the_guard_is_down() {
+    let (cluster, guard) = with_the_full_install();
+    let bound_to = |home| binding("", &role("", UPSTREAMS_CONTROLLER), home, UPSTREAMS_CONTROLLER);
+    let unrelated = |home| binding("", &role("", "shop"), home, "shop").named("shop");
+    cluster.given(&unrelated("a"));
+    drop(guard);
+
+    for user in [TENANT, PROVIDER] {
+        cluster.patch(user, &bound_to("a"), &bound_to("b")).waits();
+    }
+    cluster.patch(TENANT, &bound_to("a"), &json!({}).labelled("team", "blue")).passes();
+    cluster.patch(TENANT, &unrelated("a"), &unrelated("b")).passes();
+    // An upgrade may rename the account.
+    let renamed = binding("", &role("", UPSTREAMS_CONTROLLER), "a", "renamed");
+    cluster.patch(PROVIDER, &bound_to("a"), &json!({"subjects": renamed["subjects"]})).passes();
+}
+
+#[test]
 fn a_tenants_helm_uninstall_deletes_nothing_of_the_release_and_spares_other_charts() {
     let cluster = Cluster::start();
     cluster.given_record("", &[]);

@@ -3,7 +3,7 @@
 //! Leases and status have two entries each. One fails closed, and takes a stranger's writes once the fence is
 //! confirmed or strict. The other fails open, and takes whatever else the guard has to see.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
     GuardedProfile, Registration,
@@ -55,9 +55,7 @@ impl GuardedProfile<'_> {
             return "false".to_owned();
         };
         // An upgrade may rename the controller's service account, and the guard is not there to see it.
-        let mut namespaces: BTreeSet<_> = record.namespaces();
-        let own_controllers = self.controllers.iter().filter(|each| !record.is_foreign(each));
-        namespaces.extend(own_controllers.map(|each| each.workload.namespace.clone()));
+        let namespaces = self.owners_namespaces();
         let mut passing = record.controller_identities(self.controllers);
         passing
             .extend(namespaces.iter().map(|name| Identity::User(format!("system:serviceaccount:{name}:*"))));

@@ -96,6 +96,32 @@ impl<'a> GuardedProfile<'a> {
             is_in_runs_as(record)
         )
     }
+
+    /// True if a binding loses the controller's account, and gains one of the same name outside the owner's
+    /// namespaces. A binding with very many subjects is passed over, so that CEL's cost limit cannot fail its write.
+    pub(super) fn moves_the_account_elsewhere(self) -> String {
+        let homes = self.owners_namespaces();
+        let Some(record) = self.protecting().filter(|record| !homes.is_empty() && !record.runs_as.is_empty())
+        else {
+            return "false".to_owned();
+        };
+        let [new, old] = ["object", "oldObject"].map(|binding| format!("{binding}.?subjects.orValue([])"));
+        let is_at_home = |subject| format!("{subject}.?namespace.orValue(\"\") in {}", literal(&homes));
+        format!(
+            "size({old}) + size({new}) <= 200 && {old}.exists(s, {} && ({}) && !(s in {new}) \
+             && {new}.exists(n, n.kind == s.kind && n.name == s.name && !({})))",
+            is_at_home("s"),
+            is_in_runs_as(record),
+            is_at_home("n"),
+        )
+    }
+
+    /// The namespaces that the record yields, and those that have one of the owner's controllers.
+    pub(super) fn owners_namespaces(self) -> BTreeSet<String> {
+        let Some(record) = self.record else { return BTreeSet::new() };
+        let own_controllers = self.controllers.iter().filter(|each| !record.is_foreign(each));
+        own_controllers.map(|each| each.workload.namespace.clone()).chain(record.namespaces()).collect()
+    }
 }
 
 /// True if the subject `s` of a binding is one of the controller's identities.

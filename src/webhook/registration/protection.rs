@@ -1,6 +1,6 @@
-//! The entries that send updates and deletions of the owner's objects to the guard. All fail open.
+//! The entries that send updates and deletions of the owner's objects to the guard.
 //!
-//! Their conditions exclude one another, so that no request is judged twice.
+//! Their conditions exclude one another, so that no request is judged twice. All but `rebinding` fail open.
 
 use super::{
     GuardedProfile, Registration,
@@ -9,6 +9,7 @@ use super::{
     entry::{Entry, non_empty},
 };
 use crate::{
+    config::CONTROL_PLANE,
     k8s::object::{ARGO_CD_TRACKING, FLUX_KUSTOMIZATION, Kind},
     rules::{PROTECT, inventory::JUDGED_KINDS},
 };
@@ -28,6 +29,11 @@ impl Registration<'_> {
         let mut entries = vec![self.labelled(recognition), relabelling];
         entries.extend(self.removals(&was_controller));
         entries.extend(self.dependencies());
+        entries.push(
+            Entry::new("rebinding", self.rebinds_to_a_copy())
+                .on(&["UPDATE"], &[Kind::ClusterRoleBinding])
+                .failing_closed(),
+        );
         entries.extend(self.belongings(&was_controller));
         entries.push(self.api_groups());
         entries.push(self.custom_resources());
@@ -56,6 +62,19 @@ impl Registration<'_> {
         any(self.guarded.iter().map(|each| all([each.came_with(), not(&each.by_writer())])))
     }
 
+    /// True for the part of a second installation that would stop the owner's controller: the same files under
+    /// another namespace take its ClusterRoleBindings. So it fails closed, as the copy's workload does.
+    fn rebinds_to_a_copy(&self) -> String {
+        all([
+            format!(
+                "object != null && request.resource.resource == {}",
+                literal(Kind::ClusterRoleBinding.plural())
+            ),
+            any(self.guarded.iter().map(|each| each.moves_the_account_elsewhere())),
+            not(&cel::is_any_of(&*CONTROL_PLANE)),
+        ])
+    }
+
     /// Built-in kinds that have the protect label.
     fn labelled(&self, recognition: &Recognition<'_>) -> Entry {
         let updates_a_controller = format!(
@@ -63,7 +82,7 @@ impl Registration<'_> {
             recognition.was_controller(),
             recognition.is_controller()
         );
-        let judged_elsewhere = any([updates_a_controller, self.holds_a_record()]);
+        let judged_elsewhere = any([updates_a_controller, self.holds_a_record(), self.rebinds_to_a_copy()]);
         Entry::new("protected", format!("({IS_SUBRESOURCE} ? {LABELS_CHANGED} : !({judged_elsewhere}))"))
             .on(UPDATE_AND_DELETE, &JUDGED_KINDS)
             .through("/status", &["UPDATE"], &[CRD, Kind::Namespace, Kind::Service, Kind::Pod])
@@ -87,7 +106,10 @@ impl Registration<'_> {
                 any([not(&each.by_writer()), changes_subjects.to_owned()]),
             ])
         });
-        let condition = all([any(non_empty(terms.collect())?), not(&self.has_protect_label())]);
+        let condition = all([
+            any(non_empty(terms.collect())?),
+            not(&any([self.has_protect_label(), self.rebinds_to_a_copy()])),
+        ]);
         let kinds = [
             Kind::ServiceAccount,
             Kind::Role,
