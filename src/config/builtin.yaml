@@ -1,6 +1,7 @@
 profiles:
   - name: node-readiness-controller
     crd: nodereadinessrules.readiness.node.x-k8s.io
+    scope: Cluster
     placeholderOwners:
       - node-readiness-controller
     images:

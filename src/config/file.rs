@@ -190,6 +190,7 @@ mod tests {
             (format!("{{{valid}, podLabels: [{{}}]}}"), "podLabels: an empty set"),
             (format!("{{{valid}, podLabels: [{{a: 'x\"'}}]}}"), "is not a label value"),
             (format!("{{{valid}, images: [w], ownerLabel: 'a b'}}"), "ownerLabel"),
+            (format!("{{{valid}, images: [w], scope: cluster}}"), "scope: unknown variant"),
             (format!("{{{valid}, images: [w], lease: A}}"), "lease"),
             (format!("{{{valid}, images: [w], lease: [a, a]}}"), "listed twice"),
             (format!("{{{valid}, images: [w], lease: {{a: b}}}}"), "lease: expected a Lease's name"),

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Declaration, FenceSetting, Owner, Ownership, Record, image};
-use crate::k8s::object::{Kind, Labels, Meta, ObjectRef, Workload};
+use crate::k8s::object::{Kind, Labels, Meta, ObjectRef, Scope, Workload};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Profile {
     pub name: String,
     pub crd: String,
+    /// The CRD's `spec.scope`, if it is known.
+    pub scope: Option<Scope>,
     #[serde(default = "managed_by")]
     pub owner_label: String,
     #[serde(default)]

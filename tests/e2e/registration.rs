@@ -237,3 +237,27 @@ fn no_object_that_the_api_server_accepts_makes_a_condition_fail() {
         cluster.delete(TENANT, &outsized).passes();
     }
 }
+
+#[test]
+fn each_rule_has_the_scope_that_discovery_gives_its_resources() {
+    let cluster = Cluster::start();
+    cluster.given_record("", &[]);
+    let _guard = Guard::keeping(&cluster, &crate::unlabelled::declaration(&["nrc"]), "");
+    let listed = |flag| cluster.kubectl(ADMIN, &format!("api-resources -o name {flag}"), "").passes().out;
+    let (namespaced, cluster_scoped) = (listed("--namespaced=true"), listed("--namespaced=false"));
+
+    let registration = cluster.get(REGISTRATION).json();
+    let webhooks = registration["webhooks"].as_array().unwrap();
+    for rule in webhooks.iter().flat_map(|webhook| webhook["rules"].as_array().unwrap()) {
+        let in_scope = match rule["scope"].as_str().unwrap() {
+            "Namespaced" => &namespaced,
+            "Cluster" => &cluster_scoped,
+            _ => panic!("{rule}"),
+        };
+        for resource in rule["resources"].as_array().unwrap() {
+            let plural = resource.as_str().unwrap().split('/').next().unwrap();
+            let name = format!("{plural}.{}", rule["apiGroups"][0].as_str().unwrap());
+            assert!(in_scope.lines().any(|line| line == name.trim_end_matches('.')), "{rule}");
+        }
+    }
+}

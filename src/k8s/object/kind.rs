@@ -35,6 +35,13 @@ pub enum Kind {
     CustomResource,
 }
 
+/// Whether a kind's objects belong to a namespace. The names are those of a webhook's rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, strum::Display)]
+pub enum Scope {
+    Cluster,
+    Namespaced,
+}
+
 impl Kind {
     /// The workloads whose presence makes an installation exist.
     pub const APPS: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
@@ -128,6 +135,15 @@ impl Kind {
 
     pub fn plural(self) -> &'static str {
         self.facts().2
+    }
+
+    pub fn scope(self) -> Scope {
+        if self.is_namespaced() { Scope::Namespaced } else { Scope::Cluster }
+    }
+
+    /// Splits a list into runs that share an API group and a scope, and so fit into one admission rule.
+    pub fn per_rule(kinds: &[Self]) -> impl Iterator<Item = &[Self]> {
+        kinds.chunk_by(|one, next| (one.group(), one.scope()) == (next.group(), next.scope()))
     }
 
     pub fn is_workload(self) -> bool {

@@ -14,7 +14,7 @@ mod workload;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 pub use binding::{Binding, Reference};
-pub use kind::Kind;
+pub use kind::{Kind, Scope};
 pub use lease::Lease;
 pub use meta::{
     ARGO_CD_TRACKING, FLUX_HELM_NAMESPACE, FLUX_KUSTOMIZATION, FLUX_TRACKING, HELM_CHART, HELM_RELEASE,

@@ -69,14 +69,12 @@ impl Registration<'_> {
     /// The policy's `matchConstraints`. The selector spares other namespaces all CEL. It does not apply to
     /// cluster-scoped objects.
     fn constraints(&self) -> Value {
-        let rule = |group: &str, version: &str, resources: Vec<&str>, operations: &[&str]| {
-            json!({
-                "apiGroups": [group], "apiVersions": [version], "resources": resources, "operations": operations,
-                "scope": "*",
-            })
-        };
         let rule_for = |kinds: &[Kind], operations: &[&str]| {
-            rule(kinds[0].group(), "v1", kinds.iter().map(|kind| kind.plural()).collect(), operations)
+            let resources: Vec<_> = kinds.iter().map(|kind| kind.plural()).collect();
+            json!({
+                "apiGroups": [kinds[0].group()], "apiVersions": ["v1"], "resources": resources,
+                "operations": operations, "scope": kinds[0].scope().to_string(),
+            })
         };
         let writes = ["CREATE", "UPDATE", "DELETE"];
         let mut rules = vec![rule_for(&Kind::WEBHOOKS, &writes)];
@@ -91,9 +89,11 @@ impl Registration<'_> {
         let of_bundles: Vec<_> =
             self.guarded.iter().filter_map(|each| each.bundle_namespaces()).flatten().collect();
         if !of_bundles.is_empty() {
-            rules.push(rule("*", "*", vec!["*"], &["DELETE"]));
+            rules.push(json!({
+                "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["DELETE"], "scope": "*",
+            }));
             // The guard judges these kinds itself, and could not log or count what the policy had refused.
-            let judged = JUDGED_KINDS.chunk_by(|one, next| one.group() == next.group());
+            let judged = Kind::per_rule(&JUDGED_KINDS);
             constraints["excludeResourceRules"] = judged.map(|kinds| rule_for(kinds, &["DELETE"])).collect();
         }
         namespaces.extend(of_bundles);

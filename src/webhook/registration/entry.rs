@@ -11,7 +11,11 @@ use super::{
     Endpoint, FailurePolicy, Registration,
     cel::{self, all, not},
 };
-use crate::{config::Mode, k8s::object::Kind, webhook::probe};
+use crate::{
+    config::{Mode, Profile},
+    k8s::object::{Kind, Scope},
+    webhook::probe,
+};
 
 /// The suffix of each webhook's name. The API server quotes that name when it cannot call the webhook.
 pub const WEBHOOK_SUFFIX: &str = ".node-readiness-guard.internal";
@@ -59,24 +63,34 @@ impl Entry {
     }
 
     pub fn through(self, subresource: &str, operations: &[&str], kinds: &[Kind]) -> Self {
-        kinds.chunk_by(|one, next| one.group() == next.group()).fold(self, |entry, kinds| {
+        Kind::per_rule(kinds).fold(self, |entry, kinds| {
             let resources = kinds.iter().map(|kind| format!("{}{subresource}", kind.plural())).collect();
-            entry.rule(operations, (kinds[0].group(), "v1"), resources)
+            entry.rule(operations, (kinds[0].group(), "v1"), resources, kinds[0].scope())
         })
     }
 
-    pub fn rule(
+    /// Adds the objects of the profile's CRD. If the profile does not give their scope, each scope gets a rule.
+    pub fn on_resources_of(self, profile: &Profile, subresource: &str, operations: &[&str]) -> Self {
+        let (plural, group) = profile.resource();
+        let scopes = profile.scope.map_or(vec![Scope::Cluster, Scope::Namespaced], |scope| vec![scope]);
+        scopes.into_iter().fold(self, |entry, scope| {
+            entry.rule(operations, (group, "*"), vec![format!("{plural}{subresource}")], scope)
+        })
+    }
+
+    fn rule(
         mut self,
         operations: &[&str],
         (group, version): (&str, &str),
         resources: Vec<String>,
+        scope: Scope,
     ) -> Self {
         self.rules.push(RuleWithOperations {
             api_groups: Some(vec![group.to_owned()]),
             api_versions: Some(vec![version.to_owned()]),
             operations: Some(operations.iter().map(|each| (*each).to_owned()).collect()),
             resources: Some(resources),
-            scope: Some("*".to_owned()),
+            scope: Some(scope.to_string()),
         });
         self
     }

@@ -120,10 +120,7 @@ impl<'a> Registration<'a> {
         let by_stranger = per_crd(|each, gate| each.is_stranger_at(gate, "false"));
         let is_sent = per_crd(GuardedProfile::is_sent_at);
         split(["status-strangers", "status"], by_stranger, is_sent).map(|entry| {
-            fenced().fold(entry, |entry, each| {
-                let (plural, group) = each.profile.resource();
-                entry.rule(&["UPDATE"], (group, "*"), vec![format!("{plural}/status")])
-            })
+            fenced().fold(entry, |entry, each| entry.on_resources_of(each.profile, "/status", &["UPDATE"]))
         })
     }
 

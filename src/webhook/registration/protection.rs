@@ -113,8 +113,8 @@ impl Registration<'_> {
         let kinds = [
             Kind::ServiceAccount,
             Kind::Role,
-            Kind::ClusterRole,
             Kind::RoleBinding,
+            Kind::ClusterRole,
             Kind::ClusterRoleBinding,
         ];
         Some(
@@ -170,8 +170,7 @@ impl Registration<'_> {
             all([any([is_labelled, each.came_with()]), not(&cel::is_among_first(&identities))])
         });
         self.guarded.iter().fold(Entry::new("resources", any(terms)), |entry, each| {
-            let (plural, group) = each.profile.resource();
-            entry.rule(UPDATE_AND_DELETE, (group, "*"), vec![plural.to_owned()])
+            entry.on_resources_of(each.profile, "", UPDATE_AND_DELETE)
         })
     }
 
