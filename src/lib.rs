@@ -4,6 +4,8 @@
 //! it, `webhook` parses it, `cluster` gathers the facts, `rules` decide, and `webhook` writes the answer.
 //! `docs/architecture.md` follows that path file by file.
 
+#![forbid(unsafe_code)]
+
 mod cli;
 mod cluster;
 mod config;
