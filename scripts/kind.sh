@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 name=node-readiness-guard
 # A new tag each time, so that a second run rolls the new build out.
 tag=dev-$(date +%s)
+files=$PWD/.tools/kind
 export PATH=$PWD/.tools/bin:$PATH KUBECONFIG=$PWD/.tools/kind.kubeconfig
 
 for tool in kind docker; do
@@ -23,9 +24,22 @@ else
 fi
 make image IMAGE="localhost/$name:$tag"
 kind load docker-image --name $name "localhost/$name:$tag"
-helm4 upgrade --install $name deploy/chart --kube-context kind-$name --namespace $name --create-namespace \
-  --reset-then-reuse-values --set "image.repository=localhost/$name,image.tag=$tag" --wait
+
+# This chart names the image that was just loaded, so the manual's Helm command works as it is written.
+rm -rf "$files"
+mkdir -p "$files/bin"
+cp -r deploy/chart "$files/chart"
+sed -i "s|^  tag: .*|  tag: $tag|" "$files/chart/values.yaml"
+ln -s "$PWD/.tools/bin/helm4" "$files/bin/helm"
+ln -s "$PWD/.tools/bin/kubectl" "$files/bin/kubectl"
+container=$(docker create "localhost/$name:$tag")
+docker cp "$container:/$name" "$files/bin/$name"
+docker rm "$container" > /dev/null
+
+# A second run keeps the owner that you have declared since.
+helm4 upgrade --install $name "$files/chart" --kube-context kind-$name --namespace $name --create-namespace \
+  --reset-then-reuse-values --set image.tag="$tag" --wait
 scripts/smoke.sh kind-$name
 
-echo "To look around: export KUBECONFIG=$KUBECONFIG CHART=$PWD/deploy/chart"
-echo "To remove it:   kind delete cluster --name $name"
+printf 'To go on:     export KUBECONFIG=%q CHART=%q PATH=%q:"%s"\n' "$KUBECONFIG" "$files/chart" "$files/bin" "\$PATH"
+echo "To remove it: kind delete cluster --name $name"
