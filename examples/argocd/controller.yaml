@@ -14,3 +14,7 @@ spec:
     repoURL: https://github.com/kubernetes-sigs/node-readiness-controller
     targetRevision: v0.5.0
     path: charts/node-readiness-controller
+    helm:
+      valuesObject:
+        # The chart at that tag would otherwise deploy v0.4.1.
+        image: {tag: v0.5.0}

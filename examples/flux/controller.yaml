@@ -21,3 +21,6 @@ spec:
   install: {createNamespace: true, crds: CreateReplace}
   upgrade: {crds: CreateReplace}
   driftDetection: {mode: enabled}
+  values:
+    # The chart at that tag would otherwise deploy v0.4.1.
+    image: {tag: v0.5.0}

@@ -1,6 +1,7 @@
 # Argo CD syncs this project as an account of its own. That needs, in the ConfigMap argocd-cm:
 #   application.sync.impersonation.enabled: "true"
 # Every other project must then name its account too.
+# Argo CD also prunes as this account, so delete this file's objects only after both Applications have gone.
 apiVersion: argoproj.io/v1alpha1
 kind: AppProject
 metadata: {name: platform, namespace: argocd}

@@ -1,4 +1,5 @@
 # Flux applies the owner's objects as this account, which tenants' objects cannot name from their namespaces.
+# Flux also uninstalls as this account, so delete it only after both HelmReleases have gone.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: platform, namespace: flux-system}
