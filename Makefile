@@ -1,4 +1,4 @@
-.PHONY: demo demo-fleet test test-long test-controller lint audit bench fuzz manifests image kind dist publish
+.PHONY: demo demo-fleet test test-dist test-archive test-long test-controller lint audit bench fuzz manifests image kind dist publish
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -19,13 +19,22 @@ demo-fleet:
 
 # Each end-to-end test runs an API server of its own, of about 300 MiB.
 test:
-	@scripts/tools.sh $(CONTROL_PLANE) etcdctl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus umoci syft
+	@scripts/tools.sh $(CONTROL_PLANE) etcdctl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
+
+# Packs a release around the tests' own binary. Like `make dist`, it needs Debian or Ubuntu.
+test-dist:
+	@scripts/tools.sh helm3 helm4 umoci
+	cargo test --locked --test e2e release::packed -- --ignored
+
+# Runs the release's own binary on a host with other name services. It needs user namespaces.
+test-archive: dist
+	cargo test --locked --test e2e release::archived -- --ignored
 
 # The checks that are too slow for every change.
 test-long:
 	@scripts/tools.sh $(CONTROL_PLANE)
-	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 --skip real_controller
+	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 --skip real_controller --skip release::
 
 # Against node-readiness-controller itself, whose binary NRC_BINARY names.
 test-controller:
@@ -37,7 +46,7 @@ bench:
 	@scripts/tools.sh $(CONTROL_PLANE) opa
 	cargo bench --locked --bench admission -- $(PARTS)
 
-# Needs cargo-fuzz. The code has no unsafe blocks, so it runs without a sanitizer, on stable Rust.
+# Needs cargo-fuzz. The library has no unsafe blocks, so it runs without a sanitizer, on stable Rust.
 fuzz:
 	set -e; for target in review image record manifest; do \
 	  seeds=fuzz/seeds/$$target; [ -d $$seeds ] || seeds=tests/fixtures; \
@@ -52,6 +61,7 @@ manifests:
 	sed -i -E 's/^(version|appVersion): .*/\1: $(VERSION)/' deploy/chart/Chart.yaml
 	sed -i -E 's|(kubernetes.io/version: ).*|\1"$(VERSION)"|; s|(image: localhost/node-readiness-guard:).*|\1$(VERSION)|' \
 	  deploy/kustomize/namespace.yaml examples/hosted/guard.yaml
+	sed -i -E 's/(ref: \{tag: |targetRevision: )[0-9.]+/\1$(VERSION)/' examples/flux/guard.yaml examples/argocd/guard.yaml
 	scripts/render-manifests.sh > deploy/kustomize/guard.yaml
 
 image:
@@ -63,7 +73,7 @@ kind:
 
 # The release's files for this machine's architecture, in dist/. Its chart and manifests name the image in REPOSITORY.
 dist:
-	@scripts/tools.sh helm4 umoci syft
+	@scripts/tools.sh helm4 umoci
 	cargo rustc --locked --release --bin node-readiness-guard -- -C target-feature=+crt-static
 	rm -rf dist
 	scripts/dist.sh $(TARGET)/release/node-readiness-guard $(REPOSITORY) dist

@@ -15,11 +15,14 @@ cd "$work"
 
 install -D "$binary" rootfs/$name
 install -m 644 "$root/LICENSE" rootfs
-tar -C rootfs --owner 0 --group 0 -czf "$out/$name-$version-linux-$arch.tar.gz" $name LICENSE
+"$root/scripts/licenses.sh" rootfs/licenses
+tar -C rootfs --owner 0 --group 0 -czf "$out/$name-$version-linux-$arch.tar.gz" $name LICENSE licenses
+"$root/scripts/sbom.sh" "$version" < rootfs/licenses/INDEX > "$out/$name-$version.spdx.json"
 
 # The image is the one that deploy/Dockerfile describes.
 install -D -m 644 /etc/ssl/certs/ca-certificates.crt rootfs/etc/ssl/certs/ca-certificates.crt
-tar -C rootfs --owner 0 --group 0 -cf layer.tar $name LICENSE etc
+install -D -m 644 /usr/share/doc/ca-certificates/copyright rootfs/licenses/ca-certificates/copyright
+tar -C rootfs --owner 0 --group 0 -cf layer.tar $name LICENSE licenses etc
 image=(--image "oci:$repository:$version")
 umoci init --layout oci
 umoci new "${image[@]}"
@@ -36,10 +39,6 @@ helm4 package chart --version "$version" --app-version "$version" --destination 
   cat "$root/deploy/kustomize/namespace.yaml"
   "$root/scripts/render-manifests.sh" --set "image.repository=$repository" | tail -n +2
 } > "$out/$name-$version.yaml"
-
-cp "$root/Cargo.lock" .
-SYFT_CHECK_FOR_APP_UPDATE=false syft scan --quiet file:Cargo.lock --source-name $name --source-version "$version" \
-  --output "spdx-json=$out/$name-$version.spdx.json"
 
 cd "$out"
 sha256sum $name-* | tee SHA256SUMS

@@ -6,7 +6,7 @@ set -euo pipefail
 
 KUBERNETES=${KUBERNETES:-1.34.3}
 HELM3=3.19.0 HELM4=4.2.0 OPA=1.17.0 PROMETHEUS=2.42.0
-declare -A CONDA_ONLY=([actionlint]=1.7.12 [cargo-deny]=0.19.0 [cosign]=3.0.4 [crane]=0.21.6 [syft]=1.44.0)
+declare -A CONDA_ONLY=([actionlint]=1.7.12 [cargo-deny]=0.19.0 [cosign]=3.0.4 [crane]=0.21.6)
 # conda-forge has no later etcd.
 ETCD_CONDA=3.4.16 ETCD_RELEASE=3.5.21
 
@@ -84,7 +84,7 @@ locate() {
     promtool | prometheus)
       base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS version=prometheus-$PROMETHEUS.$os-$arch
       from_debian prometheus "$1" || from_release "$1-$PROMETHEUS" "$base/$version.tar.gz" "$base/sha256sums.txt" "$version/$1" ;;
-    actionlint | cargo-deny | cosign | crane | syft)
+    actionlint | cargo-deny | cosign | crane)
       version=${CONDA_ONLY[$1]}
       from_conda "$1-$version" "$1" "$1=$version" || fail "$1 comes from conda-forge; install micromamba" ;;
     umoci) from_debian umoci umoci || fail "umoci comes from Debian's package; run apt-get update" ;;
