@@ -186,28 +186,30 @@ async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
     assert!(fleet.tenants()[0].engine().is_some());
 }
 
-#[tokio::test]
-async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
+/// Starts a fleet on what a release stored about the guarded tenant `one` and the held tenant `own`. Each comes with
+/// its cluster's UID and its path's token. Returns the fleet once both are as they were.
+async fn resume(stored: &str, runs_as: &str, tenants: [(&str, &str); 2]) -> (Fleet, Tasks) {
     let management = MemoryApi::default();
-    // A rival is forgotten after half an hour.
-    let stored = include_str!("../../tests/fixtures/v2/fleet.json")
-        .replace("2026-12-26T16:44:26.144664417Z", &management.now().to_string());
-    serde_json::from_str::<Vec<Value>>(&stored).unwrap().iter().for_each(|object| management.put(object));
-    let (fleet, _host) = start_selecting(&management, "", "user:acme-nrc");
-    for (name, cluster, token, state) in [
-        (
-            "one",
-            "9d27fcb5-ddaa-431d-ac94-b548273eb620",
-            "d3d0580d1540d8dfbc762ebd05e5ae6c",
-            TenantState::Guarded,
-        ),
-        (
-            "own",
-            "6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0",
-            "88fcebfacbeb6cbf162c2eecf08b6591",
-            TenantState::Held,
-        ),
-    ] {
+    for mut object in serde_json::from_str::<Vec<Value>>(stored).unwrap() {
+        // Rivals and adopters are forgotten within half an hour, so their times are set to now.
+        for (part, pointer) in [("fence", "/rivals"), ("adopters", "")] {
+            let Some(text) =
+                object.pointer_mut(&format!("/metadata/annotations/node-readiness-guard~1{part}"))
+            else {
+                continue;
+            };
+            let mut parsed: Value = serde_json::from_str(text.as_str().unwrap()).unwrap();
+            for time in parsed.pointer_mut(pointer).unwrap().as_object_mut().unwrap().values_mut() {
+                *time = json!(management.now());
+            }
+            *text = json!(parsed.to_string());
+        }
+        management.put(&object);
+    }
+
+    let (fleet, host) = start_selecting(&management, "", runs_as);
+    let states = [("one", TenantState::Guarded), ("own", TenantState::Held)];
+    for ((name, state), (cluster, token)) in states.into_iter().zip(tenants) {
         let (api, mut secret) = tenant(cluster).await;
         (secret["metadata"]["namespace"], secret["metadata"]["name"]) = (json!("c"), json!(name));
         management.put(&secret);
@@ -216,7 +218,41 @@ async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
         let url = &api.all("validatingwebhookconfigurations")[0]["webhooks"][0]["clientConfig"]["url"];
         assert_eq!(*url, format!("https://guard.example.com/validate/c/{name}/{token}"));
     }
+    (fleet, host)
+}
+
+#[tokio::test]
+async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
+    let tenants = [
+        ("9d27fcb5-ddaa-431d-ac94-b548273eb620", "d3d0580d1540d8dfbc762ebd05e5ae6c"),
+        ("6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0", "88fcebfacbeb6cbf162c2eecf08b6591"),
+    ];
+    let (fleet, _host) =
+        resume(include_str!("../../tests/fixtures/v2/fleet.json"), "user:acme-nrc", tenants).await;
     assert_eq!(fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().learnt.rivals, ["copy"]);
+}
+
+#[tokio::test]
+async fn what_0_3_0_stored_also_keeps_its_confirmation_its_adopter_and_its_statuses() {
+    let stored = include_str!("../../tests/fixtures/v3/fleet.json");
+    let tenants = [
+        ("89e3bb5d-d1c8-4374-8146-e5c7bab458c5", "97fbb04cc7e92f888b7cea476c2b8a5a"),
+        ("a05ad731-4358-4426-a597-b772e1f6bed5", "33267e152d6a7e57db8df92a9c5d23b1"),
+    ];
+    let (fleet, _host) =
+        resume(stored, "user:acme-nrc,user:system:serviceaccount:default:default", tenants).await;
+    let snapshot = fleet.tenants()[0].engine().unwrap().caches()[0].snapshot();
+    assert_eq!(snapshot.learnt.rivals, ["copy"]);
+    assert_eq!(snapshot.learnt.adopters, ["b/theirs"]);
+    assert_eq!(json!(snapshot.learnt.fence.confirmed()), json!(profile().leases()));
+
+    let objects: Vec<Value> = serde_json::from_str(stored).unwrap();
+    let statuses = objects
+        .iter()
+        .filter_map(|each| each["metadata"]["annotations"]["node-readiness-guard/status"].as_str());
+    let statuses = statuses.map(|text| serde_json::from_str::<tenant::StoredStatus>(text).unwrap());
+    let states: Vec<_> = statuses.map(|status| format!("{} {}", status.name, status.state)).collect();
+    assert_eq!(states, ["c/one guarded", "c/own held"]);
 }
 
 #[tokio::test]

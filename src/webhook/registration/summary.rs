@@ -101,3 +101,33 @@ impl Summary {
         Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, ..summary })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::testing::{profile, record};
+
+    #[test]
+    fn the_summary_and_the_record_of_0_3_0_are_read_whole() {
+        let [mut registration, crd]: [Value; 2] =
+            serde_json::from_str(include_str!("../../../tests/fixtures/v3/tenant.json")).unwrap();
+        registration["webhooks"] = json!([{
+            "name": format!("probe{WEBHOOK_SUFFIX}"),
+            "admissionReviewVersions": ["v1"], "clientConfig": {}, "sideEffects": "None",
+        }]);
+        let summary = Summary::of(&serde_json::from_value(registration).unwrap()).unwrap();
+        assert_eq!(summary.crds, [profile().crd]);
+        assert_eq!(summary.declared, summary.crds);
+        assert_eq!(summary.exempt.users, ["admin"]);
+        assert_eq!(summary.mode, "deny");
+
+        let parts = record(&crd).parts().into_iter().filter_map(|(_, value)| value).collect::<Vec<_>>();
+        let metadata =
+            ["labels", "annotations"].map(|map| crd["metadata"][map].as_object().unwrap().values());
+        for stored in metadata.into_iter().flatten() {
+            assert!(parts.iter().any(|part| part == stored), "{stored} is not in {parts:?}");
+        }
+    }
+}
