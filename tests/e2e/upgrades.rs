@@ -1,4 +1,4 @@
-//! The steps of `docs/upgrading.md`, from the charts as they were released.
+//! The steps of `CHANGELOG.md`, from the charts as they were released.
 
 use crate::harness::{
     ADMIN, Cluster, GUARD_CHART, Guard, PROVIDER, REGISTRATION, TENANT, objects::controller, shell, until,
