@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -41,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -58,7 +58,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: node-readiness-guard
 rules:
   - apiGroups: [apiextensions.k8s.io]
@@ -96,7 +96,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: node-readiness-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -116,7 +116,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: node-readiness-guard
   namespace: node-readiness-guard
 rules:
@@ -140,7 +140,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: node-readiness-guard-events
   namespace: default
 rules:
@@ -155,7 +155,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: node-readiness-guard
   namespace: node-readiness-guard
 roleRef:
@@ -176,7 +176,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: node-readiness-guard-events
   namespace: default
 roleRef:
@@ -196,7 +196,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -218,7 +218,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -238,7 +238,7 @@ spec:
         app.kubernetes.io/managed-by: kustomize
         app.kubernetes.io/name: node-readiness-guard
         app.kubernetes.io/part-of: node-readiness-guard
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
       annotations:
         checksum/profiles: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
@@ -275,7 +275,7 @@ spec:
               app.kubernetes.io/instance: "node-readiness-guard"
       containers:
         - name: guard
-          image: "localhost/node-readiness-guard:0.3.0"
+          image: "localhost/node-readiness-guard:0.4.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:
@@ -323,7 +323,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
