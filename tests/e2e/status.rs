@@ -5,9 +5,8 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use serde_json::json;
 
 use crate::harness::{
-    ADMIN, Cluster, Guard, PROVIDER, REGISTRATION, free_ports,
+    ADMIN, Cluster, Guard, PROVIDER, free_ports,
     objects::{Edit, bootstrapped, controller, crd, lease, network_rule, node, pod},
-    tls::serve_json,
     until,
 };
 
