@@ -35,9 +35,9 @@ const FIRST_HEADER_DEADLINE: Duration = Duration::from_secs(10);
 const IDLE_DEADLINE: Duration = Duration::from_mins(2);
 /// Only a connection that has been quiet for this long is evicted. Another may be in the middle of its handshake.
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
-/// The most that one connection may buffer outside the body budget.
+/// Bounds what one HTTP/2 stream may buffer outside the body budget.
 const BUFFER_BYTES: u32 = 64 * 1024;
-/// The size of the read buffer. rustls alone would ask the kernel for a quarter of a TLS record at a time.
+/// The size of the read buffers, which is one TLS record. rustls alone would ask the kernel for a quarter of a TLS record at a time.
 const RECORD_BYTES: usize = 17 * 1024;
 /// The most streams on one HTTP/2 connection. Beyond that, a client opens another.
 const STREAMS: u32 = 32;
@@ -181,7 +181,7 @@ async fn speak_http(
         })
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(BUFFER_BYTES as usize);
+    builder.http1().max_buf_size(RECORD_BYTES);
     // The connection's window is larger than all streams' together. Otherwise waiting bodies could starve the one
     // being read.
     let mut http2 = builder.http2();
