@@ -91,7 +91,7 @@ impl Controller {
     /// True if `runs_as` names its service account, or a group that the account is in.
     pub fn runs_as_recorded(&self, record: &Record) -> bool {
         let groups =
-            vec![SERVICE_ACCOUNTS.to_owned(), format!("{SERVICE_ACCOUNTS}:{}", self.workload.namespace)];
+            vec![SERVICE_ACCOUNTS.to_owned(), [SERVICE_ACCOUNTS, &self.workload.namespace].join(":")];
         record.is_run_as(&User { name: self.user_name.clone(), groups })
     }
 

@@ -42,7 +42,7 @@ pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, field_manag
 }
 
 fn changed_keys<'a>(old: &Fields<'a>, new: &Fields<'a>) -> Vec<KeyChange> {
-    old.changed(new).map(|key| KeyChange { key: key.to_owned(), is_new: !old.has(key) }).collect()
+    old.changed(new).map(|(key, is_new)| KeyChange { key: key.to_owned(), is_new }).collect()
 }
 
 /// The rest of each path that starts with `key`.
@@ -52,7 +52,7 @@ fn below<'a>(paths: &[Path<'a>], key: &str) -> Vec<Path<'a>> {
 
 /// True if two JSON objects differ anywhere but at these paths.
 fn differ_outside<'a>(old: &Fields<'a>, new: &Fields<'a>, open: &[Path<'_>]) -> bool {
-    old.changed(new).any(|key| {
+    old.changed(new).any(|(key, _)| {
         let open = below(open, key);
         let is_open = open.iter().any(|rest| rest.is_empty());
         !is_open && (open.is_empty() || differ_outside(&old.nested(key), &new.nested(key), &open))

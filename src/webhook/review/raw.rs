@@ -3,10 +3,7 @@
 //! Skipping JSON is most of what a review costs. So the bulk is passed over only once, and by jiter, which
 //! does that twice as fast as serde. It refuses what is nested more than 200 levels deep.
 
-use std::{
-    borrow::{Borrow, Cow},
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use jiter::{Jiter, JiterError, Peek};
 use serde::{
@@ -16,6 +13,9 @@ use serde::{
 use serde_json::{Result, value::RawValue};
 
 use crate::k8s::object::{Labels, Meta};
+
+/// Most objects in a review have no more fields than this.
+const USUAL_FIELDS: usize = 16;
 
 pub struct Reader<'a> {
     text: &'a str,
@@ -29,12 +29,13 @@ pub struct Reader<'a> {
 /// The fields of one JSON object, each as its text.
 #[derive(Default, Clone)]
 pub struct Fields<'a> {
-    texts: BTreeMap<FieldName<'a>, &'a str>,
+    /// In the order of the JSON. Only a few fixed names are ever looked up, so a map would cost more than it saves.
+    texts: Vec<(FieldName<'a>, &'a str)>,
     /// The fields of `spec`, if they were noted while it was skipped. That saves skipping it again.
     spec: Option<Box<Self>>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Deserialize)]
 struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default)]
@@ -54,28 +55,22 @@ pub struct RawMeta<'a> {
 
 impl<'a> FieldName<'a> {
     fn quoted_in(text: &'a str) -> Result<Self> {
-        let quoted = text.trim_matches(|each| each != '"');
-        if quoted.contains('\\') {
-            serde_json::from_str(quoted)
-        } else {
-            Ok(Self(quoted.trim_matches('"').into()))
+        let start = text.bytes().position(|byte| byte == b'"').unwrap_or_default();
+        let end = text.bytes().rposition(|byte| byte == b'"').unwrap_or_default();
+        match text.get(start + 1..end) {
+            Some(name) if name.bytes().all(|byte| byte != b'\\') => Ok(Self(name.into())),
+            _ => serde_json::from_str(text.get(start..=end).unwrap_or_default()),
         }
     }
 }
 
-impl Borrow<str> for FieldName<'_> {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
 impl<'a> Fields<'a> {
-    pub fn has(&self, key: &str) -> bool {
-        self.texts.contains_key(key)
-    }
-
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        self.texts.get(key).copied().filter(|text| *text != "null")
+        self.texts
+            .iter()
+            .rfind(|(name, _)| name.0 == key)
+            .map(|(_, text)| *text)
+            .filter(|text| *text != "null")
     }
 
     /// The fields of the object under `key`. Empty if there is no such field, or it is not an object.
@@ -90,15 +85,28 @@ impl<'a> Fields<'a> {
         self.text(key).map(serde_json::from_str).transpose()
     }
 
-    /// Gives the keys whose values differ.
-    pub fn changed<'f>(&'f self, new: &'f Self) -> impl Iterator<Item = &'f str> {
-        let keys: BTreeSet<&str> = self.texts.keys().chain(new.texts.keys()).map(Borrow::borrow).collect();
-        keys.into_iter().filter(|key| self.text(key) != new.text(key))
+    /// Gives the keys whose values differ, each with whether only `new` has it. A null is the same as no value.
+    pub fn changed<'f>(&'f self, new: &'f Self) -> impl Iterator<Item = (&'f str, bool)> {
+        let mut pairs = BTreeMap::<&str, [Option<&str>; 2]>::new();
+        for (side, fields) in [self, new].into_iter().enumerate() {
+            for (name, text) in &fields.texts {
+                pairs.entry(&name.0).or_default()[side] = Some(text);
+            }
+        }
+        let differing =
+            pairs.into_iter().filter(|(_, [old, new])| old.unwrap_or("null") != new.unwrap_or("null"));
+        differing.map(|(key, [old, _])| (key, old.is_none()))
     }
 
     fn strings(&self, is_wanted: fn(&str) -> bool) -> Result<Labels> {
-        let wanted = self.texts.keys().map(Borrow::borrow).filter(|key| is_wanted(key));
-        wanted.map(|key| Ok((key.to_owned(), self.parse(key)?.unwrap_or_default()))).collect()
+        let mut strings = Labels::new();
+        for (name, text) in self.texts.iter().filter(|(name, _)| is_wanted(&name.0)) {
+            strings.insert(
+                name.0.clone().into_owned(),
+                serde_json::from_str::<Option<_>>(text)?.unwrap_or_default(),
+            );
+        }
+        Ok(strings)
     }
 }
 
@@ -130,12 +138,13 @@ impl<'a> Reader<'a> {
         if self.skip_null()? {
             return Ok(fields);
         }
+        fields.texts.reserve(USUAL_FIELDS);
         let mut start = self.position();
         let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
         while has_more {
             let key = FieldName::quoted_in(self.since(start))?;
             if !takes(self, &key.0)? {
-                fields.texts.insert(key, self.skip()?);
+                fields.texts.push((key, self.skip()?));
             }
             start = self.position();
             has_more = self.json.next_key_bytes().map_err(malformed)?.is_some();
@@ -160,7 +169,7 @@ impl<'a> Reader<'a> {
             Ok(true)
         })?;
         if let Some((its_fields, text)) = spec {
-            fields.texts.insert(FieldName("spec".into()), text);
+            fields.texts.push((FieldName("spec".into()), text));
             fields.spec = Some(Box::new(its_fields));
         }
         Ok(Some(RawObject { metadata: raw_metadata.parse()?, raw_metadata, fields }))
@@ -247,7 +256,7 @@ mod tests {
             values.iter().enumerate().map(|(key, value)| format!(r#""{key}": {value}"#)).collect();
         let text = format!("{{{}}}", fields.join(","));
         let read = Reader::whole(&text, Reader::plain).unwrap();
-        assert_eq!(read.texts.into_values().collect::<Vec<_>>(), values);
+        assert_eq!(read.texts.into_iter().map(|(_, text)| text).collect::<Vec<_>>(), values);
         assert!(Reader::whole(r#"{"a":{},"b":{}}}"#, Reader::plain).is_err());
     }
 
