@@ -6,6 +6,7 @@ REPOSITORY ?= localhost/node-readiness-guard
 IMAGE ?= $(REPOSITORY):$(VERSION)
 FUZZ_SECONDS ?= 180
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+BUILD_STATIC := cargo rustc --locked --release --bin node-readiness-guard -- -C target-feature=+crt-static
 
 demo:
 	@scripts/tools.sh $(CONTROL_PLANE)
@@ -44,7 +45,9 @@ test-controller:
 
 bench:
 	@scripts/tools.sh $(CONTROL_PLANE) opa
-	cargo bench --locked --bench admission -- $(PARTS)
+	$(BUILD_STATIC)
+	cp $(TARGET)/release/node-readiness-guard $(TARGET)/static-guard
+	GUARD_BINARY=$(abspath $(TARGET))/static-guard cargo bench --locked --bench admission -- $(PARTS)
 
 # Needs cargo-fuzz. The library has no unsafe blocks, so it runs without a sanitizer, on stable Rust.
 fuzz:
@@ -74,7 +77,7 @@ kind:
 # The release's files for this machine's architecture, in dist/. Its chart and manifests name the image in REPOSITORY.
 dist:
 	@scripts/tools.sh helm4 umoci
-	cargo rustc --locked --release --bin node-readiness-guard -- -C target-feature=+crt-static
+	$(BUILD_STATIC)
 	rm -rf dist
 	scripts/dist.sh $(TARGET)/release/node-readiness-guard $(REPOSITORY) dist
 

@@ -62,7 +62,9 @@ impl Tenant {
     fn new(number: usize) -> Self {
         let api = MemoryApi::default();
         let system = namespace("kube-system").with(&["metadata", "uid"], number.to_string());
-        for object in [system, crd()].into_iter().chain(installation(HOME, "nrr-controller-manager")) {
+        // Without the owner's record, a tenant that has a controller would be held.
+        let claimed = crd().labelled("app.kubernetes.io/managed-by", "acme");
+        for object in [system, claimed].into_iter().chain(installation(HOME, "nrr-controller-manager")) {
             api.put(&object);
         }
         Self { api, to_guard: None.into() }

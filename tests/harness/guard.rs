@@ -14,7 +14,9 @@ pub const REGISTRATION: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/node-readiness-guard";
 
 pub fn binary() -> Command {
-    isolated(Path::new(env!("CARGO_BIN_EXE_node-readiness-guard")))
+    // `make bench` names the static binary, which is the one that users run.
+    let built = env!("CARGO_BIN_EXE_node-readiness-guard");
+    isolated(Path::new(&std::env::var_os("GUARD_BINARY").unwrap_or(built.into())))
 }
 
 /// Runs a command with no cluster in reach.
