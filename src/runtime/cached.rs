@@ -1,13 +1,13 @@
 //! Watches one object, for a reconciler that keeps it.
 
-use std::marker::PhantomData;
+use std::sync::Arc;
 
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhook;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{Action, Halt, Tasks};
+use super::{Action, Content, Halt, Tasks};
 use crate::k8s::{
     client::{
         Api, ApiError, Collection,
@@ -38,22 +38,48 @@ impl<T> Watched<T> {
 /// The parts of a stored object that a reconciler compares with what it wants.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Stored<Body> {
+pub struct Stored<Spec: Default> {
     pub metadata: StoredMeta,
-    /// Kept as text, which takes half the memory of the parsed form.
     #[serde(alias = "webhooks")]
-    spec: Option<Box<RawValue>>,
-    #[serde(skip)]
-    body: PhantomData<Body>,
+    pub spec: Spec,
 }
 
 /// A ValidatingWebhookConfiguration.
-pub type StoredRegistration = Stored<Vec<ValidatingWebhook>>;
+pub type StoredRegistration = Stored<Webhooks>;
 
-impl<Body: DeserializeOwned + Default> Stored<Body> {
-    /// Parses the spec. One that cannot be parsed counts as empty, so the reconciler writes it again.
-    pub fn spec(&self) -> Body {
-        self.spec.as_ref().and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()
+/// A registration's webhooks, without their rules and conditions. Those take most of the memory, which a fleet would
+/// spend for each tenant, and are only ever compared.
+#[derive(Clone, Deserialize)]
+#[serde(from = "Option<Vec<ValidatingWebhook>>")]
+pub struct Webhooks {
+    pub outlines: Arc<[ValidatingWebhook]>,
+    /// The hash of the whole webhooks.
+    pub content: Content,
+}
+
+impl Webhooks {
+    pub fn content_of(webhooks: &[ValidatingWebhook]) -> Content {
+        Content::of(serde_json::to_vec(webhooks).unwrap_or_default())
+    }
+}
+
+impl From<Option<Vec<ValidatingWebhook>>> for Webhooks {
+    fn from(webhooks: Option<Vec<ValidatingWebhook>>) -> Self {
+        let webhooks = webhooks.unwrap_or_default();
+        let content = Self::content_of(&webhooks);
+        let outline = |ValidatingWebhook { name, client_config, failure_policy, .. }| ValidatingWebhook {
+            name,
+            client_config,
+            failure_policy,
+            ..ValidatingWebhook::default()
+        };
+        Self { outlines: webhooks.into_iter().map(outline).collect(), content }
+    }
+}
+
+impl Default for Webhooks {
+    fn default() -> Self {
+        None.into()
     }
 }
 
@@ -67,7 +93,7 @@ pub struct StoredMeta {
     pub owner_references: Value,
 }
 
-impl<Body: DeserializeOwned + Default> Versioned for Stored<Body> {
+impl<Spec: DeserializeOwned + Default> Versioned for Stored<Spec> {
     fn version(&self) -> &str {
         &self.metadata.resource_version
     }

@@ -26,7 +26,7 @@ const URGENT_SPACING: Duration = Duration::from_secs(1);
 const CALM: Duration = Duration::from_secs(90);
 
 /// A hash of the part of an object that the guard writes, or of its version if the guard never rewrites it soon.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Content(u64);
 
 impl Content {

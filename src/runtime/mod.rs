@@ -16,7 +16,7 @@ mod swap;
 mod tasks;
 
 pub use self::{
-    cached::{Cached, Stored, StoredRegistration, cache},
+    cached::{Cached, Stored, StoredRegistration, Webhooks, cache},
     clock::Clock,
     condition::{Condition, Conditions, Duty, Failure, FailureReason},
     contest::{Content, Overwrite},

@@ -23,7 +23,7 @@ use crate::{
     },
     runtime::{
         self, Action, Cached, Content, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler,
-        Runner, Stored, StoredRegistration, Tasks,
+        Runner, Stored, StoredRegistration, Tasks, Webhooks,
     },
     text::clipped,
     tls::{
@@ -146,7 +146,7 @@ impl Reconciler for RegistrationReconciler {
         if has_settled && !self.cluster.registration.borrow().has_settled {
             drop(context.require_leader().await);
         }
-        let is_anothers = matches!(self.stored.borrow().fresh(), Ok(Some(stored)) if stored.spec().iter().any(|each| self.other_guard(each).is_some()));
+        let is_anothers = matches!(self.stored.borrow().fresh(), Ok(Some(stored)) if stored.spec.outlines.iter().any(|each| self.other_guard(each).is_some()));
         self.cluster.registration.send_if_modified(|status| {
             let now = RegistrationStatus {
                 is_as_wanted: self.is_as_wanted,
@@ -170,7 +170,9 @@ impl RegistrationReconciler {
             });
         }
         let stored = self.stored.borrow().fresh()?.cloned();
-        let webhooks = &stored.as_ref().map(Stored::spec).unwrap_or_default();
+        let Webhooks { outlines, content: stored_webhooks } =
+            stored.as_ref().map(|it| it.spec.clone()).unwrap_or_default();
+        let webhooks = &*outlines;
         let present = webhooks.iter().find_map(|webhook| webhook.client_config.ca_bundle.clone());
         let ca_bundle = self.authorities.bundle(&self.own.trust.borrow(), present)?;
         let is_wiped = webhooks.is_empty()
@@ -186,7 +188,8 @@ impl RegistrationReconciler {
                     .configuration()
             })
         };
-        let wanted = describe(self.failure_policy(webhooks));
+        let failure_policy = self.failure_policy(webhooks);
+        let wanted = describe(failure_policy);
         let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
         if stored.is_none() && !self.own.endpoint.puts_registration_back() {
             let cause = format!(
@@ -196,17 +199,19 @@ impl RegistrationReconciler {
             return Err(FailureReason::NotFound.because(cause).into());
         }
         let is_stored = |wanted: &ValidatingWebhookConfiguration| {
-            wanted.webhooks.as_ref() == Some(webhooks)
+            webhooks_of(wanted) == stored_webhooks
                 && stored.as_ref().is_some_and(|stored| has_marks(stored, wanted))
         };
         // The failure policy does not count here, so that neither readiness nor the gauge waits for the probe.
-        self.is_as_wanted = is_stored(&wanted) || is_stored(&describe(stored_policy(webhooks)));
+        let is_in_sync = is_stored(&wanted);
+        self.is_as_wanted = is_in_sync
+            || (stored_policy(webhooks) != failure_policy && is_stored(&describe(stored_policy(webhooks))));
         let found = content(
-            webhooks,
+            stored_webhooks,
             stored.as_ref().map(|it| [&it.metadata.labels, &it.metadata.annotations]),
             &wanted,
         );
-        if is_stored(&wanted) {
+        if is_in_sync {
             context.contest.mark_in_sync(found);
         } else {
             if webhooks.is_empty() {
@@ -216,11 +221,7 @@ impl RegistrationReconciler {
             let overwrite = Overwrite {
                 is_urgent: is_wiped,
                 author,
-                wanted: Some(content(
-                    wanted.webhooks.as_deref().unwrap_or_default(),
-                    Some(marks(&wanted).each_ref()),
-                    &wanted,
-                )),
+                wanted: Some(content(webhooks_of(&wanted), Some(marks(&wanted).each_ref()), &wanted)),
                 ..Overwrite::of(&self.cluster.api, &self.object, found)
             };
             context.overwrite(overwrite, self.write(version, wanted)).await?;
@@ -237,7 +238,8 @@ impl RegistrationReconciler {
     /// True if the stored `caBundle` lacks an offered CA. False if it cannot be read, so a sleeping cluster delays
     /// no new certificate.
     fn lacks_an_offered_ca(&self) -> bool {
-        let first = self.stored.borrow().fresh().ok().flatten().and_then(|it| it.spec().into_iter().next());
+        let first =
+            self.stored.borrow().fresh().ok().flatten().and_then(|it| it.spec.outlines.first().cloned());
         first.is_some_and(|webhook| {
             let published = bundle::of(&webhook.client_config);
             self.own.trust.borrow().authorities().iter().any(|each| !published.contains(each))
@@ -306,16 +308,20 @@ fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
     [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
 }
 
+fn webhooks_of(wanted: &ValidatingWebhookConfiguration) -> Content {
+    Webhooks::content_of(wanted.webhooks.as_deref().unwrap_or_default())
+}
+
 /// Of a registration's labels and annotations, only those count that `wanted` has too.
 fn content(
-    webhooks: &[ValidatingWebhook],
+    webhooks: Content,
     metadata: Option<[&Labels; 2]>,
     wanted: &ValidatingWebhookConfiguration,
 ) -> Content {
     let marks = marks(wanted);
     let values =
         metadata.into_iter().flatten().zip(&marks).flat_map(|(all, own)| own.keys().map(|key| all.get(key)));
-    Content::of((json!(webhooks), values.collect::<Vec<_>>()))
+    Content::of((webhooks, values.collect::<Vec<_>>()))
 }
 
 fn has_marks(Stored { metadata, .. }: &StoredRegistration, wanted: &ValidatingWebhookConfiguration) -> bool {

@@ -81,7 +81,7 @@ impl PathToken {
         if state.version.as_deref() == Some(version) {
             return state;
         }
-        let webhooks = stored.map(StoredRegistration::spec).unwrap_or_default();
+        let webhooks = stored.map(|stored| &*stored.spec.outlines).unwrap_or_default();
         let endpoints: Vec<_> =
             webhooks.iter().filter_map(|each| Endpoint::of(&each.client_config)).collect();
         let mut registered: Vec<_> = endpoints.iter().filter_map(|each| self.base.path_to(each)).collect();

@@ -9,7 +9,6 @@ use super::{
     entry::{Entry, non_empty},
 };
 use crate::{
-    config::CONTROL_PLANE,
     k8s::object::{ARGO_CD_TRACKING, FLUX_KUSTOMIZATION, Kind},
     rules::{PROTECT, inventory::JUDGED_KINDS},
 };
@@ -71,7 +70,6 @@ impl Registration<'_> {
                 literal(Kind::ClusterRoleBinding.plural())
             ),
             any(self.guarded.iter().map(|each| each.moves_the_account_elsewhere())),
-            not(&cel::is_any_of(&*CONTROL_PLANE)),
         ])
     }
 
