@@ -1,5 +1,7 @@
 //! What `make dist` packs.
 
+use std::process::Command;
+
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -31,7 +33,9 @@ fn packed_files_name_one_image_and_carry_the_licences_of_what_is_linked() {
         shell(dir.path(), &format!("PATH={}:$PATH; {script}", project(".tools/bin").display())).passes()
     };
     let (binary, script) = (env!("CARGO_BIN_EXE_node-readiness-guard"), project("scripts/dist.sh"));
-    run(&format!("{} {binary} example.com/Acme/guard .", script.display()));
+    // The script asks Cargo for the licences, so it needs the developer's own environment.
+    let mut pack = Command::new(script);
+    Outcome::of_command(pack.current_dir(&dir).args([binary, "example.com/Acme/guard", "."]), "").passes();
     assert_eq!(run("sha256sum --check SHA256SUMS").out.lines().count(), 5);
 
     run("tar -xzf *.tar.gz; ./node-readiness-guard --version").says(VERSION);
