@@ -16,6 +16,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
+use super::json_line::JsonLine;
+
 /// When the writer is this many lines behind, further lines are dropped and counted.
 const BUFFERED_LINES: usize = 2048;
 const BATCH_BYTES: usize = 64 * 1024;
@@ -92,7 +94,7 @@ impl Log {
         let lines = fmt::layer().with_writer(sink).with_target(false);
         let lines = match format {
             LogFormat::Text => lines.boxed(),
-            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            LogFormat::Json => lines.json().event_format(JsonLine).boxed(),
         };
         // Dependencies' own lines can hold whole objects, so they are left out. The guard reports their failures
         // itself.
