@@ -7,7 +7,7 @@ mod edit;
 mod raw;
 pub mod write;
 
-use std::{mem, str};
+use std::{borrow::Cow, mem, str};
 
 use serde::Deserialize;
 
@@ -45,12 +45,12 @@ pub enum BadReview {
 }
 
 struct Wire<'a> {
-    uid: String,
+    uid: Cow<'a, str>,
     kind: GroupKind,
     resource: Option<GroupResource>,
-    operation: String,
-    sub_resource: Option<String>,
-    namespace: Option<String>,
+    operation: Cow<'a, str>,
+    sub_resource: Option<Cow<'a, str>>,
+    namespace: Option<Cow<'a, str>>,
     user_info: User,
     object: Option<RawObject<'a>>,
     old_object: Option<RawObject<'a>>,
@@ -107,21 +107,18 @@ fn open(body: &str, reads_objects: bool) -> Result<Wire<'_>, BadReview> {
             Ok(key == "request")
         })
     })?;
-    let api_version: String = envelope.parse("apiVersion")?.unwrap_or_default();
-    let kind: String = envelope.parse("kind")?.unwrap_or_default();
+    let api_version = envelope.string("apiVersion")?.unwrap_or_default();
+    let kind = envelope.string("kind")?.unwrap_or_default();
     if api_version != API_VERSION || kind != "AdmissionReview" {
         return Err(BadReview::Type(clipped(&kind).into_owned(), clipped(&api_version).into_owned()));
     }
     Ok(Wire {
-        uid: request
-            .parse::<String>("uid")?
-            .filter(|uid| !uid.is_empty())
-            .ok_or(BadReview::Missing("uid"))?,
+        uid: request.string("uid")?.filter(|uid| !uid.is_empty()).ok_or(BadReview::Missing("uid"))?,
         kind: request.parse("kind")?.ok_or(BadReview::Missing("kind"))?,
         resource: request.parse("resource")?,
-        operation: request.parse("operation")?.ok_or(BadReview::Missing("operation"))?,
-        sub_resource: request.parse("subResource")?,
-        namespace: request.parse("namespace")?,
+        operation: request.string("operation")?.ok_or(BadReview::Missing("operation"))?,
+        sub_resource: request.string("subResource")?,
+        namespace: request.string("namespace")?,
         user_info: request.parse("userInfo")?.unwrap_or_default(),
         object,
         old_object,
@@ -132,7 +129,7 @@ fn open(body: &str, reads_objects: bool) -> Result<Wire<'_>, BadReview> {
 
 impl Wire<'_> {
     fn judged_kind(&self) -> Option<Kind> {
-        let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE" | "DELETE");
+        let is_write = matches!(&*self.operation, "CREATE" | "UPDATE" | "DELETE");
         let by_resource = || match (self.sub_resource.as_deref().unwrap_or_default(), self.resource.as_ref()?)
         {
             ("scale", GroupResource { group, resource }) => {
@@ -153,8 +150,8 @@ impl Wire<'_> {
     fn review(&self) -> Review {
         let dry_run = self.dry_run.unwrap_or_default();
         Review {
-            uid: self.uid.clone(),
-            operation: self.operation.clone(),
+            uid: self.uid.as_ref().to_owned(),
+            operation: self.operation.as_ref().to_owned(),
             dry_run,
             is_reachability_probe: false,
             request: None,
@@ -170,14 +167,14 @@ fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
     };
     let new = wire.object.ok_or(BadReview::Missing("object"));
     let old = wire.old_object.ok_or(BadReview::Missing("oldObject"));
-    let change = match wire.operation.as_str() {
+    let change = match &*wire.operation {
         "CREATE" => Change::Create(new?),
         "UPDATE" => Change::Update { old: old?, new: new? },
         _ => Change::Delete(old?),
     };
     let change = change.map(|mut object| {
         if kind.is_namespaced() && object.metadata.namespace.is_empty() {
-            object.metadata.namespace = wire.namespace.clone().unwrap_or_default();
+            wire.namespace.as_deref().unwrap_or_default().clone_into(&mut object.metadata.namespace);
         }
         object
     });

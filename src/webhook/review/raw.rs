@@ -6,11 +6,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use jiter::{Jiter, JiterError, Peek};
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, Error, value::MapDeserializer},
-};
-use serde_json::{Result, value::RawValue};
+use serde::de::{DeserializeOwned, Error};
+use serde_json::Result;
 
 use crate::k8s::object::{Labels, Meta};
 
@@ -30,13 +27,10 @@ pub struct Reader<'a> {
 #[derive(Default, Clone)]
 pub struct Fields<'a> {
     /// In the order of the JSON. Only a few fixed names are ever looked up, so a map would cost more than it saves.
-    texts: Vec<(FieldName<'a>, &'a str)>,
+    texts: Vec<(Cow<'a, str>, &'a str)>,
     /// The fields of `spec`, if they were noted while it was skipped. That saves skipping it again.
     spec: Option<Box<Self>>,
 }
-
-#[derive(Clone, Deserialize)]
-struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default)]
 pub struct RawObject<'a> {
@@ -53,24 +47,22 @@ pub struct RawMeta<'a> {
     pub others: Fields<'a>,
 }
 
-impl<'a> FieldName<'a> {
-    fn quoted_in(text: &'a str) -> Result<Self> {
-        let start = text.bytes().position(|byte| byte == b'"').unwrap_or_default();
-        let end = text.bytes().rposition(|byte| byte == b'"').unwrap_or_default();
-        match text.get(start + 1..end) {
-            Some(name) if name.bytes().all(|byte| byte != b'\\') => Ok(Self(name.into())),
-            _ => serde_json::from_str(text.get(start..=end).unwrap_or_default()),
-        }
+/// The value of a JSON string that jiter has passed as valid. Nearly all have no escape, and need no parser.
+fn unquoted(text: &str) -> Result<Cow<'_, str>> {
+    let inside = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    match inside.filter(|inside| !inside.as_bytes().contains(&b'\\')) {
+        Some(plain) => Ok(plain.into()),
+        None => serde_json::from_str(text).map(Cow::Owned),
     }
 }
 
 impl<'a> Fields<'a> {
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        self.texts
-            .iter()
-            .rfind(|(name, _)| name.0 == key)
-            .map(|(_, text)| *text)
-            .filter(|text| *text != "null")
+        self.texts.iter().rfind(|(name, _)| name == key).map(|(_, text)| *text).filter(|text| *text != "null")
+    }
+
+    pub fn string(&self, key: &str) -> Result<Option<Cow<'a, str>>> {
+        self.text(key).map(unquoted).transpose()
     }
 
     /// The fields of the object under `key`. Empty if there is no such field, or it is not an object.
@@ -90,7 +82,7 @@ impl<'a> Fields<'a> {
         let mut pairs = BTreeMap::<&str, [Option<&str>; 2]>::new();
         for (side, fields) in [self, new].into_iter().enumerate() {
             for (name, text) in &fields.texts {
-                pairs.entry(&name.0).or_default()[side] = Some(text);
+                pairs.entry(name).or_default()[side] = Some(text);
             }
         }
         let differing =
@@ -100,11 +92,9 @@ impl<'a> Fields<'a> {
 
     fn strings(&self, is_wanted: fn(&str) -> bool) -> Result<Labels> {
         let mut strings = Labels::new();
-        for (name, text) in self.texts.iter().filter(|(name, _)| is_wanted(&name.0)) {
-            strings.insert(
-                name.0.clone().into_owned(),
-                serde_json::from_str::<Option<_>>(text)?.unwrap_or_default(),
-            );
+        for (name, text) in self.texts.iter().filter(|(name, _)| is_wanted(name)) {
+            let value = if *text == "null" { String::new() } else { unquoted(text)?.into_owned() };
+            strings.insert(name.clone().into_owned(), value);
         }
         Ok(strings)
     }
@@ -112,13 +102,18 @@ impl<'a> Fields<'a> {
 
 impl RawMeta<'_> {
     fn parse(&self) -> Result<Meta> {
-        let others = self.others.texts.iter().filter(|(key, _)| key.0 != "managedFields");
-        let others = others.map(|(key, value)| Ok((&*key.0, serde_json::from_str::<&RawValue>(value)?)));
-        let others =
-            Meta::deserialize(MapDeserializer::new(others.collect::<Result<Vec<_>>>()?.into_iter()))?;
-        let (labels, annotations) =
-            (self.labels.strings(|_| true)?, self.annotations.strings(Meta::keeps_annotation)?);
-        Ok(Meta { labels, annotations, ..others })
+        let string = |key| self.others.string(key).map(|value| value.map(Cow::into_owned));
+        Ok(Meta {
+            name: string("name")?.unwrap_or_default(),
+            namespace: string("namespace")?.unwrap_or_default(),
+            uid: string("uid")?.unwrap_or_default(),
+            resource_version: string("resourceVersion")?.unwrap_or_default(),
+            labels: self.labels.strings(|_| true)?,
+            annotations: self.annotations.strings(Meta::keeps_annotation)?,
+            creation_timestamp: string("creationTimestamp")?,
+            deletion_timestamp: self.others.parse("deletionTimestamp")?,
+            owner_references: self.others.parse("ownerReferences")?.unwrap_or_default(),
+        })
     }
 }
 
@@ -142,8 +137,8 @@ impl<'a> Reader<'a> {
         let mut start = self.position();
         let mut has_more = self.json.next_object_bytes().map_err(malformed)?.is_some();
         while has_more {
-            let key = FieldName::quoted_in(self.since(start))?;
-            if !takes(self, &key.0)? {
+            let key = self.key_since(start)?;
+            if !takes(self, &key)? {
                 fields.texts.push((key, self.skip()?));
             }
             start = self.position();
@@ -169,7 +164,7 @@ impl<'a> Reader<'a> {
             Ok(true)
         })?;
         if let Some((its_fields, text)) = spec {
-            fields.texts.push((FieldName("spec".into()), text));
+            fields.texts.push(("spec".into(), text));
             fields.spec = Some(Box::new(its_fields));
         }
         Ok(Some(RawObject { metadata: raw_metadata.parse()?, raw_metadata, fields }))
@@ -219,6 +214,14 @@ impl<'a> Reader<'a> {
             self.json.known_null().map_err(malformed)?;
         }
         Ok(is_null)
+    }
+
+    /// The key that has just been read. The text since `start` also has the punctuation around it.
+    fn key_since(&self, start: usize) -> Result<Cow<'a, str>> {
+        let text = self.since(start);
+        let opening = text.bytes().position(|byte| byte == b'"').unwrap_or_default();
+        let closing = text.bytes().rposition(|byte| byte == b'"').unwrap_or_default();
+        unquoted(text.get(opening..=closing).unwrap_or_default())
     }
 
     fn position(&self) -> usize {
