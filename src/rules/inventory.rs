@@ -6,7 +6,7 @@
 //! An accident reaches the owner's objects by name: through the same upstream files, or the same Helm release.
 //! Those two say what came with the controller. Where in doubt, an object is not the owner's.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ pub struct Sightings {
     /// For each of the profile's Leases, the namespace in which the controller last renewed it.
     pub lease_namespaces: BTreeSet<String>,
     /// The roles of the bindings for which [`grants_the_controller`] holds.
-    pub bound_roles: BTreeSet<ObjectRef>,
+    pub bound_roles: Arc<BTreeSet<ObjectRef>>,
 }
 
 /// A stored object that may be the owner's.

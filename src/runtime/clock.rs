@@ -39,7 +39,12 @@ impl Clock {
 
     /// The time at the start plus the uptime. It ignores later steps of the wall clock.
     pub fn steady(self) -> Timestamp {
-        self.time_at_start + self.uptime()
+        self.steady_at(self.uptime())
+    }
+
+    /// What [`Self::steady`] shows at that uptime.
+    pub fn steady_at(self, uptime: Duration) -> Timestamp {
+        self.time_at_start + uptime
     }
 
     /// The time since the start. It never jumps.

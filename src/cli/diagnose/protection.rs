@@ -209,7 +209,7 @@ impl Search<'_, '_> {
     }
 
     async fn bound_roles(&mut self, bindings: &[(Kind, Binding)]) -> Result<(), ApiError> {
-        for role in &self.inventory.sightings.bound_roles {
+        for role in self.inventory.sightings.bound_roles.iter() {
             let stored = self.survey.api.metadata(role).await;
             let Some(metadata) = self.survey.permitted(role.to_string(), stored)?.flatten() else { continue };
             let its_bindings: Vec<_> = bindings

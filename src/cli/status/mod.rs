@@ -196,7 +196,10 @@ impl ProfileSurvey<'_, '_> {
         let sightings = sightings.unwrap_or_else(|| {
             let own =
                 bindings.iter().filter(|(_, each)| inventory::grants_the_controller(profile, record, each));
-            Sightings { bound_roles: own.map(|(_, each)| each.role()).collect(), ..Sightings::default() }
+            Sightings {
+                bound_roles: own.map(|(_, each)| each.role()).collect::<BTreeSet<_>>().into(),
+                ..Sightings::default()
+            }
         });
         let inventory = Inventory { profile, record, controllers, sightings: &sightings };
 

@@ -39,6 +39,8 @@ pub struct Index {
     last_visible: Option<Duration>,
     /// Each of the controller's bindings, with its role.
     bindings: BTreeMap<ObjectRef, ObjectRef>,
+    /// The roles in `bindings`, in a form that each snapshot can share.
+    bound_roles: Arc<BTreeSet<ObjectRef>>,
     pub fence: Fence,
     pub adopters: Adopters,
 }
@@ -67,6 +69,7 @@ impl Index {
             fence,
             last_visible: None,
             bindings: BTreeMap::new(),
+            bound_roles: Arc::default(),
             ready_replicas: BTreeMap::new(),
             adopters: Adopters::default(),
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
@@ -87,6 +90,7 @@ impl Index {
         let existing =
             self.existing.get_or_init(|| self.controllers.values().filter(exists).cloned().collect());
         let uptime = self.clock.uptime();
+        let now = self.clock.steady_at(uptime);
         Snapshot {
             record: Arc::clone(&self.record),
             existing: Arc::clone(existing),
@@ -94,21 +98,20 @@ impl Index {
             settled_gates: self.fence.settled(),
             learnt: Learnt {
                 fence: self.fence.evidence().clone(),
-                rivals: self.fence.rivals(self.clock.steady()),
-                adopters: self.adopters.names(self.clock.steady()).cloned().collect(),
-                sightings: self.sightings(),
+                rivals: self.fence.rivals(now),
+                adopters: self.adopters.names(now).cloned().collect(),
+                sightings: self.sightings(uptime),
             },
         }
     }
 
-    fn sightings(&self) -> Sightings {
-        let uptime = self.clock.uptime();
+    fn sightings(&self, uptime: Duration) -> Sightings {
         let known = self.fence.evidence().lease_namespaces();
         let homes = self.leaders.values().filter_map(|each| each.last_renewed_among(known, uptime));
         Sightings {
             is_hosted: self.is_owner_hosted(uptime),
             lease_namespaces: homes.cloned().collect(),
-            bound_roles: self.bindings.values().cloned().collect(),
+            bound_roles: Arc::clone(&self.bound_roles),
         }
     }
 
@@ -191,27 +194,32 @@ impl Index {
         let own =
             shown.iter().filter(|each| inventory::grants_the_controller(&self.profile, &self.record, each));
         self.bindings.extend(own.map(|each| (each.metadata.to_ref(kind), each.role())));
-        before != self.bindings
+        let has_changed = before != self.bindings;
+        if has_changed {
+            self.bound_roles = Arc::new(self.bindings.values().cloned().collect());
+        }
+        has_changed
     }
 
     /// Returns whether there are now more leaders, or the owner's controller was seen somewhere else.
     pub fn on_lease(&mut self, name: &str, event: &Event<Lease>) -> bool {
-        let sightings = self.sightings();
+        let uptime = self.clock.uptime();
+        let sightings = self.sightings(uptime);
         let Some(leaders) = self.leaders.get_mut(name) else { return false };
-        let before = leaders.live(self.clock.uptime()).len();
+        let before = leaders.live(uptime).len();
         match event {
             Event::Listed(leases) => leaders.listed(leases.clone()),
             Event::Written(lease) => {
-                leaders.written(lease.clone(), self.clock.uptime(), self.clock.now());
+                leaders.written(lease.clone(), uptime, self.clock.now());
             }
             Event::Deleted(lease) => leaders.deleted(&lease.namespace),
             Event::Alive | Event::Interrupted(_) => {}
         }
-        let live = leaders.live(self.clock.uptime());
+        let live = leaders.live(uptime);
         if let ([only], Event::Written(_)) = (&live[..], event) {
             self.fence.observe_leader(only);
         }
-        live.len() > before || self.sightings() != sightings
+        live.len() > before || self.sightings(uptime) != sightings
     }
 
     /// Takes in an event of a workload's watch. Returns the controllers that are new, or `None` if nothing changed.

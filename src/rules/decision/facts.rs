@@ -1,8 +1,8 @@
 //! What the rules know, and how they ask for more.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
 };
 
 use crate::{
@@ -46,16 +46,7 @@ pub struct Learnt {
     pub sightings: Sightings,
 }
 
-static NOTHING: Learnt = Learnt {
-    fence: Evidence::about(String::new()),
-    rivals: Vec::new(),
-    adopters: Vec::new(),
-    sightings: Sightings {
-        is_hosted: false,
-        lease_namespaces: BTreeSet::new(),
-        bound_roles: BTreeSet::new(),
-    },
-};
+static NOTHING: LazyLock<Learnt> = LazyLock::new(Learnt::default);
 
 /// What has been fetched for this request. An `Err` says why it could not be.
 #[derive(Debug, Default)]

@@ -27,15 +27,8 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub const fn about(runs_as: String) -> Self {
-        Self {
-            runs_as,
-            confirmed: BTreeSet::new(),
-            failed_open: BTreeMap::new(),
-            generation: 0,
-            ready_replicas: 0,
-            lease_namespaces: BTreeSet::new(),
-        }
+    pub fn about(runs_as: String) -> Self {
+        Self { runs_as, ..Self::default() }
     }
 
     pub fn has_same_runs_as(&self, other: &Self) -> bool {

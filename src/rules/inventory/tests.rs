@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -128,11 +130,8 @@ fn a_listed_role_of_a_hosted_controller_is_protected_with_no_look_at_its_other_b
     let mut scene = scene("user:hosted");
     let role = || object("ClusterRole", "", "nrr-manager-role");
     assert!(!is_protected(&scene, role()));
-    scene
-        .learnt
-        .sightings
-        .bound_roles
-        .insert(ObjectRef::cluster_scoped(Kind::ClusterRole, "nrr-manager-role"));
+    let bound = ObjectRef::cluster_scoped(Kind::ClusterRole, "nrr-manager-role");
+    scene.learnt.sightings.bound_roles = BTreeSet::from([bound]).into();
     assert!(is_protected(&scene, role()));
 }
 
