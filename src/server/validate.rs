@@ -56,7 +56,8 @@ async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request
     let rest_of_path = parts.uri.path().get(PATH.len() + 1..).unwrap_or_default();
     let engine = match &handler.service.clusters {
         Clusters::One(engine) => Some(engine),
-        Clusters::Fleet(fleet) => match fleet.caller(rest_of_path).await {
+        // A fleet's futures are large. Unboxed, they would be part of this one, and be copied for every review.
+        Clusters::Fleet(fleet) => match Box::pin(fleet.caller(rest_of_path)).await {
             Ok(Caller::Tenant(tenant, subject)) => {
                 let answer = handler.answer_tenant((fleet, &tenant, subject), (&parts, body), began);
                 return Box::pin(answer.instrument(tenant.span.clone())).await;

@@ -29,7 +29,7 @@ pub fn encode(
     response.uid.clone_from(&review.uid);
     response.allowed = refusal.is_none();
     response.result = refusal
-        .map(|message| Status { details, ..Status::failure(&message, "Forbidden").with_code(403) })
+        .map(|message| Status { message, details, ..Status::failure("", "Forbidden").with_code(403) })
         .unwrap_or_default();
     response.warnings = Some(warnings).filter(|all| !all.is_empty());
 

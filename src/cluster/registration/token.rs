@@ -66,7 +66,10 @@ impl PathToken {
             let is_given = |known: &String| crate::tls::is_same_secret(known, given);
             state.version.is_none() || is_given(&state.token) || state.registered.iter().any(is_given)
         };
-        if is_token(given) && !is_known() {
+        if is_known() {
+            return true;
+        }
+        if is_token(given) {
             drop(timeout(WATCH_LAG, changes.changed()).await);
         }
         is_known()

@@ -12,14 +12,15 @@ impl Facts<'_> {
     /// tenants.
     pub(super) fn deny(self, reason: Reason, conflict: &str, for_the_owner: &str) -> Verdict {
         let by_a_writer = self.request.is_some_and(|request| self.record.has_writer(&request.user));
-        let parts = if by_a_writer || reason == Reason::InvalidRecord {
-            [self.record.headline(self.profile), format!("{conflict}."), String::new()]
+        let (opening, step) = if by_a_writer || reason == Reason::InvalidRecord {
+            (self.record.headline(self.profile), None)
         } else {
-            let step = self.request.map(|request| self.safe_next_step(request)).unwrap_or_default();
-            [self.record.invitation(self.profile), format!("{conflict}."), step]
+            (self.record.invitation(self.profile), self.request.map(|request| self.safe_next_step(request)))
         };
-        let parts = parts.iter().map(String::as_str).chain([for_the_owner]);
-        let explanation = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
+        let mut explanation = [&opening, " ", conflict, "."].concat();
+        for advice in step.as_deref().into_iter().chain([for_the_owner]).filter(|text| !text.is_empty()) {
+            explanation.extend([" ", advice]);
+        }
         Verdict::Deny(Denial { reason, explanation: printable(&explanation).into_owned() })
     }
 
