@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use futures_util::{Stream, stream};
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -118,6 +119,18 @@ impl Conditions {
         self.0.subscribe()
     }
 
+    /// Yields when a condition of one of these duties has changed.
+    pub fn changes_of(&self, duties: &'static [Duty]) -> impl Stream<Item = ()> + use<> {
+        let select = move |all: &All| -> All {
+            let entries = all.iter().filter(|((duty, _), _)| duties.contains(duty));
+            entries.map(|(key, failure)| (key.clone(), failure.clone())).collect()
+        };
+        stream::unfold((self.subscribe(), All::new()), move |(mut changes, seen)| async move {
+            let now = select(&*changes.wait_for(|all| select(all) != seen).await.ok()?);
+            Some(((), (changes, now)))
+        })
+    }
+
     /// Gives each duty that has been attempted, with a failure if it has one for any profile.
     pub fn by_duty(&self) -> BTreeMap<Duty, Option<Failure>> {
         let mut duties: BTreeMap<_, Option<_>> = BTreeMap::new();
@@ -167,5 +180,28 @@ impl Condition {
 
     pub fn failure(&self) -> Option<Failure> {
         self.all.0.borrow().get(&self.key).cloned().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::{FutureExt, StreamExt};
+
+    use super::*;
+
+    #[test]
+    fn a_change_of_another_duty_is_no_trigger() {
+        let conditions = Conditions::default();
+        let mut changes = pin!(conditions.changes_of(&[Duty::Fence]));
+        let mut triggers = |duty, failure| {
+            conditions.of(duty, "").set(failure);
+            changes.next().now_or_never().is_some()
+        };
+        assert!(triggers(Duty::Fence, None));
+        assert!(!triggers(Duty::Probe, None));
+        assert!(!triggers(Duty::Fence, None));
+        assert!(triggers(Duty::Fence, Some(FailureReason::Forbidden.because("no right"))));
     }
 }

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use backon::BackoffBuilder;
 use futures_util::{
-    FutureExt, StreamExt,
+    FutureExt, Stream, StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
 use tokio::{
@@ -98,10 +98,15 @@ impl Runner {
     }
 
     #[must_use]
-    pub fn on<T: Send + Sync + 'static>(mut self, changes: watch::Receiver<T>) -> Self {
+    pub fn on<T: Send + Sync + 'static>(self, changes: watch::Receiver<T>) -> Self {
         let next =
             |mut changes: watch::Receiver<T>| async { changes.changed().await.ok().map(|()| ((), changes)) };
-        self.triggers.push(stream::unfold(changes, next).boxed());
+        self.on_each(stream::unfold(changes, next))
+    }
+
+    #[must_use]
+    pub fn on_each(mut self, triggers: impl Stream<Item = ()> + Send + 'static) -> Self {
+        self.triggers.push(triggers.boxed());
         self
     }
 

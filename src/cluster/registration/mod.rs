@@ -82,6 +82,13 @@ pub struct RegistrationStatus {
     pub is_anothers: bool,
 }
 
+/// The registration that the cluster should have.
+struct Wanted {
+    object: ValidatingWebhookConfiguration,
+    /// The hash of its webhooks.
+    webhooks: Content,
+}
+
 struct RegistrationReconciler {
     cluster: Arc<Cluster>,
     own: OwnRegistration,
@@ -113,7 +120,8 @@ pub(in crate::cluster) fn start(
         .on(own.trust.clone())
         .on(cluster.changes())
         .on(cluster.reachability.subscribe())
-        .on(cluster.conditions.subscribe())
+        // `require_evidence_read` waits for these two. Each run builds all the CEL, so no other duty should cause one.
+        .on_each(cluster.conditions.changes_of(&[Duty::Fence, Duty::Protection]))
         .led_by(&cluster.host.election);
     let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
     let reconciler = RegistrationReconciler {
@@ -183,10 +191,11 @@ impl RegistrationReconciler {
             self.token.as_ref().map_or_else(|| (self.own.endpoint.clone(), None), |token| token.endpoint());
         let describe = |failure_policy| {
             let ca_bundle = ca_bundle.clone();
-            self.own.describe(&self.cluster, |all| {
+            let object = self.own.describe(&self.cluster, |all| {
                 Registration { endpoint: &endpoint, ca_bundle, failure_policy, own_user, ..all }
                     .configuration()
-            })
+            });
+            Wanted { webhooks: Webhooks::content_of(object.webhooks.as_deref().unwrap_or_default()), object }
         };
         let failure_policy = self.failure_policy(webhooks);
         let wanted = describe(failure_policy);
@@ -198,14 +207,15 @@ impl RegistrationReconciler {
             );
             return Err(FailureReason::NotFound.because(cause).into());
         }
-        let is_stored = |wanted: &ValidatingWebhookConfiguration| {
-            webhooks_of(wanted) == stored_webhooks
-                && stored.as_ref().is_some_and(|stored| has_marks(stored, wanted))
+        let is_stored = |wanted: &Wanted| {
+            wanted.webhooks == stored_webhooks
+                && stored.as_ref().is_some_and(|stored| has_marks(stored, &wanted.object))
         };
-        // The failure policy does not count here, so that neither readiness nor the gauge waits for the probe.
         let is_in_sync = is_stored(&wanted);
+        // The failure policy does not count here, so that neither readiness nor the gauge waits for the probe.
         self.is_as_wanted = is_in_sync
             || (stored_policy(webhooks) != failure_policy && is_stored(&describe(stored_policy(webhooks))));
+        let Wanted { object: wanted, webhooks: wanted_webhooks } = wanted;
         let found = content(
             stored_webhooks,
             stored.as_ref().map(|it| [&it.metadata.labels, &it.metadata.annotations]),
@@ -221,7 +231,7 @@ impl RegistrationReconciler {
             let overwrite = Overwrite {
                 is_urgent: is_wiped,
                 author,
-                wanted: Some(content(webhooks_of(&wanted), Some(marks(&wanted).each_ref()), &wanted)),
+                wanted: Some(content(wanted_webhooks, Some(marks(&wanted).each_ref()), &wanted)),
                 ..Overwrite::of(&self.cluster.api, &self.object, found)
             };
             context.overwrite(overwrite, self.write(version, wanted)).await?;
@@ -306,10 +316,6 @@ fn marks(wanted: &ValidatingWebhookConfiguration) -> [Labels; 2] {
     let mut labels = wanted.metadata.labels.clone().unwrap_or_default();
     labels.retain(|key, _| platforms.contains_key(key));
     [labels, wanted.metadata.annotations.clone().unwrap_or_default()]
-}
-
-fn webhooks_of(wanted: &ValidatingWebhookConfiguration) -> Content {
-    Webhooks::content_of(wanted.webhooks.as_deref().unwrap_or_default())
 }
 
 /// Of a registration's labels and annotations, only those count that `wanted` has too.
