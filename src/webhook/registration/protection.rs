@@ -16,25 +16,38 @@ use crate::{
 const CRD: Kind = Kind::CustomResourceDefinition;
 const UPDATE_AND_DELETE: &[&str] = &["UPDATE", "DELETE"];
 
+/// The conditions that one entry takes, and that others therefore have to leave out.
+struct SharedConditions {
+    was_controller: String,
+    has_protect_label: String,
+    rebinds_to_a_copy: String,
+}
+
 impl Registration<'_> {
     pub(super) fn protection(&self, recognition: &Recognition<'_>) -> Vec<Entry> {
-        let was_controller = recognition.was_controller();
-        let is_labelled = self.has_protect_label();
+        let shared = SharedConditions {
+            was_controller: recognition.was_controller(),
+            has_protect_label: self.has_protect_label(),
+            rebinds_to_a_copy: self.rebinds_to_a_copy(),
+        };
+        let SharedConditions { was_controller, has_protect_label, rebinds_to_a_copy } = &shared;
 
         // A write of status can change labels too, except on a Deployment.
-        let relabelling =
-            Entry::new("relabelling", format!("{LABELS_CHANGED} && ({is_labelled} || {was_controller})"))
-                .through("/status", &["UPDATE"], &[Kind::DaemonSet, Kind::StatefulSet]);
-        let mut entries = vec![self.labelled(recognition), relabelling];
-        entries.extend(self.removals(&was_controller));
-        entries.extend(self.dependencies());
+        let relabelling = Entry::new(
+            "relabelling",
+            format!("{LABELS_CHANGED} && ({has_protect_label} || {was_controller})"),
+        )
+        .through("/status", &["UPDATE"], &[Kind::DaemonSet, Kind::StatefulSet]);
+        let mut entries = vec![self.labelled(recognition, &shared), relabelling];
+        entries.extend(self.removals(&shared));
+        entries.extend(self.dependencies(&shared));
         entries.push(
-            Entry::new("rebinding", self.rebinds_to_a_copy())
+            Entry::new("rebinding", rebinds_to_a_copy.clone())
                 .on(&["UPDATE"], &[Kind::ClusterRoleBinding])
                 .failing_closed(),
         );
-        entries.extend(self.belongings(&was_controller));
-        entries.push(self.api_groups());
+        entries.extend(self.belongings(&shared));
+        entries.push(self.api_groups(&shared));
         entries.push(self.custom_resources());
         entries.retain(Entry::can_match);
         entries
@@ -74,13 +87,14 @@ impl Registration<'_> {
     }
 
     /// Built-in kinds that have the protect label.
-    fn labelled(&self, recognition: &Recognition<'_>) -> Entry {
+    fn labelled(&self, recognition: &Recognition<'_>, shared: &SharedConditions) -> Entry {
         let updates_a_controller = format!(
             "object != null && request.resource.group == \"apps\" && ({} || {})",
-            recognition.was_controller(),
+            shared.was_controller,
             recognition.is_controller()
         );
-        let judged_elsewhere = any([updates_a_controller, self.holds_a_record(), self.rebinds_to_a_copy()]);
+        let judged_elsewhere =
+            any([updates_a_controller, self.holds_a_record(), shared.rebinds_to_a_copy.clone()]);
         Entry::new("protected", format!("({IS_SUBRESOURCE} ? {LABELS_CHANGED} : !({judged_elsewhere}))"))
             .on(UPDATE_AND_DELETE, &JUDGED_KINDS)
             .through("/status", &["UPDATE"], &[CRD, Kind::Namespace, Kind::Service, Kind::Pod])
@@ -89,7 +103,7 @@ impl Registration<'_> {
     }
 
     /// Namespaces, ServiceAccounts, roles and bindings, in any namespace. [`Self::removals`] has a Namespace's deletion.
-    fn dependencies(&self) -> Option<Entry> {
+    fn dependencies(&self, shared: &SharedConditions) -> Option<Entry> {
         // A writer's change of subjects may point a binding at a copy.
         let changes_subjects =
             "object != null && object.?subjects.orValue([]) != oldObject.?subjects.orValue([])";
@@ -106,7 +120,7 @@ impl Registration<'_> {
         });
         let condition = all([
             any(non_empty(terms.collect())?),
-            not(&any([self.has_protect_label(), self.rebinds_to_a_copy()])),
+            not(&any([shared.has_protect_label.clone(), shared.rebinds_to_a_copy.clone()])),
         ]);
         let kinds = [
             Kind::ServiceAccount,
@@ -123,11 +137,11 @@ impl Registration<'_> {
     }
 
     /// Services and other workloads that came with the controller. The selector spares all other namespaces any CEL.
-    fn belongings(&self, was_controller: &str) -> Option<Entry> {
+    fn belongings(&self, shared: &SharedConditions) -> Option<Entry> {
         let condition = all([
             self.came_with_and_is_not_by_a_writer(),
-            not(&self.has_protect_label()),
-            not(&format!("request.resource.group == \"apps\" && {was_controller}")),
+            not(&shared.has_protect_label),
+            not(&format!("request.resource.group == \"apps\" && {}", shared.was_controller)),
         ]);
         let entry = Entry::new("belongings", condition)
             .on(UPDATE_AND_DELETE, &[Kind::Service, Kind::Pod])
@@ -139,7 +153,7 @@ impl Registration<'_> {
     }
 
     /// The operator's other CRDs and its APIServices.
-    fn api_groups(&self) -> Entry {
+    fn api_groups(&self, shared: &SharedConditions) -> Entry {
         let groups = non_empty(self.guarded.iter().flat_map(|each| &each.profile.api_groups).collect());
         let is_of_the_api = groups.map(|groups| {
             format!(
@@ -152,7 +166,7 @@ impl Registration<'_> {
         let condition = all([
             any(is_of_the_api.into_iter().chain([self.came_with_and_is_not_by_a_writer()])),
             any([not(IS_SUBRESOURCE), LABELS_CHANGED.to_owned()]),
-            not(&any([self.has_protect_label(), self.holds_a_record()])),
+            not(&any([shared.has_protect_label.clone(), self.holds_a_record()])),
         ]);
         let entry = Entry::new("api-groups", condition).on(UPDATE_AND_DELETE, &[CRD, Kind::ApiService]);
         entry.through("/status", &["UPDATE"], &[CRD])
@@ -174,7 +188,7 @@ impl Registration<'_> {
 
     /// Ways to stop a controller that the other entries miss: scaling it to zero, and deleting it or its Namespace
     /// with no protect label.
-    fn removals(&self, was_controller: &str) -> Option<Entry> {
+    fn removals(&self, shared: &SharedConditions) -> Option<Entry> {
         let may_list_writers =
             |each: &&GuardedProfile<'_>| each.record.is_none_or(|record| !record.writers.is_empty());
         let guarded = non_empty(self.guarded.iter().filter(may_list_writers).collect())?;
@@ -197,7 +211,7 @@ impl Registration<'_> {
             }));
         let has_replicas = |scale| format!("{scale}.?spec.?replicas.orValue(0) != 0");
         let scales_to_zero = format!("{} && !({})", has_replicas("oldObject"), has_replicas("object"));
-        let deletes_a_controller = format!("!({}) && {was_controller}", self.has_protect_label());
+        let deletes_a_controller = format!("!({}) && {}", shared.has_protect_label, shared.was_controller);
         let stops_it = format!(
             "({IS_SUBRESOURCE} ? {scales_to_zero} : request.resource.group == \"apps\" ? {deletes_a_controller} \
              : {may_be_the_owners_namespace})"
