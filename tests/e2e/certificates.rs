@@ -75,28 +75,33 @@ fn a_stored_secret_is_used_as_it_is_and_a_damaged_one_replaced() {
     until("a new certificate", || served(&cluster, &guard) != stored);
 }
 
+/// Makes the folders `old` and `new`, each with a pair and its own CA, and `mismatched`, with a key of the wrong pair.
+fn generate_pairs(cluster: &Cluster) {
+    let script = format!(
+        "for name in old new; do {} $name; done; cp -r new mismatched; cp old/tls.key mismatched",
+        project("certs/generate.sh").display()
+    );
+    shell(&cluster.file(""), &script).passes();
+}
+
 #[test]
 fn files_are_reloaded_through_a_symlink_swap_and_bad_ones_are_ignored() {
     let cluster = Cluster::start();
     let run = |script: &str| shell(&cluster.file(""), script).passes().out;
-    run(&format!(
-        "for name in first second; do {} $name; done
-         cp -r second mismatched; cp first/tls.key mismatched
-         cp -r second cut; head -c 200 second/tls.crt > cut/tls.crt
-         ln -s first ..data; ln -s ..data/tls.crt mounted.crt; ln -s ..data/tls.key mounted.key",
-        project("certs/generate.sh").display()
-    ));
+    generate_pairs(&cluster);
+    run("cp -r new cut; head -c 200 new/tls.crt > cut/tls.crt
+         ln -s old ..data; ln -s ..data/tls.crt mounted.crt; ln -s ..data/tls.key mounted.key");
     let swap_to = |name: &str| run(&format!("ln -s {name} ..next; mv -T ..next ..data"));
     let guard = Guard::spawn(&cluster, ADMIN, "--tls-cert mounted.crt --tls-key mounted.key").ready();
     for (name, cause) in [("mismatched", "does not match"), ("cut", "truncated")] {
         swap_to(name);
         guard.await_log(cause);
         guard.await_metric(r#"failing{duty="certificate"}"#, 1);
-        assert_eq!(served(&cluster, &guard), run("cat first/tls.crt"));
+        assert_eq!(served(&cluster, &guard), run("cat old/tls.crt"));
     }
-    swap_to("second");
-    until("the reload", || served(&cluster, &guard) == run("cat second/tls.crt"));
-    let expiry = run("date +%s -d \"$(openssl x509 -noout -enddate -in second/tls.crt | cut -d= -f2)\"");
+    swap_to("new");
+    until("the reload", || served(&cluster, &guard) == run("cat new/tls.crt"));
+    let expiry = run("date +%s -d \"$(openssl x509 -noout -enddate -in new/tls.crt | cut -d= -f2)\"");
     guard.await_metric("certificate_expiry_timestamp_seconds", expiry.trim().parse().unwrap());
 }
 
@@ -128,13 +133,8 @@ fn with_a_client_ca_only_its_clients_are_heard() {
 fn replicas_whose_ca_changes_at_different_times_stay_trusted_and_a_bad_pair_changes_nothing() {
     let cluster = Cluster::start();
     let run = |script: &str| shell(&cluster.file(""), script).passes().out;
-    run(&format!(
-        "for name in old new; do {} $name; done
-         cp -r new mismatched; cp old/tls.key mismatched
-         cp -r old other-ca; cp new/ca.crt other-ca
-         ln -s old follower; ln -s old leader",
-        project("certs/generate.sh").display()
-    ));
+    generate_pairs(&cluster);
+    run("cp -r old other-ca; cp new/ca.crt other-ca; ln -s old follower; ln -s old leader");
     let start = |folder: &str, url: &str| {
         let files =
             format!("--tls-cert {folder}/tls.crt --tls-key {folder}/tls.key --ca-file {folder}/ca.crt");
