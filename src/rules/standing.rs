@@ -26,7 +26,7 @@ impl Record {
         self.standing(controller) == Standing::Foreign
     }
 
-    /// True if it is foreign by its labels alone. Upstream's service account has the same name in every install.
+    /// True if it is foreign by its labels alone, whomever it runs as.
     pub fn is_labelled_foreign(&self, controller: &Controller) -> bool {
         self.standing_of(&controller.installation, false) == Standing::Foreign
     }

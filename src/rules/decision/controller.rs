@@ -92,7 +92,9 @@ fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pod
 fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Result<Verdict, Need> {
     let Facts { profile, record, controllers, .. } = facts;
     let is_foreign = record.is_foreign(arriving);
-    if record.is_labelled_foreign(arriving) && !may_depart_from_the_record(facts, user) {
+    // Upstream's service account has the same name in every install, so it stands for the label only from a writer.
+    let conflicts = if record.has_writer(user) { is_foreign } else { record.is_labelled_foreign(arriving) };
+    if conflicts && !may_depart_from_the_record(facts, user) {
         let place = if record.allows_namespace(&arriving.installation.namespace) {
             ""
         } else {
@@ -292,6 +294,28 @@ mod tests {
         assert_eq!(alone.judge("tenant", relabel()), Verdict::ALLOW);
         let beside_the_owner = alone.running(&deployment("a", "acme"));
         beside_the_owner.judge("tenant", relabel()).assert_denied(Reason::SecondInstallation, "a/nrc");
+    }
+
+    /// A replica with no declaration meets such a record in the rollout that adds one, and after one is removed.
+    #[test]
+    fn under_the_copy_of_a_declaration_a_writer_installs_upstreams_files_unlabelled() {
+        let mut upstream = deployment("a", "kustomize");
+        upstream["spec"]["template"]["spec"]["serviceAccountName"] = json!("nrc");
+        let record = [
+            ("writers", "user:provider"),
+            ("runs-as", "user:system:serviceaccount:a:nrc"),
+            ("protect", "true"),
+        ];
+        let scene = Scene::new(&crd("acme", &record));
+        assert_eq!(scene.judge("provider", Create(upstream.clone())), Verdict::ALLOW);
+
+        scene
+            .judge("tenant", Create(upstream.clone()))
+            .assert_denied(Reason::OwnerConflict, "another installation");
+        let elsewhere = Create(deployment("b", "kustomize"));
+        scene.judge("provider", elsewhere).assert_denied(Reason::OwnerConflict, "--runs-as");
+        let occupied = scene.running(&deployment("b", "acme"));
+        occupied.judge("provider", Create(upstream)).assert_denied(Reason::SecondInstallation, "b/nrc");
     }
 
     #[test]
