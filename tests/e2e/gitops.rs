@@ -21,12 +21,13 @@ fn by_flux(object: Value, kustomization: &str) -> Value {
 
 #[test]
 fn removing_a_duplicate_that_shares_the_owners_account_leaves_the_owners_namespace() {
-    let (cluster, files) = (Cluster::start(), installation("a", "nrc"));
-    let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
-    let apply = |object| cluster.kubectl(PROVIDER, "apply -f -", object);
-    let prune = || cluster.call(PROVIDER, "DELETE", "/api/v1/namespaces/a?dryRun=All", None);
+    let files = installation("a", "nrc");
     let upstreams = || namespace("a").labelled("app.kubernetes.io/name", "nrrcontroller");
     for tracked in [by_argo_cd, by_flux] {
+        let cluster = Cluster::start();
+        let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
+        let apply = |object| cluster.kubectl(PROVIDER, "apply -f -", object);
+        let prune = || cluster.call(PROVIDER, "DELETE", "/api/v1/namespaces/a?dryRun=All", None);
         let owners: Vec<_> = files.iter().map(|object| tracked(object.clone(), "nrc")).collect();
         apply(json!({"apiVersion": "v1", "kind": "List", "items": owners})).passes();
         cluster.await_protection(&path(&files[1]));

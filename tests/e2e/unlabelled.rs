@@ -15,6 +15,10 @@ pub fn declaration(accounts: &[&str]) -> Value {
 }
 
 impl Cluster {
+    /// Waits until a tenant may not delete the object.
+    ///
+    /// Do not use it after a reinstall. The API server reloads policies once a second, so the last installation's
+    /// protection could end the wait, and then lapse.
     pub fn await_protection(&self, path: &str) {
         let deletion = || self.call(TENANT, "DELETE", &format!("{path}?dryRun=All"), None);
         until(&format!("{path} to be protected"), || deletion().mentions("NotAWriter"));
@@ -27,10 +31,16 @@ pub fn list(objects: &[Value]) -> Value {
 
 #[test]
 fn what_the_controller_needs_is_the_owners_whether_it_came_before_the_guard_or_after() {
-    let (cluster, files) = (Cluster::start(), installation("a", "nrc"));
-    cluster.kubectl(PROVIDER, "apply -f -", list(&files)).passes();
-    let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
-    for _ in ["before", "after"] {
+    for comes_first in [true, false] {
+        let (cluster, files) = (Cluster::start(), installation("a", "nrc"));
+        let install = || cluster.kubectl(PROVIDER, "apply -f -", list(&files));
+        if comes_first {
+            install().passes();
+        }
+        let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
+        if !comes_first {
+            install().passes();
+        }
         for object in &files {
             cluster.await_protection(&path(object));
             cluster
@@ -40,7 +50,7 @@ fn what_the_controller_needs_is_the_owners_whether_it_came_before_the_guard_or_a
         }
         cluster.kubectl(TENANT, "delete -f -", list(&files)).denied("NotAWriter").never_says("deleted");
         cluster.kubectl(PROVIDER, "delete -f -", list(&files[1..])).passes();
-        cluster.kubectl(PROVIDER, "apply -f -", list(&files)).passes().never_says("does not match");
+        install().passes().never_says("does not match");
     }
 }
 
@@ -101,10 +111,11 @@ fn without_the_right_to_read_bindings_it_says_so_and_protects_the_rest() {
 
 #[test]
 fn a_tenant_cannot_wedge_the_owners_helm_release() {
-    let (cluster, files) = (Cluster::start(), installation("a", "nrc"));
-    let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
+    let files = installation("a", "nrc");
     let (chart, secret) = (&files[1..], "/api/v1/namespaces/a/secrets/sh.helm.release.v1.nrc.v1");
     for version in [3, 4] {
+        let cluster = Cluster::start();
+        let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
         cluster.helm_with(version, PROVIDER, "install nrc -n a", chart).passes();
         cluster.await_protection(secret);
         cluster.await_protection(&path(&role("", "nrc")));
@@ -118,11 +129,14 @@ fn a_tenant_cannot_wedge_the_owners_helm_release() {
         let restored = stored.named("restored").with(&["metadata", "resourceVersion"], "");
         cluster.create(TENANT, &restored).passes();
         cluster.delete(ADMIN, &restored).passes();
+        let new_revision = restored.labelled("status", "pending-install");
+        cluster.dry_run(TENANT, &new_revision).has_code(403).says("NotAWriter");
         cluster.helm_with(version, TENANT, "install shop -n a", &[role("a", "shop")]).passes();
         cluster.helm_only(version, TENANT, "uninstall shop -n a").passes();
 
         cluster.helm_with(version, PROVIDER, "upgrade nrc -n a", chart).passes();
         cluster.helm_only(version, PROVIDER, "uninstall nrc -n a").passes();
+        until("the release's name to be free", || cluster.dry_run(TENANT, &new_revision).ok);
     }
 }
 

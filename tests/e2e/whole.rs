@@ -177,9 +177,6 @@ fn a_copy_in_another_namespace_takes_no_binding_while_the_guard_is_down() {
 
 #[test]
 fn a_tenants_helm_uninstall_deletes_nothing_of_the_release_and_spares_other_charts() {
-    let cluster = Cluster::start();
-    cluster.given_record("", &[]);
-    let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
     let extras = [
         in_namespace("ConfigMap", "a", "settings"),
         service("a", "metrics"),
@@ -192,6 +189,9 @@ fn a_tenants_helm_uninstall_deletes_nothing_of_the_release_and_spares_other_char
     let chart = [&own[..], std::slice::from_ref(&of_another_chart)].concat();
 
     for version in [3, 4] {
+        let cluster = Cluster::start();
+        cluster.given_record("", &[]);
+        let _guard = Guard::keeping(&cluster, &declaration(&["nrc"]), "");
         cluster.helm_with(version, PROVIDER, "install nrc -n a", &chart).passes();
         cluster.create(TENANT, &rule("gpu")).passes();
         for object in &own {
