@@ -115,17 +115,13 @@ impl Conditions {
         Condition { all: self.clone(), key: (duty, profile.to_owned()) }
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<All> {
-        self.0.subscribe()
-    }
-
     /// Yields when a condition of one of these duties has changed.
     pub fn changes_of(&self, duties: &'static [Duty]) -> impl Stream<Item = ()> + use<> {
         let select = move |all: &All| -> All {
             let entries = all.iter().filter(|((duty, _), _)| duties.contains(duty));
             entries.map(|(key, failure)| (key.clone(), failure.clone())).collect()
         };
-        stream::unfold((self.subscribe(), All::new()), move |(mut changes, seen)| async move {
+        stream::unfold((self.0.subscribe(), All::new()), move |(mut changes, seen)| async move {
             let now = select(&*changes.wait_for(|all| select(all) != seen).await.ok()?);
             Some(((), (changes, now)))
         })

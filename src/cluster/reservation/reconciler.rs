@@ -25,8 +25,9 @@ struct ReservationReconciler {
 pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     // A review that fails to reserve also sets this condition, which wakes the reconciler.
     let condition = cluster.conditions.of(Duty::Reservation, &cache.profile.name);
-    let runner =
-        Runner::reporting(condition.clone()).on(cluster.changes()).on(cluster.conditions.subscribe());
+    let runner = Runner::reporting(condition.clone())
+        .on(cluster.changes())
+        .on_each(cluster.conditions.changes_of(&[Duty::Reservation]));
     let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
     tasks.spawn(
         "reservation",
