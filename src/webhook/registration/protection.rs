@@ -16,10 +16,12 @@ use crate::{
 const CRD: Kind = Kind::CustomResourceDefinition;
 const UPDATE_AND_DELETE: &[&str] = &["UPDATE", "DELETE"];
 
-/// The conditions that one entry takes, and that others therefore have to leave out.
+/// The conditions that several entries use. Mostly one entry takes what they match, and the others leave it out.
 struct SharedConditions {
     was_controller: String,
     has_protect_label: String,
+    holds_a_record: String,
+    came_with_and_is_not_by_a_writer: String,
     rebinds_to_a_copy: String,
 }
 
@@ -28,9 +30,11 @@ impl Registration<'_> {
         let shared = SharedConditions {
             was_controller: recognition.was_controller(),
             has_protect_label: self.has_protect_label(),
+            holds_a_record: self.holds_a_record(),
+            came_with_and_is_not_by_a_writer: self.came_with_and_is_not_by_a_writer(),
             rebinds_to_a_copy: self.rebinds_to_a_copy(),
         };
-        let SharedConditions { was_controller, has_protect_label, rebinds_to_a_copy } = &shared;
+        let SharedConditions { was_controller, has_protect_label, rebinds_to_a_copy, .. } = &shared;
 
         // A write of status can change labels too, except on a Deployment.
         let relabelling = Entry::new(
@@ -94,7 +98,7 @@ impl Registration<'_> {
             recognition.is_controller()
         );
         let judged_elsewhere =
-            any([updates_a_controller, self.holds_a_record(), shared.rebinds_to_a_copy.clone()]);
+            any([updates_a_controller, shared.holds_a_record.clone(), shared.rebinds_to_a_copy.clone()]);
         Entry::new("protected", format!("({IS_SUBRESOURCE} ? {LABELS_CHANGED} : !({judged_elsewhere}))"))
             .on(UPDATE_AND_DELETE, &JUDGED_KINDS)
             .through("/status", &["UPDATE"], &[CRD, Kind::Namespace, Kind::Service, Kind::Pod])
@@ -139,7 +143,7 @@ impl Registration<'_> {
     /// Services and other workloads that came with the controller. The selector spares all other namespaces any CEL.
     fn belongings(&self, shared: &SharedConditions) -> Option<Entry> {
         let condition = all([
-            self.came_with_and_is_not_by_a_writer(),
+            shared.came_with_and_is_not_by_a_writer.clone(),
             not(&shared.has_protect_label),
             not(&format!("request.resource.group == \"apps\" && {}", shared.was_controller)),
         ]);
@@ -164,9 +168,9 @@ impl Registration<'_> {
             )
         });
         let condition = all([
-            any(is_of_the_api.into_iter().chain([self.came_with_and_is_not_by_a_writer()])),
+            any(is_of_the_api.into_iter().chain([shared.came_with_and_is_not_by_a_writer.clone()])),
             any([not(IS_SUBRESOURCE), LABELS_CHANGED.to_owned()]),
-            not(&any([shared.has_protect_label.clone(), self.holds_a_record()])),
+            not(&any([shared.has_protect_label.clone(), shared.holds_a_record.clone()])),
         ]);
         let entry = Entry::new("api-groups", condition).on(UPDATE_AND_DELETE, &[CRD, Kind::ApiService]);
         entry.through("/status", &["UPDATE"], &[CRD])
