@@ -101,6 +101,7 @@ impl<'a> Fields<'a> {
 }
 
 impl RawMeta<'_> {
+    /// Gives what `Meta`'s own `Deserialize` would, without a second pass over the text.
     fn parse(&self) -> Result<Meta> {
         let string = |key| self.others.string(key).map(|value| value.map(Cow::into_owned));
         Ok(Meta {
@@ -271,5 +272,23 @@ mod tests {
         };
         read(200).unwrap();
         assert!(read(100_000).unwrap_err().to_string().contains("recursion limit"));
+    }
+
+    #[test]
+    fn metadata_reads_the_same_in_a_review_as_from_the_api_server() {
+        let whole = serde_json::json!({
+            "name": "nrc", "namespace": "a", "uid": "1", "resourceVersion": "2", "generation": 3,
+            "labels": {"app": "nrc", "empty": null},
+            "annotations": {"meta.helm.sh/release-name": "nrc", "example.com/unread": "x"},
+            "creationTimestamp": "2026-01-01T00:00:00Z", "deletionTimestamp": "2026-01-02T00:00:00Z",
+            "ownerReferences": [{"kind": "Deployment"}],
+        });
+        let nulls = whole.as_object().unwrap().keys().map(|key| (key, ())).collect();
+        for metadata in [whole, nulls, serde_json::json!({})] {
+            let text = format!(r#"{{"metadata":{metadata}}}"#);
+            let in_a_review = Reader::whole(&text, Reader::object).unwrap().unwrap().metadata;
+            let from_the_api_server: Meta = serde_json::from_value(metadata).unwrap();
+            assert_eq!(format!("{in_a_review:?}"), format!("{from_the_api_server:?}"));
+        }
     }
 }
