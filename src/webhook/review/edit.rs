@@ -1,6 +1,5 @@
 //! Works out the [`Edit`] between an object and its update, by comparing their fields as JSON text.
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::raw::{Fields, RawObject};
@@ -23,9 +22,7 @@ pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, field_manag
 
     let labels = changed_keys(&old_meta.labels, &new_meta.labels);
     let annotations = changed_keys(&old_meta.annotations, &new_meta.annotations);
-    let managed_fields =
-        [old_meta, new_meta].map(|each| each.others.text("managedFields").unwrap_or_default());
-    let changes_managers = managed_fields[0] != managed_fields[1];
+    let changes_managers = old.managed_fields() != new.managed_fields();
     let is_no_op = !changes_content
         && !changes_managers
         && labels.is_empty()
@@ -34,8 +31,13 @@ pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, field_manag
         && old.fields.changed(&new.fields).next().is_none();
 
     let mut newly_applied = Vec::new();
-    if changes_managers && !changes_content {
-        let [before, after] = managed_fields.map(|entries| applied_by(field_manager, entries));
+    // Other managers' entries do not count. A request changes those only by writing `managedFields` itself, as a
+    // backup tool does after a restore.
+    if changes_managers
+        && !changes_content
+        && let Some(after) = new.fields_applied_by(field_manager)
+    {
+        let before = old.fields_applied_by(field_manager).unwrap_or_default();
         find_new_fields(&before, &after, &[], &open, &mut newly_applied);
     }
     Edit { is_no_op, labels, annotations, changes_content, newly_applied }
@@ -57,27 +59,6 @@ fn differ_outside<'a>(old: &Fields<'a>, new: &Fields<'a>, open: &[Path<'_>]) -> 
         let is_open = open.iter().any(|rest| rest.is_empty());
         !is_open && (open.is_empty() || differ_outside(&old.nested(key), &new.nested(key), &open))
     })
-}
-
-/// The tree of fields that this manager has applied, or null.
-///
-/// Other managers' entries do not count. A request changes those only by writing `managedFields` itself, as a
-/// backup tool does after a restore.
-fn applied_by(manager: &str, managed_fields: &str) -> Value {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct ManagedFieldsEntry {
-        manager: String,
-        operation: String,
-        subresource: String,
-        fields_v1: Value,
-    }
-
-    let entries: Vec<ManagedFieldsEntry> = serde_json::from_str(managed_fields).unwrap_or_default();
-    let is_its_apply = |entry: &ManagedFieldsEntry| {
-        entry.manager == manager && entry.operation == "Apply" && entry.subresource.is_empty()
-    };
-    entries.into_iter().find(is_its_apply).map(|entry| entry.fields_v1).unwrap_or_default()
 }
 
 /// Adds to `found` each leaf that the tree `new` has and `old` lacks, unless it is an open field.

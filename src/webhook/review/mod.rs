@@ -1,9 +1,10 @@
 //! Parses an AdmissionReview into a [`Request`] for the rules.
 //!
 //! `raw` splits the objects into fields without parsing them. `write` then parses the few fields that the rules
-//! look at, and `edit` compares the rest as text.
+//! look at, and `edit` compares the rest as text. `managed_fields` tells what a server-side apply has set.
 
 mod edit;
+mod managed_fields;
 mod raw;
 pub mod write;
 
@@ -183,7 +184,7 @@ fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
         Change::Update { new, .. }
             if kind == Kind::CustomResourceDefinition && manager.starts_with("helm") =>
         {
-            new.labels_applied_by(&manager)?
+            new.labels_applied_by(&manager)
         }
         _ => None,
     };

@@ -17,16 +17,6 @@ impl RawObject<'_> {
     pub fn has_replicas(&self) -> bool {
         self.fields.nested("spec").text("replicas").is_some_and(|count| count != "0")
     }
-
-    /// The labels that `manager` set by server-side apply, if it has applied anything.
-    pub fn labels_applied_by(&self, manager: &str) -> serde_json::Result<Option<Vec<String>>> {
-        let entries: Vec<Value> = self.raw_metadata.others.parse("managedFields")?.unwrap_or_default();
-        let entry = entries.iter().find(|entry| entry["manager"] == manager && entry["operation"] == "Apply");
-        Ok(entry.map(|entry| {
-            let fields = entry["fieldsV1"]["f:metadata"]["f:labels"].as_object().into_iter().flatten();
-            fields.filter_map(|(field, _)| field.strip_prefix("f:")).map(str::to_owned).collect()
-        }))
-    }
 }
 
 pub fn request(
