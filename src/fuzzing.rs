@@ -12,7 +12,7 @@ use crate::{
     },
     config::{self, Mode, Owner, Profile, Record, image, record},
     k8s::object::Meta,
-    rules::decision,
+    rules::{decision, inventory::Inventory},
     webhook::{response, review},
 };
 
@@ -24,7 +24,8 @@ pub fn review(body: &[u8]) {
     let Ok(review @ review::Review { request: Some(request), .. }) = &review::parse(body) else { return };
     let claimed = Record { owner: Some(Owner::new("acme")), ..Record::default() };
     for record in [&claimed, &Record::read(&PROFILE, request.stored_crd(&PROFILE))] {
-        let verdict = decision::decide_at_once(decision::Facts::new(&PROFILE, record, &[], &[]), request);
+        let inventory = Inventory::of_controllers(&PROFILE, record, Vec::new());
+        let verdict = decision::decide_at_once(decision::Facts::new(&inventory, &[]), request);
         assert!(verdict.denial().is_none_or(|denial| !denial.explanation.contains(char::is_control)));
         response::encode(review, None, &verdict, &[], Mode::Deny).unwrap();
     }

@@ -174,8 +174,9 @@ fn bindings() {
     println!(
         "\n| Unrelated bindings | Peak memory | Refusing the deletion of a ClusterRole |\n|---|---|---|"
     );
-    for count in [0, 20_000] {
-        for name in (0..count).map(|number| format!("shop-{number}")) {
+    let mut created = 0;
+    for count in [0, 5000, 20_000] {
+        for name in (std::mem::replace(&mut created, count)..count).map(|number| format!("shop-{number}")) {
             cluster.given(&binding("b", &role("b", &name), "b", &name));
         }
         let guard = Guard::keeping(&cluster, &json!({"owner": owner}), "");

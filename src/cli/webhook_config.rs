@@ -1,6 +1,6 @@
 //! `webhook-config`: prints a registration, for a guard that does not keep its own.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
@@ -45,8 +45,6 @@ impl WebhookConfig {
         // Encode the certificates again, so that a private key in the same file does not end up in the cluster.
         let authorities = self.ca_file.map(|path| pem::read_certificates("--ca-file", &path)).transpose()?;
         let profiles = self.profiles.load()?;
-        // A printed registration cannot know whether the fence is confirmed.
-        let settled_gates = BTreeSet::new();
         let registration = Registration {
             name: &self.registration,
             release: &self.registration,
@@ -54,16 +52,7 @@ impl WebhookConfig {
             ca_bundle: authorities.map(|authorities| pem::encode(&authorities)),
             mode: self.mode,
             failure_policy: self.while_down.failure_policy,
-            guarded: profiles
-                .iter()
-                .map(|profile| GuardedProfile {
-                    sightings: None,
-                    profile,
-                    record: profile.declared().map(AsRef::as_ref),
-                    controllers: &[],
-                    settled_gates: &settled_gates,
-                })
-                .collect(),
+            guarded: profiles.iter().map(GuardedProfile::printed).collect(),
             is_kept: false,
             own_user: None,
             exemptions: &self.exempt.load(),

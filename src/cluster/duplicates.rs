@@ -41,7 +41,7 @@ impl Reconciler for DuplicateReporter {
         cluster.require_synced()?;
         sleep(SETTLE).await;
         let (profile, is_due) = (&cache.profile, Instant::now() >= *repeat_at);
-        let mut findings = finding::duplicates(cache.snapshot().facts(profile));
+        let mut findings = finding::duplicates(cache.snapshot().facts());
         findings.truncate(MOST_REPORTED);
         for Finding { code, message, .. } in
             findings.iter().filter(|each| is_due || !reported.contains(*each))

@@ -5,7 +5,7 @@ use super::{
     events::Events,
     fence::{self, learning},
     live_reads::LiveReads,
-    outcomes, record,
+    memory, outcomes, record,
     registration::{self, probe::Reachability, token::PathToken},
     reservation,
     shared_state::SharedState,
@@ -16,9 +16,12 @@ use crate::{
     runtime::{Conditions, Duty, Failure, FailureReason, Tasks},
     webhook::review::Review,
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 use tokio::{
-    sync::{Notify, watch},
+    sync::watch,
     time::{Instant, timeout_at},
 };
 
@@ -31,7 +34,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn start(api: Api, host: Host, settings: Settings) -> Self {
-        let (mut tasks, changed) = (Tasks::default(), watch::Sender::new(()));
+        let mut tasks = Tasks::default();
+        let changed = watch::Sender::new(());
         let cluster = Arc::new(Cluster {
             caches: cache::start(&api, &settings.profiles, host.clock, &changed, &mut tasks),
             live_reads: LiveReads::new(api.clone()),
@@ -40,7 +44,8 @@ impl Engine {
             conditions: Conditions::default(),
             registration: watch::Sender::default(),
             reachability: watch::Sender::default(),
-            relist_bindings: Notify::new(),
+            bindings: Mutex::default(),
+            unlisted: Mutex::default(),
             changed,
             api,
             host,
@@ -49,6 +54,8 @@ impl Engine {
         cache::bindings::start(&cluster, &mut tasks);
         for cache in &cluster.caches {
             cache::namespaces::start(&cluster, cache, &mut tasks);
+            cache::siblings::start(&cluster, cache, &mut tasks);
+            memory::start(&cluster, cache, &mut tasks);
             duplicates::start(&cluster, cache, &mut tasks);
             fence::start(&cluster, cache, &mut tasks);
             if cluster.settings.mode == Mode::Deny {

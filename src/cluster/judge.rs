@@ -1,17 +1,12 @@
 //! Judges one review: it asks the rules, fetches any fact that they need, and asks again.
 
-use std::{sync::Arc, time::Duration};
-
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, ProfileCache, Snapshot, fence::learning, reservation};
 use crate::{
-    config::Mode,
-    k8s::{
-        client::{ApiError, Cause},
-        object::Binding,
-    },
+    config::{Mode, Record},
+    k8s::client::ApiError,
     rules::{
         Change, Controller, Request, Verdict,
         decision::{self, Fetched, Need, fence_by_identity},
@@ -69,11 +64,6 @@ fn halfway_to(deadline: Instant) -> Instant {
     deadline - deadline.saturating_duration_since(Instant::now()) / 2
 }
 
-/// Most of the remaining time, for a last lookup that may be a long list.
-fn most_of_the_way_to(deadline: Instant) -> Instant {
-    deadline - deadline.saturating_duration_since(Instant::now()) / 8
-}
-
 impl Cluster {
     pub(super) async fn judge(&self, review: &Review, deadline: Instant) -> Result<Judgement<'_>, Undecided> {
         let Some(request) =
@@ -90,8 +80,9 @@ impl Cluster {
         for cache in
             self.caches.iter().filter(|each| decision::concerns(&each.profile, &each.record(), request))
         {
-            let (known, fetched) = (cache.snapshot(), Fetched::default());
-            let mut evaluation = Evaluation { cluster: self, cache, request, known, fetched, deadline };
+            let known = cache.snapshot();
+            let mut evaluation =
+                Evaluation { cluster: self, cache, request, known, fetched: Fetched::default(), deadline };
             match evaluation.advance().await? {
                 Step::Decided(verdict) => {
                     if !review.dry_run {
@@ -106,7 +97,8 @@ impl Cluster {
             }
         }
         // Reservations come last, so that a request which any profile refuses reserves nothing.
-        let (first, mut warnings) = (evaluations.first().map(|(evaluation, _)| evaluation.cache), Vec::new());
+        let first = evaluations.first().map(|(evaluation, _)| evaluation.cache);
+        let mut warnings = Vec::new();
         for (mut evaluation, progress) in evaluations {
             match evaluation.conclude(progress, review.dry_run).await? {
                 Verdict::Allow { warnings: more } => warnings.extend(more),
@@ -121,72 +113,85 @@ impl Cluster {
 
 impl Evaluation<'_, '_> {
     async fn advance(&mut self) -> Result<Step, Undecided> {
-        let (profile, live_reads) = (&*self.cache.profile, &self.cluster.live_reads);
         loop {
-            match decision::decide(self.known.facts(profile).with_fetched(&self.fetched), self.request) {
+            match decision::decide(self.known.facts().with_fetched(&self.fetched), self.request) {
                 Ok(verdict) => return Ok(Step::Decided(verdict)),
                 Err(Need::Reservation(arriving)) => return Ok(Step::WouldReserve(arriving)),
-                Err(Need::Unobtainable(cause)) => return Err(Undecided::Unobtainable(cause)),
-                Err(Need::Record) => {
-                    self.known.record = Arc::new(Box::pin(live_reads.record(profile)).await?);
-                    self.fetched.record = true;
-                }
-                Err(Need::Controllers(workloads)) => {
-                    let found =
-                        try_join_all(workloads.iter().map(|each| live_reads.controller(profile, each)))
-                            .await?;
-                    self.fetched.controllers.extend(workloads.into_iter().zip(found));
-                }
-                Err(Need::SharedState) => {
-                    Box::pin(learning::sync(self.cluster, self.cache, halfway_to(self.deadline))).await;
-                    (self.known.learnt, self.fetched.shared_state) = (self.cache.snapshot().learnt, true);
-                }
-                Err(Need::Neighbours(namespace)) => {
-                    self.fetched.neighbours = Some(Box::pin(self.controllers_in(&namespace)).await);
-                }
-                Err(Need::Scaled) => {
-                    self.fetched.scaled = Some(Box::pin(live_reads.workload(&self.request.object)).await?);
-                }
-                Err(Need::Bindings) => {
-                    self.fetched.bindings = Some(Box::pin(self.bindings_of_role()).await);
-                }
-                Err(Need::BindingsOfRunsAs) => {
-                    let list = Box::pin(live_reads.is_runs_as_bound(&self.known.record));
-                    let is_bound = timeout_at(halfway_to(self.deadline), list).await;
-                    self.fetched.runs_as_is_unbound = Some(matches!(is_bound, Ok(Ok(false))));
-                }
-                Err(Need::Watches) => {
-                    let current = self.cache.workloads_current(halfway_to(self.deadline)).await;
-                    self.fetched.watches =
-                        Some(current.map_err(|failure| self.cluster.host.disclose(failure)));
-                    self.known.existing = self.cache.snapshot().existing;
-                }
+                // Boxing keeps the future of a review small, and most reviews fetch nothing.
+                Err(need) => Box::pin(self.fetch(need)).await?,
             }
         }
     }
 
+    async fn fetch(&mut self, need: Need) -> Result<(), Undecided> {
+        let live_reads = &self.cluster.live_reads;
+        let inventory = &self.known.inventory;
+        let halfway = halfway_to(self.deadline);
+        match need {
+            Need::Unobtainable(cause) => return Err(Undecided::Unobtainable(cause)),
+            // `conclude` takes it, once every profile has had its say.
+            Need::Reservation(_) => {}
+            Need::Record => {
+                let record = live_reads.record(&self.cache.profile).await?;
+                self.known.inventory = self.cache.index().inventory_under(record);
+                self.fetched.record = true;
+            }
+            Need::Controllers(workloads) => {
+                let reads = workloads.iter().map(|each| live_reads.controller(inventory, each));
+                let found = try_join_all(reads).await?;
+                self.fetched.controllers.extend(workloads.into_iter().zip(found));
+            }
+            Need::SharedState => {
+                learning::sync(self.cluster, self.cache, halfway).await;
+                self.known.learnt = self.cache.snapshot().learnt;
+                self.fetched.shared_state = true;
+            }
+            Need::Neighbours(namespace) => {
+                self.fetched.neighbours = Some(self.controllers_in(&namespace).await);
+            }
+            Need::HostedLease => {
+                self.fetched.has_hosted_lease =
+                    Some(live_reads.has_any_lease(inventory.hosted_leases()).await?);
+            }
+            Need::BindingsOfRunsAs => {
+                let is_bound = timeout_at(halfway, live_reads.is_runs_as_bound(&inventory.record)).await;
+                self.fetched.runs_as_is_unbound = Some(matches!(is_bound, Ok(Ok(false))));
+            }
+            Need::Inventory => {
+                self.fetched.inventory = Some(self.await_inventory(halfway).await);
+                self.refresh_inventory();
+            }
+            Need::Watches => {
+                let current = self.cache.workloads_current(halfway).await;
+                self.fetched.watches = Some(current.map_err(|failure| self.cluster.host.disclose(failure)));
+                self.refresh_inventory();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes up what the watches have shown meanwhile, and keeps a record that was read live.
+    fn refresh_inventory(&mut self) {
+        let record = Record::clone(&self.known.inventory.record);
+        self.known.inventory = self.cache.index().inventory_under(record);
+    }
+
+    async fn await_inventory(&self, deadline: Instant) -> Result<(), String> {
+        let is_taken = || self.cluster.require_inventory().is_ok();
+        let is_hopeless = || self.cache.interruption().is_some_and(|error| error.is_lasting());
+        drop(timeout_at(deadline, self.cluster.changes().wait_for(|()| is_taken() || is_hopeless())).await);
+        is_taken().then_some(()).ok_or_else(|| "the guard has not yet listed the owner's objects".to_owned())
+    }
+
     async fn controllers_in(&self, namespace: &str) -> Result<Vec<Controller>, String> {
         if self.cache.are_workloads_current() {
-            return Ok(self.cache.snapshot().existing.to_vec());
+            return Ok(self.cache.inventory().controllers.clone());
         }
-        let listed = timeout_at(
-            halfway_to(self.deadline),
-            self.cluster.live_reads.controllers_in(&self.cache.profile, namespace),
-        );
-        listed
+        let list = self.cluster.live_reads.controllers_in(&self.known.inventory, namespace);
+        timeout_at(halfway_to(self.deadline), list)
             .await
             .map_err(|_| Undecided::Deadline.to_string())?
             .map_err(|error| self.cluster.host.disclose(error))
-    }
-
-    async fn bindings_of_role(&self) -> Result<Vec<Binding>, String> {
-        let deadline = most_of_the_way_to(self.deadline);
-        let too_slow = Cause::Timeout(Duration::from_secs((deadline - Instant::now()).as_secs() + 1));
-        let listed = timeout_at(deadline, self.cluster.live_reads.bindings_of(&self.request.object)).await;
-        listed.unwrap_or_else(|_| Err(too_slow.during("list", "role bindings"))).map_err(|error| {
-            self.cluster.report_failed_list(error.clone());
-            self.cluster.host.disclose(error)
-        })
     }
 
     async fn learn_from(&self, verdict: &Verdict) {
@@ -194,7 +199,7 @@ impl Evaluation<'_, '_> {
             self.cache.index().adopters.add(&release.path(), self.cluster.host.clock.steady());
             Box::pin(learning::sync(self.cluster, self.cache, halfway_to(self.deadline))).await;
         }
-        let facts = self.known.facts(&self.cache.profile).with_fetched(&self.fetched);
+        let facts = self.known.facts().with_fetched(&self.fetched);
         if let Some(seen) = fence_by_identity::observe(facts, self.request, verdict) {
             Box::pin(learning::learn(
                 self.cluster,
@@ -237,7 +242,7 @@ impl Evaluation<'_, '_> {
         let dry_run = dry_run || !arriving.can_make_installation_exist() || self.is_name_taken().await;
         let availability = reservation::take(
             self.cluster,
-            (&self.cache.profile, &self.known.record),
+            &self.known.inventory,
             arriving,
             dry_run,
             halfway_to(self.deadline),

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use serde::de::IgnoredAny;
 use tokio::sync::Semaphore;
 
 use super::shared_reads::SharedReads;
@@ -11,9 +12,12 @@ use crate::{
     config::{Profile, Record},
     k8s::{
         client::{Api, ApiError, Collection},
-        object::{Binding, Kind, Meta, ObjectRef, Workload},
+        object::{Kind, Meta, ObjectRef, Workload},
     },
-    rules::{Controller, NamespaceState, inventory},
+    rules::{
+        Controller, NamespaceState,
+        inventory::{Inventory, bindings},
+    },
 };
 
 /// The most reads under way at once, however many requests are waiting.
@@ -42,7 +46,7 @@ impl LiveReads {
         self.metadata.get(object, read).await
     }
 
-    pub async fn workload(&self, object: &ObjectRef) -> Read<Workload> {
+    async fn workload(&self, object: &ObjectRef) -> Read<Workload> {
         let read = async {
             let _slot = self.slots.acquire().await;
             Ok(self.api.get(object).await?.map(|found| Arc::new(Workload::new(object.kind, found))))
@@ -62,34 +66,33 @@ impl LiveReads {
     /// The controllers in a namespace.
     pub async fn controllers_in(
         &self,
-        profile: &Profile,
+        inventory: &Inventory,
         namespace: &str,
     ) -> Result<Vec<Controller>, ApiError> {
         let _slot = self.slots.acquire().await;
         let list = async |kind| {
-            let controller = |object| Controller::run_by(profile, &Workload::new(kind, object));
+            let controller = |object| inventory.controller_in(&Workload::new(kind, object));
             self.api.list(&Collection::of(kind, namespace), controller).await
         };
         Ok(try_join_all(Kind::APPS.map(list)).await?.concat())
     }
 
-    /// Gives every binding that refers to the role.
-    pub async fn bindings_of(&self, role: &ObjectRef) -> Result<Vec<Binding>, ApiError> {
+    pub async fn has_any_lease(&self, leases: impl Iterator<Item = ObjectRef>) -> Result<bool, ApiError> {
         let _slot = self.slots.acquire().await;
-        let kinds =
-            Kind::BINDINGS.into_iter().filter(|kind| kind.is_namespaced() || !role.kind.is_namespaced());
-        let list = async |kind| {
-            let refers_to_it = |binding: Binding| (binding.role() == *role).then_some(binding);
-            self.api.list(&Collection::of(kind, &role.namespace), refers_to_it).await
+        // The guard may list these by name, but not get them.
+        let list = async |lease: ObjectRef| {
+            self.api
+                .list(&Collection::of(Kind::Lease, &lease.namespace).named(&lease.name), Some::<IgnoredAny>)
+                .await
         };
-        Ok(try_join_all(kinds.map(list)).await?.into_iter().flatten().collect())
+        Ok(try_join_all(leases.map(list)).await?.iter().any(|found| !found.is_empty()))
     }
 
     /// Whether any binding gives rights to an identity in the record's `runsAs`.
     pub async fn is_runs_as_bound(&self, record: &Record) -> Result<bool, ApiError> {
         let _slot = self.slots.acquire().await;
         let list = async |kind| {
-            let binds_it = |binding| inventory::binds_the_controller(record, &binding).then_some(());
+            let binds_it = |binding| bindings::binds_the_controller(record, &binding).then_some(());
             self.api.list(&Collection::of(kind, ""), binds_it).await
         };
         Ok(try_join_all(Kind::BINDINGS.map(list)).await?.iter().any(|found| !found.is_empty()))
@@ -98,11 +101,11 @@ impl LiveReads {
     /// The controller of that name, if it exists.
     pub async fn controller(
         &self,
-        profile: &Profile,
+        inventory: &Inventory,
         workload: &ObjectRef,
     ) -> Result<Option<Controller>, ApiError> {
         let (found, namespace) =
             tokio::try_join!(self.workload(workload), self.namespace(&workload.namespace))?;
-        Ok(found.and_then(|found| Controller::run_by(profile, &found)).filter(|each| each.exists(namespace)))
+        Ok(found.and_then(|found| inventory.controller_in(&found)).filter(|each| each.exists(namespace)))
     }
 }

@@ -4,7 +4,8 @@
 //! snapshot of that cache, and fetches what else they ask for with `live_reads`. What replicas have to agree on,
 //! the `reservation` and the `fence`, is kept in a Lease by `shared_state`.
 //!
-//! In the background, reconcilers keep the `registration`, copy the `record` to the CRD, and report `duplicates`.
+//! In the background, reconcilers keep the `registration`, write the `record` and the `memory` to the CRD, and
+//! report `duplicates`.
 
 mod cache;
 mod duplicates;
@@ -14,6 +15,7 @@ mod fence;
 mod host;
 mod judge;
 mod live_reads;
+mod memory;
 mod outcomes;
 mod record;
 mod registration;
@@ -25,9 +27,12 @@ pub mod shared_state;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 pub use self::{
     cache::{ProfileCache, Snapshot},
@@ -45,7 +50,9 @@ use self::{
 };
 use crate::{
     k8s::client::Api,
-    runtime::{Action, Conditions, Duty, Failure, FailureReason, Halt},
+    rules::inventory::bindings::Bindings,
+    runtime::{Action, Conditions, Duty, Failure, Halt},
+    sync::lock,
 };
 
 /// The state that an engine's reviews and reconcilers share. It is private to this module.
@@ -61,7 +68,9 @@ struct Cluster {
     registration: watch::Sender<RegistrationStatus>,
     reachability: watch::Sender<Reachability>,
     changed: watch::Sender<()>,
-    relist_bindings: Notify,
+    bindings: Mutex<Bindings>,
+    /// What the inventory needs besides the caches' own watches, and has not yet been listed or refused.
+    unlisted: Mutex<BTreeSet<String>>,
 }
 
 impl Cluster {
@@ -98,14 +107,37 @@ impl Cluster {
         is_synced.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 
-    /// Stops a reconciler until the fence's evidence and the bindings have been read. Otherwise each start would
-    /// briefly weaken the registration.
+    fn expect_first_list(&self, what: &str) {
+        lock(&self.unlisted).insert(what.to_owned());
+    }
+
+    fn end_first_list(&self, what: &str) {
+        if lock(&self.unlisted).remove(what) {
+            self.changed.send_replace(());
+        }
+    }
+
+    /// Stops a reconciler until the whole inventory has been taken once. Otherwise each start would briefly weaken
+    /// the protection.
+    fn require_inventory(&self) -> Result<(), Halt> {
+        self.require_synced()?;
+        lock(&self.unlisted).is_empty().then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
+    }
+
+    /// Stops a reconciler until the fence's evidence has been read, for the same reason.
     fn require_evidence_read(&self) -> Result<(), Halt> {
         let is_read = self.caches.iter().all(|cache| {
             let condition = self.conditions.of(Duty::Fence, &cache.profile.name);
-            let is_outage = condition.failure().is_some_and(|it| it.reason == FailureReason::ApiUnavailable);
+            let is_outage = condition.failure().is_some_and(|it| it.is_outage());
             cache.index().fence.knows_stored_state() || (condition.is_known() && !is_outage)
         });
-        (is_read && self.has_tried_bindings()).then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
+        is_read.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
+    }
+
+    /// Stops a write of the CRD until the registration is in place. That exempts the write, which replicas with older
+    /// settings would otherwise refuse.
+    fn require_registration(&self) -> Result<(), Halt> {
+        let is_in_place = self.settings.registration.is_none() || self.registration.borrow().has_settled;
+        is_in_place.then_some(()).ok_or(Halt::Unknown(Action::AwaitChange))
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     config::{Record, record},
     k8s::client::{ApiError, Cause},
     rules::Reason,
-    runtime::{Action, Content, Context, Duty, Halt, Outcome, Overwrite, Reconciler, Runner, Tasks},
+    runtime::{Action, Content, Context, Duty, Outcome, Overwrite, Reconciler, Runner, Tasks},
 };
 
 struct RecordReconciler {
@@ -38,13 +38,9 @@ impl Reconciler for RecordReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
         let Self { cluster, cache, declared, recorded_on } = self;
         cluster.require_synced()?;
-        // Wait for the registration. It exempts this write, which replicas with older settings would otherwise
-        // refuse.
-        if cluster.settings.registration.is_some() && !cluster.registration.borrow().has_settled {
-            return Err(Halt::Unknown(Action::AwaitChange));
-        }
-        let (profile, crd) =
-            (&cache.profile, cache.index().crd().filter(|crd| !crd.is_terminating()).cloned());
+        cluster.require_registration()?;
+        let profile = &cache.profile;
+        let crd = cache.index().crd().filter(|crd| !crd.is_terminating()).cloned();
         let found = Record::read(profile, crd.as_ref());
         let version = Content::of(crd.as_ref().map(|crd| &crd.resource_version));
         let is_new = crd.as_ref().is_none_or(|crd| crd.uid != *recorded_on);
@@ -61,7 +57,8 @@ impl Reconciler for RecordReconciler {
         for (map, key, value) in declared.entries(profile, &crd) {
             change["metadata"][map][key] = json!(value);
         }
-        let (object, was_contested) = (profile.crd_ref(), context.contest.refresh_failure().is_some());
+        let object = profile.crd_ref();
+        let was_contested = context.contest.refresh_failure().is_some();
         let overwrite = Overwrite::of(&cluster.api, &object, version);
         let api = cluster.api.with_field_manager(record::FIELD_MANAGER);
         let written = context

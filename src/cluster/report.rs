@@ -28,9 +28,9 @@ impl Cluster {
                     format!("{headline} The guard's configuration says so, and the CRD does not show it.");
                 findings.push(Finding::new(Code::DeclaredOwner, &message));
             }
-            if cache.snapshot().record.fences_by_identity() {
+            if cache.record().fences_by_identity() {
                 learning::sync(self, cache, deadline).await;
-                findings.extend(finding::fence(cache.snapshot().facts(&cache.profile)));
+                findings.extend(finding::fence(cache.snapshot().facts()));
             }
         }
         findings

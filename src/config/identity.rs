@@ -1,6 +1,6 @@
 //! Users and groups, as the configuration names them: writers, the controller's identities, and exemptions.
 
-use std::{fmt, str::FromStr, sync::LazyLock};
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -103,7 +103,7 @@ impl fmt::Display for Identity {
 }
 
 /// The parts of kube-controller-manager, each of which has a service account in `kube-system`.
-const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer certificate-controller \
+pub const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer certificate-controller \
     clusterrole-aggregation-controller cronjob-controller daemon-set-controller deployment-controller \
     device-taint-eviction-controller disruption-controller endpoint-controller endpointslice-controller \
     endpointslicemirroring-controller ephemeral-volume-controller expand-controller generic-garbage-collector \
@@ -116,13 +116,15 @@ const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer c
     ttl-after-finished-controller ttl-controller validatingadmissionpolicy-status-controller \
     volumeattributesclass-protection-controller";
 
-/// The control plane's own users. They only carry out what someone else was allowed to ask for.
-pub static CONTROL_PLANE: LazyLock<Vec<Identity>> = LazyLock::new(|| {
-    let accounts =
-        CONTROL_PLANE_ACCOUNTS.split(' ').map(|name| format!("system:serviceaccount:kube-system:{name}"));
-    let programs = [API_SERVER, "system:kube-controller-manager"].map(str::to_owned);
-    programs.into_iter().chain(accounts).map(Identity::User).collect()
-});
+pub const CONTROL_PLANE_PROGRAMS: [&str; 2] = [API_SERVER, "system:kube-controller-manager"];
+
+/// True for the control plane's own users. They only carry out what someone else was allowed to ask for.
+pub fn is_control_plane(user: &User) -> bool {
+    match user.service_account() {
+        Some(("kube-system", name)) => CONTROL_PLANE_ACCOUNTS.split(' ').any(|each| each == name),
+        _ => CONTROL_PLANE_PROGRAMS.contains(&user.name.as_str()),
+    }
+}
 
 /// Users and groups that pass every rule.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

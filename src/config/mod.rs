@@ -10,7 +10,6 @@ mod identity;
 pub mod image;
 mod mode;
 mod owner;
-mod ownership;
 mod profile;
 pub mod record;
 mod tenants;
@@ -22,10 +21,9 @@ pub use self::file::parse;
 pub use self::{
     declaration::{Declaration, FenceSetting},
     file::{BUILT_IN, Config},
-    identity::{CONTROL_PLANE, Exemptions, Identity},
+    identity::{CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_PROGRAMS, Exemptions, Identity, is_control_plane},
     mode::Mode,
     owner::Owner,
-    ownership::Ownership,
     profile::Profile,
     record::Record,
     tenants::{RequestedMode, TenantEntry},

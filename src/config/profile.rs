@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Declaration, FenceSetting, Owner, Ownership, Record, image};
+use super::{Declaration, FenceSetting, Identity, Owner, Record, image};
 use crate::k8s::object::{Kind, Labels, Meta, ObjectRef, Scope, Workload};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -99,8 +99,21 @@ impl Profile {
         self.crd.split_once('.').unwrap_or_default()
     }
 
-    pub fn ownership(&self) -> Ownership {
-        if self.owner.is_some() { Ownership::DECLARED } else { Ownership::RECORDED }
+    /// True if the configuration names the owner. The record on the CRD is then only a copy. Otherwise it is the only
+    /// record, and is read live, guarded against changes, and corrected with `claim`.
+    pub fn is_declared(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// The writers who may depart from the record, and who never depend on the guard. Only a declared owner has any:
+    /// a declaration cannot be stale or lost, but it can be wrong, and then a writer knows better.
+    pub fn trusted_writers(&self) -> impl Iterator<Item = &Identity> {
+        self.declared().into_iter().flat_map(|record| &record.writers)
+    }
+
+    /// True if the owner's controllers are protected even without the protect label.
+    pub fn protects_controllers(&self, record: &Record) -> bool {
+        self.is_declared() || record.protects
     }
 
     pub fn declared(&self) -> Option<&Arc<Record>> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Provenance, Standing};
 use crate::{
     config::{Owner, Profile, Record},
-    k8s::object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, SERVICE_ACCOUNTS, User, Workload},
+    k8s::object::{HELM_RELEASE, INSTANCE_LABEL, Kind, Meta, ObjectRef, Workload},
     text::clipped,
 };
 
@@ -50,6 +50,9 @@ pub struct Controller {
     /// The user name of its service account.
     #[serde(default, rename = "userName")]
     pub user_name: String,
+    /// That of the account with which it became the owner's, if the guard remembers it.
+    #[serde(skip)]
+    pub first_user_name: Option<String>,
     #[serde(skip)]
     pub provenance: Provenance,
     #[serde(skip)]
@@ -90,16 +93,13 @@ impl Controller {
 
     /// True if `runs_as` names its service account, or a group that the account is in.
     pub fn runs_as_recorded(&self, record: &Record) -> bool {
-        let groups =
-            vec![SERVICE_ACCOUNTS.to_owned(), [SERVICE_ACCOUNTS, &self.workload.namespace].join(":")];
-        record.is_run_as(&User { name: self.user_name.clone(), groups })
+        record.is_run_as_account(&self.user_name)
     }
 
-    /// True if only writers may change it. It needs the protect label only where the owner goes by labels.
+    /// True if only writers may change it.
     pub fn is_protected(&self, profile: &Profile, record: &Record) -> bool {
         self.provenance.is_protected(record)
-            || ((!profile.ownership().goes_by_labels || record.protects)
-                && record.standing(self) == Standing::Owner)
+            || (profile.protects_controllers(record) && record.standing(self) == Standing::Owner)
     }
 
     /// False for a bare Pod. Nothing brings one back, and watching all Pods would cost too much.
@@ -116,6 +116,7 @@ impl Controller {
                 "system:serviceaccount:{}:{}",
                 workload.meta.namespace, workload.service_account
             ),
+            first_user_name: None,
             provenance: Provenance::of(profile, &workload.meta),
             application: workload.meta.application().map(str::to_owned),
             is_terminating: workload.meta.is_terminating(),

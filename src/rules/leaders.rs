@@ -12,9 +12,6 @@ use crate::k8s::object::Lease;
 /// A new Lease counts as live if its renew time is within this of now, which allows for some clock skew.
 const JUST_STAMPED: SignedDuration = SignedDuration::from_secs(30);
 
-/// A deleted workload's Pod may go on renewing for this long.
-const TERMINATION_GRACE: Duration = Duration::from_secs(30);
-
 /// The Leases of one name, by namespace. Times count from any fixed moment.
 #[derive(Debug, Default)]
 pub struct Leaders {
@@ -54,14 +51,9 @@ impl Leaders {
         self.leases.remove(namespace);
     }
 
-    /// True if a Lease was renewed by something other than the owner's last workload, which went at `departure`.
-    pub fn was_renewed_after(&self, departure: Option<Duration>, now: Duration) -> bool {
-        self.leases.values().any(|tracked| match (tracked.seen_renewed, departure) {
-            (Some(renewed), Some(went)) => {
-                renewed > went + TERMINATION_GRACE || (renewed > went && tracked.is_live(now))
-            }
-            (renewed, _) => renewed.is_some(),
-        })
+    /// When the Lease in this namespace was last seen to be renewed.
+    pub fn last_renewal(&self, namespace: &str) -> Option<Duration> {
+        self.leases.get(namespace)?.seen_renewed
     }
 
     /// Of these namespaces, the one whose Lease was renewed last. Among live Leases it takes the first, so that it

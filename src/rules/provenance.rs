@@ -2,7 +2,7 @@
 
 use crate::{
     config::{Owner, Profile, Record},
-    k8s::object::{FLUX_HELM_NAMESPACE, Meta, Release},
+    k8s::object::{FLUX_HELM_NAMESPACE, Meta, Release, VELERO_RESTORE},
 };
 
 pub const PROTECT: &str = "node-readiness-guard/protect";
@@ -15,6 +15,8 @@ pub struct Provenance {
     pub chart: Option<String>,
     /// The namespace of the Flux HelmRelease that made the object.
     pub flux_namespace: Option<String>,
+    /// True if a backup tool has made the object anew.
+    pub is_restored: bool,
 }
 
 impl Provenance {
@@ -25,6 +27,7 @@ impl Provenance {
             release: object.release(),
             chart: object.chart().map(str::to_owned),
             flux_namespace: object.label(FLUX_HELM_NAMESPACE).map(str::to_owned),
+            is_restored: object.label(VELERO_RESTORE).is_some(),
         }
     }
 

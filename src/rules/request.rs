@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     config::{Profile, record},
-    k8s::object::{Binding, Lease, Meta, ObjectRef, Release, Taint, User, Workload},
+    k8s::object::{Binding, Kind, Lease, Meta, ObjectRef, Release, Taint, User, Workload},
     text::clipped,
 };
 
@@ -34,6 +34,7 @@ pub enum Subject {
         change: Change<Workload>,
         pods_changed: bool,
     },
+    /// A Lease's creation or update. Its deletion is judged like that of any other object.
     Lease(Change<Lease>),
     /// An object of the CRD with that name.
     CustomResource {
@@ -149,7 +150,7 @@ impl Request {
             Subject::Workload { change, .. } => Detail::Workload(change.before()?),
             Subject::Binding(change) => Detail::Binding(change.before()?),
             Subject::ApiService { names_a_service: false, .. } => Detail::AutomaticApiService,
-            Subject::CustomResource { crd, .. } => Detail::ResourceOf(crd),
+            Subject::CustomResource { crd, .. } => Detail::Custom { resource: crd },
             _ => Detail::None,
         };
         Some(Candidate { kind: self.object.kind, metadata: self.metadata()?.before()?, detail })
@@ -165,6 +166,10 @@ impl Request {
 
     pub fn is_deletion(&self) -> bool {
         matches!(self.metadata(), Some(Change::Delete(_)))
+    }
+
+    pub fn deletes_a_namespace(&self) -> bool {
+        self.object.kind == Kind::Namespace && self.is_deletion()
     }
 
     /// The Helm release that this moves an existing object into, as `--take-ownership` does.

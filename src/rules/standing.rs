@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Controller, Installation};
-use crate::config::{Identity, Record};
+use crate::{
+    config::{Identity, Record},
+    k8s::object::User,
+};
 
 /// How an installation relates to the record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -18,7 +21,8 @@ pub enum Standing {
 
 impl Record {
     pub fn standing(&self, controller: &Controller) -> Standing {
-        let is_known_by_identity = self.protects && controller.runs_as_recorded(self);
+        let mut accounts = [&controller.user_name].into_iter().chain(&controller.first_user_name);
+        let is_known_by_identity = self.protects && accounts.any(|name| self.is_run_as_account(name));
         self.standing_of(&controller.installation, is_known_by_identity)
     }
 
@@ -51,6 +55,11 @@ impl Record {
         let own = controllers.iter().filter(|each| self.standing(each) == Standing::Owner);
         let accounts: BTreeSet<_> = own.map(|each| Identity::User(each.user_name.clone())).collect();
         self.runs_as.iter().filter(|_| self.fences_by_identity()).cloned().chain(accounts).collect()
+    }
+
+    /// True if the user is one of the controller's identities.
+    pub fn is_controller(&self, controllers: &[Controller], user: &User) -> bool {
+        self.controller_identities(controllers).iter().any(|each| each.is(user))
     }
 
     /// The controller's identities, and the writers.

@@ -18,6 +18,7 @@ use crate::k8s::{
 pub enum Duty {
     Reservation,
     Record,
+    Memory,
     Registration,
     Policy,
     Protection,
@@ -75,6 +76,13 @@ impl FailureReason {
             Cause::Refused { code: 404, .. } => Self::NotFound,
             Cause::Refused { .. } | Cause::Malformed(_) => Self::ApiError,
         }
+    }
+}
+
+impl Failure {
+    /// True if the API server is away or overloaded, so that the call may well work later.
+    pub fn is_outage(&self) -> bool {
+        self.reason == FailureReason::ApiUnavailable
     }
 }
 
@@ -149,9 +157,7 @@ impl Condition {
         let (duty, profile) =
             (self.key.0.name(), Some(&self.key.1).filter(|name| syntax::is_dns_label(name)));
         // During an outage the wording of the error varies from call to call. That is no change worth logging.
-        let is_outage = |each: &Option<Failure>| {
-            each.as_ref().is_some_and(|it| it.reason == FailureReason::ApiUnavailable)
-        };
+        let is_outage = |each: &Option<Failure>| each.as_ref().is_some_and(Failure::is_outage);
         let before = before.flatten();
         match failure {
             _ if failure == before || (is_outage(&failure) && is_outage(&before)) => {}

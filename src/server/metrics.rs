@@ -40,14 +40,17 @@ type Gauge = (&'static str, &'static str, fn(&Engine) -> Samples);
 
 const PER_ENGINE: &[Gauge] = &[
     ("owner_recorded", "Whether an owner is recorded.", |engine| {
-        per_profile(engine, |known| known.record.owner.iter().count())
+        per_profile(engine, |known| known.inventory.record.owner.iter().count())
     }),
     ("installations", "Installations that exist, foreign ones included.", |engine| {
-        per_profile(engine, |known| installations(&known.existing).len())
+        per_profile(engine, |known| installations(&known.inventory.controllers).len())
     }),
     ("foreign_installations", "Installations that are not the owner's.", |engine| {
         per_profile(engine, |known| {
-            installations(&known.existing).iter().filter(|each| known.record.is_foreign(each)).count()
+            installations(&known.inventory.controllers)
+                .iter()
+                .filter(|each| known.inventory.record.is_foreign(each))
+                .count()
         })
     }),
     ("live_leaders", "Live leader Leases of one name: the most, if there are several names.", |engine| {

@@ -1,6 +1,9 @@
 //! Builders and assertions for the unit tests.
 
 pub mod memory_api;
+pub mod router;
+
+use std::{cell::OnceCell, sync::Arc};
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -11,7 +14,9 @@ use crate::{
     rules::{
         Change, Controller, Reason, Request, Verdict,
         decision::{self, Facts, Learnt},
+        inventory::{Inventory, Observed},
     },
+    webhook::review::write::{CustomKind, Target, request_from_values},
 };
 
 pub const IMAGE: &str = "example.com/node-readiness-controller:v1";
@@ -63,6 +68,7 @@ pub fn pod(namespace: &str) -> Value {
     })
 }
 
+pub const RULE: &str = "NodeReadinessRule";
 pub const LEASE: &str = "ba65f13e.readiness.node.x-k8s.io";
 pub const LEASE_SECONDS: u32 = 15;
 
@@ -107,14 +113,23 @@ pub fn user(name: &str) -> User {
 
 #[expect(clippy::needless_pass_by_value, reason = "tests build the change in place")]
 pub fn request(by: &str, change: Change<Value>) -> Request {
-    crate::webhook::review::write::request_from_values(kind(change.latest()), user(by), &change).unwrap()
+    request_from_values(target(change.latest()), user(by), &change).unwrap()
+}
+
+pub fn target(object: &Value) -> Target<'static> {
+    if object["kind"] != RULE {
+        return kind(object).into();
+    }
+    let custom = CustomKind { crd: profile().crd, name: RULE.to_owned() };
+    Target { custom: Some(custom), ..Kind::CustomResource.into() }
 }
 
 /// A cluster as the rules see it.
 pub struct Scene {
-    pub profile: Profile,
-    pub record: Record,
-    pub existing: Vec<Controller>,
+    profile: Profile,
+    record: Record,
+    observed: Observed,
+    inventory: OnceCell<Inventory>,
     pub leaders: Vec<Lease>,
     pub learnt: Learnt,
 }
@@ -124,7 +139,8 @@ impl Scene {
         Self {
             profile: profile(),
             record: record(crd),
-            existing: vec![],
+            observed: Observed::default(),
+            inventory: OnceCell::new(),
             leaders: vec![],
             learnt: Learnt::default(),
         }
@@ -137,13 +153,24 @@ impl Scene {
         scene
     }
 
-    pub fn running(mut self, workload: &Value) -> Self {
-        self.existing.push(controller(workload));
-        self
+    pub fn observing(mut self, change: impl FnOnce(&mut Observed)) -> Self {
+        change(&mut self.observed);
+        Self { inventory: OnceCell::new(), ..self }
+    }
+
+    pub fn running(self, workload: &Value) -> Self {
+        self.observing(|observed| observed.controllers.push(controller(workload)))
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts::new(&self.profile, &self.record, &self.existing, &self.leaders).remembering(&self.learnt)
+        let inventory = self.inventory.get_or_init(|| {
+            Inventory::new(
+                Arc::new(self.profile.clone()),
+                Arc::new(self.record.clone()),
+                self.observed.clone(),
+            )
+        });
+        Facts::new(inventory, &self.leaders).remembering(&self.learnt)
     }
 
     pub fn decide(&self, request: &Request) -> Verdict {

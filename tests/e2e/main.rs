@@ -5,10 +5,12 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod agreement;
 mod certificates;
 mod chart;
 mod check;
 mod conditions;
+mod damage;
 mod dashboard;
 mod declared;
 mod down;
@@ -19,6 +21,7 @@ mod gitops;
 mod handover;
 mod harmless;
 mod helm;
+mod inventory;
 mod kubeconfig;
 mod lease;
 mod manifests;

@@ -72,7 +72,7 @@ fn a_role_is_the_owners_only_while_nobody_else_is_bound_to_it() {
     edit(&shared).denied("NotAWriter").says("ClusterRole shared");
     edit(&view).passes();
     cluster.create(TENANT, &theirs).passes();
-    edit(&shared).passes();
+    until("the role to count as shared", || edit(&shared).ok);
 
     cluster.close_every_entry_without(guard);
     cluster.given(&role("b", "other"));

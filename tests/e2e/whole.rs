@@ -6,7 +6,7 @@ use crate::{
     harness::{
         ADMIN, Cluster, Guard, PROVIDER, TENANT,
         objects::{
-            Edit, binding, controller, installation, lease, namespace, path, protected, role, rule,
+            CRD, Edit, binding, controller, installation, lease, namespace, path, protected, role, rule,
             rules_webhook, widget_crd,
         },
         until,
@@ -14,13 +14,13 @@ use crate::{
     unlabelled::{declaration, list},
 };
 
-const UPSTREAMS_CONTROLLER: &str = "nrr-controller-manager";
+pub const UPSTREAMS_CONTROLLER: &str = "nrr-controller-manager";
 
 fn in_namespace(kind: &str, namespace: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}})
 }
 
-fn service(namespace: &str, name: &str) -> Value {
+pub fn service(namespace: &str, name: &str) -> Value {
     in_namespace("Service", namespace, name).with(&["spec", "ports"], json!([{"port": 443}]))
 }
 
@@ -32,7 +32,7 @@ fn webhook(namespace: &str, name: &str) -> Value {
 }
 
 /// Laid out like upstream's full install, with a Widget in place of cert-manager's Certificate.
-fn full_install(home: &str) -> Vec<Value> {
+pub fn full_install(home: &str) -> Vec<Value> {
     let certificate =
         in_namespace("Widget", home, "nrr-serving-cert").with(&["apiVersion"], "example.com/v1alpha1");
     let unbound = [
@@ -44,7 +44,7 @@ fn full_install(home: &str) -> Vec<Value> {
     [installation(home, UPSTREAMS_CONTROLLER), unbound.into()].concat()
 }
 
-fn with_the_full_install() -> (Cluster, Guard) {
+pub fn with_the_full_install() -> (Cluster, Guard) {
     let cluster = Cluster::start();
     cluster.given(&widget_crd().with(&["spec", "scope"], "Namespaced"));
     cluster.given_record("", &[]);
@@ -56,7 +56,7 @@ fn with_the_full_install() -> (Cluster, Guard) {
     (cluster, guard)
 }
 
-fn hosted() -> Value {
+pub fn hosted() -> Value {
     json!({"owner": {"name": "acme", "writers": ["user:provider"], "runsAs": ["user:acme-nrc"]}})
 }
 
@@ -271,6 +271,7 @@ fn flux_keeps_the_releases_secrets_in_another_namespace_and_they_are_protected_t
 #[test]
 fn a_hosted_controller_keeps_its_roles_and_the_namespace_of_its_lease_through_a_restart() {
     let cluster = Cluster::start();
+    cluster.given_record("", &[]);
     let manager = role("", "nrr-manager-role");
     let to_the_controller =
         json!([{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "acme-nrc"}]);
@@ -282,7 +283,7 @@ fn a_hosted_controller_keeps_its_roles_and_the_namespace_of_its_lease_through_a_
     let guard = Guard::keeping(&cluster, &hosted(), "");
     cluster.try_deleting(TENANT, &namespace("a")).passes();
     cluster.create("acme-nrc", &lease("a", 0)).passes();
-    until("the evidence", || cluster.get("/apis/coordination.k8s.io/v1/leases").mentions("leaseNamespaces"));
+    until("the memory", || cluster.get(CRD).mentions("leaseNamespaces"));
     drop(guard);
 
     let _guard = Guard::keeping(&cluster, &hosted(), "");
@@ -294,7 +295,13 @@ fn a_hosted_controller_keeps_its_roles_and_the_namespace_of_its_lease_through_a_
     cluster.delete(TENANT, &tenants).passes();
     assert_eq!(
         cluster.protected_objects(),
-        ["Namespace a", "ClusterRole nrr-manager-role", "ClusterRoleBinding hosted"]
+        [
+            "CustomResourceDefinition nodereadinessrules.readiness.node.x-k8s.io",
+            "Lease ba65f13e.readiness.node.x-k8s.io",
+            "Namespace a",
+            "ClusterRole nrr-manager-role",
+            "ClusterRoleBinding hosted"
+        ]
     );
 }
 

@@ -147,14 +147,34 @@ impl Cluster {
     }
 
     pub fn call(&self, user: &str, method: &str, path: &str, body: Option<&Value>) -> Outcome {
-        let request = ureq::http::Request::builder()
-            .method(method)
-            .uri(self.url() + path)
-            .header("authorization", format!("Bearer {}", self.token(user)))
-            .header(
-                "content-type",
-                if method == "PATCH" { "application/merge-patch+json" } else { "application/json" },
-            );
+        let request =
+            ureq::http::Request::builder().header("authorization", format!("Bearer {}", self.token(user)));
+        self.send(request, method, path, body)
+    }
+
+    /// Like [`Self::call`], for a cluster admin of any name.
+    pub fn call_as(&self, user: &str, method: &str, path: &str, body: Option<&Value>) -> Outcome {
+        let mut request = ureq::http::Request::builder()
+            .header("authorization", format!("Bearer {}", self.token(ADMIN)))
+            .header("impersonate-user", user)
+            .header("impersonate-group", "system:masters");
+        if let Some((namespace, _)) =
+            user.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'))
+        {
+            request = request.header("impersonate-group", format!("system:serviceaccounts:{namespace}"));
+        }
+        self.send(request, method, path, body)
+    }
+
+    fn send(
+        &self,
+        request: ureq::http::request::Builder,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Outcome {
+        let media = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = request.method(method).uri(self.url() + path).header("content-type", media);
         Outcome::of_response(
             self.agent.run(request.body(body.map(Value::to_string).unwrap_or_default()).unwrap()),
         )

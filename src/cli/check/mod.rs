@@ -3,18 +3,24 @@
 mod predicted;
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
 
 use self::predicted::{CheckReport, Destination};
 use super::{
     Exit,
-    diagnose::{Prediction, Survey, enforcement},
+    diagnose::{Prediction, Survey, enforcement, observation},
     findings::Reporting,
     manifest::{Document, Manifest},
     options,
 };
 use crate::{
     config::{Owner, Profile},
-    k8s::{client::Api, object::Kind},
+    k8s::{
+        client::Api,
+        object::{Kind, Meta},
+    },
+    webhook::registration::Summary,
 };
 
 /// Say what the guard would make of manifests, before they are applied; writes nothing
@@ -47,12 +53,15 @@ impl Check {
             self.offline(&profiles, owner, &mut manifests)?
         } else {
             let api = cluster.connect().await.context("to check without a cluster, give --owner")?;
+            let mut summaries = Vec::new();
             for profile in &mut profiles {
-                if let Some(summary) = enforcement::readable_summary(&Survey::new(&api), profile).await? {
+                let summary = enforcement::readable_summary(&Survey::new(&api), profile).await?;
+                if let Some(summary) = &summary {
                     *profile = summary.complete(profile);
                 }
+                summaries.push(summary);
             }
-            self.live(&api, &profiles, &mut manifests).await?
+            self.live(&api, &profiles, &summaries, &mut manifests).await?
         };
         let report = CheckReport::new(&profiles, &manifests, destination)?;
         self.reporting.print(&report, report.text(), &report.findings)
@@ -88,27 +97,35 @@ impl Check {
         &self,
         api: &Api,
         profiles: &'a [Profile],
+        summaries: &[Option<Summary>],
         manifests: &mut [Manifest],
     ) -> Result<Destination<'a>> {
         let mut survey = Survey::new(api);
         let caller = survey.api.caller().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| api.default_namespace());
         let mut counterparts = Vec::new();
-        for manifest in manifests {
-            let found = survey.counterpart(manifest, &namespace).await;
+        for manifest in &mut *manifests {
+            let may_be_a_rule = profiles.iter().any(|profile| profile.resource().1 == manifest.group());
+            let found = survey.counterpart(manifest, &namespace, may_be_a_rule).await;
             counterparts.push(found.with_context(|| format!("{}: {manifest}", manifest.place))?);
             survey.namespaces.extend(Some(manifest.namespace().to_owned()).filter(|name| !name.is_empty()));
         }
         let workloads = survey.workloads().await?;
         let mut predictions = Vec::new();
-        for profile in profiles {
-            let crd = api.get(&profile.crd_ref()).await?;
-            predictions.push(Prediction::new(
-                profile,
-                caller.clone(),
-                crd,
-                survey.controllers(profile, &workloads).await?,
-            )?);
+        let has_a_role =
+            manifests.iter().any(|each| matches!(each.kind(), Some(Kind::Role | Kind::ClusterRole)));
+        for (profile, summary) in profiles.iter().zip(summaries) {
+            let crd: Option<Value> = api.get(&profile.crd_ref()).await?;
+            let metadata = crd.as_ref().map(|crd| Meta::deserialize(&crd["metadata"])).transpose()?;
+            let record = profile.record(metadata.as_ref());
+            let mut observed =
+                observation::observe(&survey, profile, metadata.as_ref(), summary.as_ref(), &workloads)
+                    .await?;
+            if has_a_role && record.protects && observed.known_roles.is_none() {
+                observed.grants =
+                    observation::grants(profile, &record, &observation::bindings(&mut survey).await?);
+            }
+            predictions.push(Prediction::new(profile, caller.clone(), crd, observed)?);
         }
         Ok(Destination { predictions, counterparts, workloads, gaps: survey.gaps().collect() })
     }

@@ -66,7 +66,8 @@ impl CheckReport {
             let is_relevant = profiles.len() == 1 || report.verdicts.len() > verdicts_before;
             if is_relevant && !advised_labels.contains(&&profile.owner_label) {
                 advised_labels.push(&profile.owner_label);
-                let common = labels::common_owner(profile, manifests, prediction.record.owner.as_ref());
+                let common =
+                    labels::common_owner(profile, manifests, prediction.inventory.record.owner.as_ref());
                 for manifest in manifests {
                     report.add(manifest, labels::owner_advice(profile, manifest, common.as_ref()));
                 }

@@ -19,11 +19,12 @@ use crate::{
     },
     rules::{
         Provenance,
-        inventory::{Candidate, Detail, Inventory},
+        inventory::{Candidate, Inventory},
     },
+    webhook::registration::WEBHOOK_SUFFIX,
 };
 
-pub async fn find(survey: &mut Survey<'_>, inventory: Inventory<'_>) -> Result<Vec<Finding>, ApiError> {
+pub async fn find(survey: &mut Survey<'_>, inventory: &Inventory) -> Result<Vec<Finding>, ApiError> {
     let (plural, group) = inventory.profile.resource();
     let covers = |rule: &RuleWithOperations| {
         let has = |list: &Option<Vec<String>>, names: &[&str]| {
@@ -43,7 +44,9 @@ pub async fn find(survey: &mut Survey<'_>, inventory: Inventory<'_>) -> Result<V
         let listed = survey.api.list(&Collection::of(kind, ""), read).await;
         for (metadata, configuration) in survey.permitted(kind.plural(), listed)?.unwrap_or_default() {
             for webhook in configuration.webhooks.into_iter().flatten() {
+                // The guard's own webhooks hold up only strangers, and `enforcement` says why it is down.
                 let blocks = webhook.failure_policy.as_deref() != Some("Ignore")
+                    && !webhook.name.ends_with(WEBHOOK_SUFFIX)
                     && webhook.rules.iter().flatten().any(covers);
                 let Some(ServiceReference { namespace, name, .. }) =
                     webhook.client_config.service.filter(|_| blocks)
@@ -70,17 +73,14 @@ pub async fn find(survey: &mut Survey<'_>, inventory: Inventory<'_>) -> Result<V
 }
 
 /// What to do about a dead webhook. `namespace` is that of its Service.
-fn advice(inventory: Inventory<'_>, configuration: &Meta, namespace: &str) -> &'static str {
+fn advice(inventory: &Inventory, configuration: &Meta, namespace: &str) -> &'static str {
     let Inventory { profile, record, controllers, .. } = inventory;
     // Whether it is the owner's does not depend on whether it is protected.
-    let record_with_protect = Record { protects: true, ..record.clone() };
-    let candidate = Candidate {
-        kind: Kind::ValidatingWebhookConfiguration,
-        metadata: configuration,
-        detail: Detail::None,
-    };
+    let record_with_protect = Record { protects: true, ..Record::clone(record) };
+    let with_protect = Inventory::of_controllers(profile, &record_with_protect, controllers.clone());
+    let candidate = Candidate::plain(Kind::ValidatingWebhookConfiguration, configuration);
     let is_owners = Provenance::of(profile, configuration).is_owners(record)
-        || !Inventory { record: &record_with_protect, ..inventory }.grounds(candidate).is_empty();
+        || !with_protect.grounds(candidate).is_empty();
     let is_at_home = record.namespaces().contains(namespace)
         || controllers.iter().any(|each| each.workload.namespace == namespace && !record.is_foreign(each));
 
@@ -138,7 +138,7 @@ mod tests {
         ] {
             let webhook =
                 meta(&json!({"metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": label}}}));
-            let advice = advice(scene.facts().inventory(), &webhook, namespace);
+            let advice = advice(scene.facts().inventory, &webhook, namespace);
             assert_eq!(advice.contains("delete"), is_deleted, "{name} {label} {namespace}");
         }
     }

@@ -4,7 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Code, Finding, Survey};
+use super::{Code, Finding, Survey, outage};
 use crate::{
     config::{
         Mode, Profile,
@@ -15,7 +15,7 @@ use crate::{
         object::{Kind, ObjectRef},
     },
     webhook::{
-        registration::{DEFAULT_NAME, Summary, WEBHOOK_SUFFIX},
+        registration::{DEFAULT_NAME, Endpoint, Summary, WEBHOOK_SUFFIX},
         report::GuardReport,
     },
 };
@@ -116,9 +116,15 @@ pub async fn ask_the_guard(
         Enforcement::Unreachable => Some(Code::NotAnswering),
         Enforcement::Warn | Enforcement::Off => Some(Code::NotEnforcing),
     };
-    guard_check
-        .findings
-        .extend(code.map(|code| Finding::new(code, &format!("the guard is {}", guard_check.describe()))));
+    let mut message = format!("the guard is {}", guard_check.describe());
+    if enforcement == Enforcement::Unreachable
+        && let Some(Summary { endpoint: Some(Endpoint::Service { namespace, name, .. }), .. }) =
+            readable_summary(survey, profile).await?
+        && let Some(cause) = outage::cause(survey.api, &namespace, &name).await?
+    {
+        message = format!("{message}. {cause}");
+    }
+    guard_check.findings.extend(code.map(|code| Finding::new(code, &message)));
     Ok(guard_check)
 }
 

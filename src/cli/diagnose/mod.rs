@@ -3,6 +3,7 @@
 //! A [`Survey`] reads the cluster with the caller's rights, and notes what was forbidden. Each other module looks
 //! for one kind of problem, and returns [`Finding`]s.
 
+pub mod accounts;
 pub mod apply;
 pub mod belongings;
 pub mod dead_webhooks;
@@ -10,6 +11,8 @@ pub mod declaration;
 pub mod enforcement;
 pub mod fence;
 pub mod labels;
+pub mod observation;
+mod outage;
 mod prediction;
 pub mod protection;
 pub mod releases;

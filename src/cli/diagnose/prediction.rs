@@ -20,8 +20,9 @@ use crate::{
     rules::{
         Change, Controller, NamespaceState, Verdict,
         decision::{self, Facts},
+        inventory::{Inventory, Observed},
     },
-    webhook::review::write::request_from_values,
+    webhook::review::write::{CustomKind, Target, request_from_values},
 };
 
 /// A cluster that takes in each admitted object, so that later ones are judged beside it.
@@ -31,8 +32,8 @@ pub struct Prediction<'a> {
     stored: HashMap<ObjectRef, Value>,
     applied: HashSet<ObjectRef>,
     has_new_record: bool,
-    existing: Vec<Controller>,
-    pub record: Arc<Record>,
+    observed: Observed,
+    pub inventory: Inventory,
 }
 
 impl<'a> Prediction<'a> {
@@ -40,7 +41,7 @@ impl<'a> Prediction<'a> {
         profile: &'a Profile,
         caller: User,
         crd: Option<Value>,
-        existing: Vec<Controller>,
+        observed: Observed,
     ) -> serde_json::Result<Self> {
         let mut prediction = Self {
             profile,
@@ -48,8 +49,8 @@ impl<'a> Prediction<'a> {
             stored: HashMap::new(),
             applied: HashSet::new(),
             has_new_record: false,
-            existing,
-            record: profile.record(None),
+            inventory: Inventory::new(Arc::new(profile.clone()), profile.record(None), observed.clone()),
+            observed,
         };
         crd.map_or(Ok(()), |crd| prediction.store(profile.crd_ref(), crd))?;
         Ok(prediction)
@@ -69,9 +70,9 @@ impl<'a> Prediction<'a> {
                 "spec": own.map(|own| &own.value["spec"]),
             }),
         };
-        let mut prediction = Self::new(profile, User::default(), Some(crd), Vec::new())?;
+        let mut prediction = Self::new(profile, User::default(), Some(crd), Observed::default())?;
         // With no cluster there is no caller. Assume a writer, so that nothing is refused for who sends it.
-        match prediction.record.writers.first() {
+        match prediction.inventory.record.writers.first() {
             Some(Identity::User(name)) => prediction.caller.name.clone_from(name),
             Some(Identity::Group(name)) => prediction.caller.groups.push(name.clone()),
             None => {}
@@ -85,8 +86,8 @@ impl<'a> Prediction<'a> {
         manifest: &Manifest,
         live: Option<&Counterpart>,
     ) -> serde_json::Result<Option<Verdict>> {
-        let Some(kind) = manifest.kind() else { return Ok(None) };
-        let object = Meta::deserialize(&manifest.value["metadata"])?.to_ref(kind);
+        let Some(target) = self.target_of(manifest) else { return Ok(None) };
+        let object = Meta::deserialize(&manifest.value["metadata"])?.to_ref(target.kind);
         let merged = live.filter(|_| !self.applied.contains(&object)).and_then(|live| live.merged.as_ref());
         let change = match (self.stored.get(&object).or(live.map(|live| &live.stored)), merged) {
             (None, _) => Change::Create(manifest.value.clone()),
@@ -96,21 +97,21 @@ impl<'a> Prediction<'a> {
                 None => return Ok(None),
             },
         };
-        let request = request_from_values(kind, self.caller.clone(), &change)?;
-        if !decision::concerns(self.profile, &self.record, &request) {
+        let request = request_from_values(target, self.caller.clone(), &change)?;
+        if !decision::concerns(self.profile, &self.inventory.record, &request) {
             return Ok(None);
         }
         // Use the guard's own denial, unless an earlier manifest has changed the record since.
         if let Some(Err(denial)) = merged.filter(|_| !self.has_new_record) {
             return Ok(Some(Verdict::Deny(denial.clone())));
         }
-        let facts = Facts::new(self.profile, &self.record, &self.existing, &[]);
+        let facts = Facts::new(&self.inventory, &[]);
         let verdict = decision::decide_at_once(facts, &request);
         if verdict.denial().is_none() {
-            let before = Arc::clone(&self.record);
+            let before = Arc::clone(&self.inventory.record);
             self.applied.insert(object.clone());
             self.store(object, change.latest().clone())?;
-            self.has_new_record |= before != self.record;
+            self.has_new_record |= before != self.inventory.record;
         }
         Ok(Some(verdict))
     }
@@ -122,23 +123,38 @@ impl<'a> Prediction<'a> {
             .filter(|_| is_unseen)?;
         Stray::new(self.profile, manifest.kind_name(), &workload).finding(
             self.profile,
-            &self.record,
-            &self.existing,
+            &self.inventory.record,
+            &self.inventory.controllers,
         )
+    }
+
+    /// `None` for a kind that the guard does not judge.
+    fn target_of(&self, manifest: &Manifest) -> Option<Target<'static>> {
+        let custom = || {
+            let crd = self.stored.get(&self.profile.crd_ref())?;
+            let is_its_kind = crd["spec"]["group"] == manifest.group()
+                && crd["spec"]["names"]["kind"] == manifest.kind_name();
+            let custom = CustomKind { crd: self.profile.crd.clone(), name: manifest.kind_name().to_owned() };
+            is_its_kind.then(|| Target { custom: Some(custom), ..Kind::CustomResource.into() })
+        };
+        manifest.kind().map(Target::from).or_else(custom)
     }
 
     fn store(&mut self, object: ObjectRef, value: Value) -> serde_json::Result<()> {
         if object == self.profile.crd_ref() {
-            self.record = self.profile.record(Some(&Meta::deserialize(&value["metadata"])?));
+            self.take_inventory(self.profile.record(Some(&Meta::deserialize(&value["metadata"])?)));
         } else if Kind::APPS.contains(&object.kind) {
-            self.existing.retain(|each| each.workload != object);
             let workload = Workload::new(object.kind, Object::deserialize(&value)?);
-            self.existing.extend(
-                Controller::run_by(self.profile, &workload)
-                    .filter(|each| each.exists(NamespaceState::Active)),
-            );
+            let controller = Controller::run_by(self.profile, &workload);
+            self.observed.controllers.retain(|each| each.workload != object);
+            self.observed.controllers.extend(controller.filter(|it| it.exists(NamespaceState::Active)));
+            self.take_inventory(Arc::clone(&self.inventory.record));
         }
         self.stored.insert(object, value);
         Ok(())
+    }
+
+    fn take_inventory(&mut self, record: Arc<Record>) {
+        self.inventory = Inventory::new(Arc::clone(&self.inventory.profile), record, self.observed.clone());
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     },
     rules::{
         PROTECT, Provenance,
-        inventory::{self, Candidate, Detail, Ground, Inventory, JUDGED_KINDS},
+        inventory::{Candidate, Detail, Ground, Inventory, JUDGED_KINDS},
     },
     text::clipped,
     webhook::registration::Summary,
@@ -61,7 +61,7 @@ pub struct Search<'a, 'api> {
     pub survey: &'a mut Survey<'api>,
     /// All profiles, for telling a mistyped protect label from another profile's.
     pub profiles: &'a [Profile],
-    pub inventory: Inventory<'a>,
+    pub inventory: &'a Inventory,
     /// `None` if there is no registration, or the caller may not read it.
     pub registration: Option<&'a Summary>,
     pub found: Protection,
@@ -91,8 +91,7 @@ impl Search<'_, '_> {
             self.consider(*kind, &binding.metadata, Detail::Binding(binding));
         }
         self.api().await?;
-        self.namespaces_and_accounts().await?;
-        self.bound_roles(bindings).await?;
+        self.named().await?;
 
         let served = self.survey.api.served_kinds().await;
         let served = self.survey.permitted(EVERYTHING, served)?.unwrap_or_default();
@@ -106,10 +105,9 @@ impl Search<'_, '_> {
         self.registration.is_none_or(|summary| summary.is_kept)
     }
 
-    /// Lists the object if it is the owner's. A role that only its bindings could make so is left to `bound_roles`.
+    /// Lists the object if it is the owner's.
     fn consider(&mut self, kind: Kind, metadata: &Meta, detail: Detail<'_>) {
-        let grounds = self.inventory.grounds(Candidate { kind, metadata, detail });
-        if grounds.iter().any(|ground| *ground != Ground::BoundRole) {
+        if !self.inventory.grounds(Candidate { kind, metadata, detail }).is_empty() {
             self.found.objects.insert(ProtectedObject::new(kind, kind.name(), metadata));
         }
     }
@@ -127,9 +125,9 @@ impl Search<'_, '_> {
     async fn labelled(&mut self) -> Result<(), ApiError> {
         for kind in JUDGED_KINDS.into_iter().chain(Kind::WEBHOOKS) {
             for metadata in self.list(Collection::of(kind, "").labelled(PROTECT)).await? {
-                let candidate = Candidate { kind, metadata: &metadata, detail: Detail::None };
+                let candidate = Candidate::plain(kind, &metadata);
                 let is_managed_pod = kind == Kind::Pod && !metadata.owner_references.is_empty();
-                if is_managed_pod || inventory::is_of_the_api(self.inventory.profile, candidate) {
+                if is_managed_pod || candidate.is_of_the_api(&self.inventory.profile) {
                     continue;
                 }
                 match self.why_the_label_fails(candidate) {
@@ -192,49 +190,29 @@ impl Search<'_, '_> {
         Ok(())
     }
 
-    async fn namespaces_and_accounts(&mut self) -> Result<(), ApiError> {
-        let mut objects = self.inventory.namespaces_and_accounts();
-        let homes = self.inventory.controllers.iter().map(|each| &each.workload.namespace);
-        objects.extend(homes.map(|name| ObjectRef::cluster_scoped(Kind::Namespace, name)));
-        for ObjectRef { kind, namespace, name } in objects {
-            let stored = match self.survey.api.metadata(&ObjectRef::namespaced(kind, &namespace, &name)).await
-            {
+    /// The objects that the inventory has by name.
+    async fn named(&mut self) -> Result<(), ApiError> {
+        let Inventory { controllers, needed, roles, .. } = self.inventory;
+        let homes =
+            controllers.iter().map(|it| ObjectRef::cluster_scoped(Kind::Namespace, &it.workload.namespace));
+        let objects: BTreeSet<_> = needed.iter().chain(roles).cloned().chain(homes).collect();
+        for object in objects {
+            let stored = match self.survey.api.metadata(&object).await {
                 // These are protected by their names alone.
-                Err(error) if error.is_forbidden() => Some(Meta { name, namespace, ..Meta::default() }),
-                stored => stored?,
+                Err(error) if error.is_forbidden() && !roles.contains(&object) => Some(Meta {
+                    name: object.name.clone(),
+                    namespace: object.namespace.clone(),
+                    ..Meta::default()
+                }),
+                stored => self.survey.permitted(object.to_string(), stored)?.flatten(),
             };
-            stored.inspect(|metadata| self.consider(kind, metadata, Detail::None));
-        }
-        Ok(())
-    }
-
-    async fn bound_roles(&mut self, bindings: &[(Kind, Binding)]) -> Result<(), ApiError> {
-        for role in self.inventory.sightings.bound_roles.iter() {
-            let stored = self.survey.api.metadata(role).await;
-            let Some(metadata) = self.survey.permitted(role.to_string(), stored)?.flatten() else { continue };
-            let its_bindings: Vec<_> = bindings
-                .iter()
-                .map(|(_, binding)| binding)
-                .filter(|each| each.role() == *role)
-                .cloned()
-                .collect();
-            let mut grounds = self.inventory.grounds(Candidate {
-                kind: role.kind,
-                metadata: &metadata,
-                detail: Detail::None,
-            });
-            if inventory::is_shared_role(self.inventory.record, &its_bindings) {
-                grounds.retain(|ground| *ground != Ground::BoundRole);
-            }
-            if !grounds.is_empty() {
-                self.found.objects.insert(ProtectedObject::new(role.kind, role.kind.name(), &metadata));
-            }
+            stored.inspect(|metadata| self.consider(object.kind, metadata, Detail::None));
         }
         Ok(())
     }
 
     async fn custom_resources(&mut self, served: &[ServedKind]) -> Result<(), ApiError> {
-        let profile = self.inventory.profile;
+        let profile = &self.inventory.profile;
         let Some(served) = served.iter().find(|each| (&*each.plural, &*each.group) == profile.resource())
         else {
             return Ok(());
@@ -243,7 +221,8 @@ impl Search<'_, '_> {
         for metadata in self.list(served.collection("")).await? {
             let kind = Kind::CustomResource;
             let object = ProtectedObject::new(kind, &served.name, &metadata);
-            let candidate = Candidate { kind, metadata: &metadata, detail: Detail::ResourceOf(&profile.crd) };
+            let detail = Detail::Custom { resource: &profile.crd };
+            let candidate = Candidate { kind, metadata: &metadata, detail };
             if !self.inventory.grounds(candidate).is_empty() {
                 self.found.objects.insert(object);
             } else if !metadata.is_terminating() {
@@ -258,7 +237,7 @@ impl Search<'_, '_> {
 
     async fn bundles(&mut self, served: &[ServedKind]) -> Result<(), ApiError> {
         let namespaces: BTreeSet<_> =
-            self.inventory.bundles().iter().map(|bundle| bundle.namespace).collect();
+            self.inventory.bundles.iter().map(|bundle| bundle.namespace.as_str()).collect();
         if namespaces.is_empty() {
             return Ok(());
         }
@@ -276,8 +255,7 @@ impl Search<'_, '_> {
             let places = if served.is_namespaced { namespaces.clone() } else { [""].into() };
             for namespace in places {
                 for metadata in self.list(served.collection(namespace)).await? {
-                    let grounds =
-                        self.inventory.grounds(Candidate { kind, metadata: &metadata, detail: Detail::None });
+                    let grounds = self.inventory.grounds(Candidate::plain(kind, &metadata));
                     let is_the_registration = kind == Kind::ValidatingWebhookConfiguration
                         && self.registration.is_some_and(|summary| summary.name == metadata.name);
                     if grounds.iter().any(|ground| matches!(ground, Ground::CameWith(_)))
@@ -307,7 +285,7 @@ impl Search<'_, '_> {
 /// Names the custom resources that are not protected. Nothing says whose they are, so the owner has to label its
 /// own.
 fn advice_on_unprotected(
-    Inventory { profile, record, .. }: Inventory<'_>,
+    Inventory { profile, record, .. }: &Inventory,
     objects: &[ProtectedObject],
 ) -> Option<Finding> {
     const MOST_NAMED: usize = 10;

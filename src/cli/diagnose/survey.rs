@@ -187,11 +187,18 @@ impl<'a> Survey<'a> {
         &mut self,
         manifest: &mut Manifest,
         namespace: &str,
+        may_be_a_rule: bool,
     ) -> anyhow::Result<Option<Counterpart>> {
         let served = self.discover((manifest.api_version(), manifest.kind_name())).await?;
-        let Some((_, is_namespaced)) = served else { return Ok(None) };
+        let Some((all, is_namespaced)) = served else { return Ok(None) };
         manifest.settle_namespace(is_namespaced, namespace);
-        let (namespace, name) = (manifest.namespace().to_owned(), manifest.name().to_owned());
+        let namespace = manifest.namespace().to_owned();
+        let name = manifest.name().to_owned();
+        if may_be_a_rule {
+            let stored = self.api.get_in(&all.within(&namespace), &name).await;
+            let stored = self.permitted(manifest.to_string(), stored)?.flatten();
+            return Ok(stored.map(|stored| Counterpart { stored, merged: None }));
+        }
         // Of other kinds, Secrets among them, the metadata is enough.
         let Some(kind) = manifest.kind() else {
             let stored =

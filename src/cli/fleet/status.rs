@@ -14,6 +14,7 @@ use crate::{
         diagnose::{
             Code, Finding, Survey,
             enforcement::{self, Enforcement},
+            observation,
         },
         findings::{Located, Reporting},
         options, output,
@@ -27,6 +28,7 @@ use crate::{
     rules::{
         decision::Facts,
         finding::{self, Severity},
+        inventory::Inventory,
     },
     text::clipped,
 };
@@ -140,10 +142,12 @@ impl Row {
         let workloads = survey.workloads().await?;
         for profile in profiles {
             let profile = &registered.summary.complete(profile);
-            let record = profile.record(api.metadata(&profile.crd_ref()).await?.as_ref());
-            let (controllers, leaders) =
-                (survey.controllers(profile, &workloads).await?, leaders(&api, profile).await?);
-            let facts = Facts::new(profile, &record, &controllers, &leaders);
+            let crd = api.metadata(&profile.crd_ref()).await?;
+            let record = profile.record(crd.as_ref());
+            let leaders = leaders(&api, profile).await?;
+            let observed = observation::observe(&survey, profile, crd.as_ref(), None, &workloads).await?;
+            let inventory = Inventory::new(Arc::new(profile.clone()), Arc::clone(&record), observed);
+            let facts = Facts::new(&inventory, &leaders);
             let (duplicates, nobody_leads) = (finding::duplicates(facts), finding::nobody_leads(facts));
             *self.duplicates.get_or_insert(0) += duplicates.len();
             self.owner = self.owner.take().or_else(|| record.owner.clone());

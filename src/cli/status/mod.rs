@@ -2,7 +2,7 @@
 
 mod view;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -13,8 +13,8 @@ use self::view::{ControllerRow, LeaderRow, PodRow, ProfileReport, RecordView, St
 use super::{
     Exit,
     diagnose::{
-        Code, Finding, PodLabelIndex, SelectingWorkload, Survey, belongings, dead_webhooks, declaration,
-        enforcement, fence, labels,
+        Code, Finding, PodLabelIndex, SelectingWorkload, Survey, accounts, belongings, dead_webhooks,
+        declaration, enforcement, fence, labels, observation,
         protection::{ProtectedObject, Protection, Search},
         releases, stranded, strays,
     },
@@ -23,12 +23,12 @@ use super::{
 };
 use crate::{
     config::{Owner, Profile, Record},
-    k8s::object::{Kind, Lease, Object, Workload},
+    k8s::object::{Binding, Kind, Lease, Meta, Object, Workload},
     rules::{
         Controller, Standing,
         decision::Facts,
         finding,
-        inventory::{self, Inventory, Sightings},
+        inventory::{Inventory, memory::Memory},
     },
     webhook::registration::{DEFAULT_NAME, Summary},
 };
@@ -48,7 +48,8 @@ pub struct Status {
 impl Status {
     pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
         let known = self.profiles.known()?;
-        let (mut profiles, api) = (self.profiles.among(known.clone())?, cluster.connect().await?);
+        let mut profiles = self.profiles.among(known.clone())?;
+        let api = cluster.connect().await?;
         let mut survey = Survey::new(&api);
         let mut summaries = Vec::new();
         for profile in &mut profiles {
@@ -61,21 +62,24 @@ impl Status {
 
         let mut crds = Vec::new();
         for profile in &profiles {
-            let (crd, read) = (profile.crd_ref(), api.metadata(&profile.crd_ref()).await);
-            let read = survey.permitted(crd.to_string(), read)?;
+            let crd = profile.crd_ref();
+            let read = survey.permitted(crd.to_string(), api.metadata(&crd).await)?;
             let record =
                 read.as_ref().map(|crd| profile.record(crd.as_ref())).or_else(|| profile.declared().cloned());
             survey.namespaces.extend(record.as_ref().and_then(|record| record.namespace.clone()));
-            crds.push((read.map(|crd| crd.is_some()), record));
+            crds.push((read, record));
         }
         let workloads = survey.workloads().await?;
 
-        let (mut reports, mut findings) = (Vec::new(), Vec::new());
-        for ((profile, summary), (crd_installed, record)) in profiles.iter().zip(&summaries).zip(crds) {
+        let mut reports = Vec::new();
+        let mut findings = Vec::new();
+        for ((profile, summary), (crd, record)) in profiles.iter().zip(&summaries).zip(crds) {
+            let crd_installed = crd.as_ref().map(Option::is_some);
             let mut inquiry = ProfileSurvey {
                 survey: &mut survey,
                 known: &known,
                 profile,
+                crd: crd.flatten(),
                 record: record.as_deref(),
                 registration: summary.as_ref(),
                 findings: &mut findings,
@@ -99,6 +103,7 @@ struct ProfileSurvey<'a, 'api> {
     survey: &'a mut Survey<'api>,
     known: &'a [Profile],
     profile: &'a Profile,
+    crd: Option<Meta>,
     /// `None` if the CRD may not be read.
     record: Option<&'a Record>,
     /// `None` if there is none, or it may not be read.
@@ -113,7 +118,11 @@ impl ProfileSurvey<'_, '_> {
         workloads: &[SelectingWorkload],
     ) -> Result<ProfileReport> {
         let profile = self.profile;
-        let controllers = self.survey.controllers(profile, workloads).await?;
+        let unknown = Record::default();
+        let record = self.record.unwrap_or(&unknown);
+        let bindings = if record.protects { observation::bindings(self.survey).await? } else { Vec::new() };
+        let inventory = self.take_inventory(record, workloads, &bindings).await?;
+        let controllers = &inventory.controllers;
         let pods = self.pods().await?;
         let mut leases = Vec::new();
         for name in profile.leases() {
@@ -138,17 +147,20 @@ impl ProfileSurvey<'_, '_> {
             .chain(unmanaged.map(|(pod, _)| Controller::of(profile, pod)))
             .collect();
         let leaders: Vec<_> = leases.iter().filter(|lease| lease.looks_live(now)).cloned().collect();
-        let unknown = Record::default();
-        let record = self.record.unwrap_or(&unknown);
-        let facts = Facts::new(profile, record, &existing, &leaders);
+        let with_pods = Inventory::of_controllers(profile, record, existing.clone());
+        let facts = Facts::new(&with_pods, &leaders);
         self.findings.extend(finding::duplicates(facts));
         let strays = strays::find(self.survey, profile, workloads).await?;
         self.findings.extend(strays.iter().filter_map(|stray| stray.finding(profile, record, &existing)));
         self.findings.extend(finding::nobody_leads(facts).filter(|_| self.survey.saw_all(&[Kind::Lease])));
         self.findings.extend(stranded::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
-        let protected = self.inspect_inventory(record, &controllers, workloads).await?;
-        self.advise_on_identity(record, &controllers);
+        let protected = self.inspect_inventory(&inventory, workloads, &bindings).await?;
+        self.advise_on_identity(record, controllers);
+        self.findings.extend(accounts::renamed(&inventory));
+        if crd_installed != Some(false) {
+            self.findings.extend(accounts::without_rights(self.survey, &inventory, &leaders).await?);
+        }
         self.findings.extend(fence::find(profile, record));
 
         let caller = self.survey.api.caller().await;
@@ -160,7 +172,7 @@ impl ProfileSurvey<'_, '_> {
             crd_installed,
             record: self.record.map(RecordView::new),
             guard_check,
-            matching_owner: declaration::suggest(record, &controllers, &caller),
+            matching_owner: declaration::suggest(record, controllers, &caller),
             installations: controllers.iter().map(|each| ControllerRow::new(each, standing(each))).collect(),
             pods: pods.iter().map(|(pod, phase)| PodRow::new(pod, phase)).collect(),
             leaders: leases.iter().map(|lease| LeaderRow::new(lease, now)).collect(),
@@ -169,14 +181,13 @@ impl ProfileSurvey<'_, '_> {
         })
     }
 
-    /// Returns what is protected, and notes what is wrong with the owner's objects.
-    async fn inspect_inventory(
+    async fn take_inventory(
         &mut self,
         record: &Record,
-        controllers: &[Controller],
         workloads: &[SelectingWorkload],
-    ) -> Result<BTreeSet<ProtectedObject>> {
-        let (profile, registration) = (self.profile, self.registration);
+        bindings: &[(Kind, Binding)],
+    ) -> Result<Inventory> {
+        let Self { profile, registration, .. } = *self;
         let is_printed_without_owner =
             registration.is_some_and(|summary| !summary.is_kept && !summary.declared.contains(&profile.crd));
         if record.protects && is_printed_without_owner {
@@ -184,25 +195,21 @@ impl ProfileSurvey<'_, '_> {
                            server does not send those requests; give `webhook-config` a --config that declares it";
             self.note(Finding::new(Code::Unprotected, message));
         }
-        let record = &Record { protects: record.protects && !is_printed_without_owner, ..record.clone() };
+        let record = Record { protects: record.protects && !is_printed_without_owner, ..record.clone() };
 
-        let mut bindings = Vec::new();
-        for kind in Kind::BINDINGS.into_iter().filter(|_| record.protects) {
-            bindings.extend(self.survey.list(kind, None, |binding| Some((kind, binding))).await?);
-        }
-        // Prefer what the guard has seen to what this user can see, since the guard may lack the right to read
-        // bindings.
-        let sightings = registration.and_then(|summary| summary.sightings.get(&profile.crd)).cloned();
-        let sightings = sightings.unwrap_or_else(|| {
-            let own =
-                bindings.iter().filter(|(_, each)| inventory::grants_the_controller(profile, record, each));
-            Sightings {
-                bound_roles: own.map(|(_, each)| each.role()).collect::<BTreeSet<_>>().into(),
-                ..Sightings::default()
-            }
-        });
-        let inventory = Inventory { profile, record, controllers, sightings: &sightings };
+        let mut observed =
+            observation::observe(self.survey, profile, self.crd.as_ref(), registration, workloads).await?;
+        observed.grants = observation::grants(profile, &record, bindings);
+        Ok(Inventory::new(Arc::new(profile.clone()), Arc::new(record), observed))
+    }
 
+    /// Returns what is protected, and notes what is wrong with the owner's objects.
+    async fn inspect_inventory(
+        &mut self,
+        inventory: &Inventory,
+        workloads: &[SelectingWorkload],
+        bindings: &[(Kind, Binding)],
+    ) -> Result<BTreeSet<ProtectedObject>> {
         self.findings.extend(dead_webhooks::find(self.survey, inventory).await?);
         for release in inventory.release_storage() {
             self.findings.extend(releases::find(self.survey, &release).await?);
@@ -211,16 +218,16 @@ impl ProfileSurvey<'_, '_> {
             survey: self.survey,
             profiles: self.known,
             inventory,
-            registration,
+            registration: self.registration,
             found: Protection::default(),
         };
-        let Protection { objects, findings } = search.run(workloads, &bindings).await?;
+        let Protection { objects, findings } = search.run(workloads, bindings).await?;
         for finding in findings {
             self.note(finding);
         }
         for controller in inventory.own_controllers() {
             for described in workloads.iter().filter(|each| each.workload.to_ref() == controller.workload) {
-                self.advise_on_belongings(record, described, &objects).await?;
+                self.advise_on_belongings(&inventory.record, described, &objects).await?;
             }
         }
         Ok(objects)
@@ -254,7 +261,8 @@ impl ProfileSurvey<'_, '_> {
                 ),
             ));
         }
-        for problem in &record.problems {
+        let of_the_memory = Memory::of(self.profile, self.crd.as_ref()).err();
+        for problem in record.problems.iter().chain(&of_the_memory) {
             self.findings.push(Finding::new(Code::InvalidRecord, &format!("{problem}, and is ignored")));
         }
     }

@@ -1,7 +1,7 @@
-//! Watches RoleBindings and ClusterRoleBindings, to learn which roles are bound to the owner's controller.
+//! Watches RoleBindings and ClusterRoleBindings, and tells each profile's index what they grant its controller.
 //!
 //! The watches run only while some record has `protect` and `runsAs`. Without the right to read bindings the
-//! condition `protection` fails, and everything but those roles is still protected.
+//! condition `protection` fails, and everything but the controller's roles is still protected.
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
@@ -9,12 +9,16 @@ use crate::{
     cluster::Cluster,
     config::Identity,
     k8s::{
-        client::{ApiError, Collection, watch::Event},
+        client::{Collection, watch::Event},
         object::{Binding, Kind},
     },
-    rules::inventory,
-    runtime::{Duty, Tasks},
+    rules::inventory::bindings::BindingDigest,
+    runtime::{Duty, Failure, Tasks},
+    sync::lock,
 };
+
+/// What one binding counts for against a fleet tenant's limit on memory.
+const DIGEST_BYTES: usize = 128;
 
 impl Cluster {
     /// For each profile, the identities whose bindings have to be known.
@@ -23,25 +27,25 @@ impl Cluster {
         records.map(|record| if record.protects { record.runs_as.clone() } else { BTreeSet::new() }).collect()
     }
 
-    fn needs_bindings(&self) -> bool {
-        self.bound_identities().iter().any(|identities| !identities.is_empty())
+    fn digest(&self, kind: Kind, binding: &Binding) -> BindingDigest {
+        let records: Vec<_> = self.caches.iter().map(|cache| cache.record()).collect();
+        let owners = self.caches.iter().zip(&records).map(|(cache, record)| (&*cache.profile, &**record));
+        BindingDigest::of(kind, binding, owners)
     }
 
-    /// True once each watch has listed, or has failed to.
-    pub fn has_tried_bindings(&self) -> bool {
-        !self.needs_bindings()
-            || Kind::BINDINGS.iter().all(|kind| self.conditions.of(Duty::Protection, kind.name()).is_known())
-    }
-
-    /// A review could not list bindings. The condition fails until the watches have managed a list of their own.
-    pub fn report_failed_list(&self, error: ApiError) {
-        self.conditions.of(Duty::Protection, Kind::RoleBinding.name()).set(Some(error.into()));
-        self.relist_bindings.notify_waiters();
-    }
-
-    fn on_binding(&self, kind: Kind, event: &Event<Binding>) {
-        for cache in &self.caches {
-            if cache.index().on_binding(kind, event) {
+    fn on_binding(&self, kind: Kind, event: Event<BindingDigest>) {
+        let mut bindings = lock(&self.bindings);
+        let may_matter = match event {
+            Event::Listed(all) => {
+                bindings.replace_all(kind, all);
+                true
+            }
+            Event::Written(digest) => bindings.put(kind, digest),
+            Event::Deleted(digest) => bindings.remove(kind, &digest),
+            Event::Alive | Event::Interrupted(_) => false,
+        };
+        for cache in self.caches.iter().filter(|_| may_matter) {
+            if cache.index().on_grants(bindings.grants(&cache.profile)) {
                 self.changed.send_replace(());
             }
         }
@@ -50,39 +54,48 @@ impl Cluster {
 
 pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, tasks: &mut Tasks) {
     for kind in Kind::BINDINGS {
+        cluster.expect_first_list(kind.plural());
         tasks.spawn("bindings", follow(Arc::clone(cluster), kind));
     }
 }
 
-/// Watches one kind of binding. A list keeps only the controller's bindings, so it is made again whenever `runsAs`
-/// changes.
+/// Watches one kind of binding. A digest depends on `runsAs`, so they are listed again whenever that changes.
 async fn follow(cluster: Arc<Cluster>, kind: Kind) -> Infallible {
     let condition = cluster.conditions.of(Duty::Protection, kind.name());
     let mut changes = cluster.changes();
     loop {
         let identities = cluster.bound_identities();
-        let is_needed = cluster.needs_bindings();
+        let is_needed = identities.iter().any(|each| !each.is_empty());
         if !is_needed && condition.is_known() {
-            cluster.on_binding(kind, &Event::Listed(Vec::new()));
+            cluster.on_binding(kind, Event::Listed(Vec::new()));
             condition.set(None);
         }
 
-        let is_controllers = |binding: &Binding| {
-            let mut caches = cluster.caches.iter();
-            caches.any(|cache| inventory::grants_the_controller(&cache.profile, &cache.record(), binding))
-        };
         let report = |event| {
-            cluster.on_binding(kind, &event);
-            condition.set(if let Event::Interrupted(error) = event { Some(error.into()) } else { None });
+            let failure =
+                if let Event::Interrupted(error) = &event { Some(error.clone().into()) } else { None };
+            cluster.on_binding(kind, event);
+            if !failure.as_ref().is_some_and(Failure::is_outage) {
+                cluster.end_first_list(kind.plural());
+            }
+            condition.set(failure);
         };
-        let watch =
-            cluster.api.watch(Collection::of(kind, "")).run(|binding| binding, is_controllers, report);
-        let identities_change =
-            async { while changes.changed().await.is_ok() && cluster.bound_identities() == identities {} };
+        let watch = cluster.api.watch(Collection::of(kind, "")).keeping_at_most(DIGEST_BYTES);
+        let identities_change = async {
+            while changes.changed().await.is_ok() {
+                // A record that is only on the CRD is not known until that has been listed.
+                let is_record_known = cluster.require_synced().is_ok();
+                if cluster.bound_identities() != identities {
+                    break;
+                }
+                if is_record_known && !is_needed {
+                    cluster.end_first_list(kind.plural());
+                }
+            }
+        };
         tokio::select! {
-            never = watch, if is_needed => match never {},
+            never = watch.run(|binding| cluster.digest(kind, &binding), |_| true, report), if is_needed => match never {},
             () = identities_change => {}
-            () = cluster.relist_bindings.notified() => {}
         }
     }
 }

@@ -3,21 +3,26 @@
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
-    time::Duration,
 };
 
 use crate::{
-    config::{Profile, Record},
+    config::{Profile, Record, record::MEMORY},
     k8s::{
         client::watch::Event,
-        object::{Binding, Kind, Lease, Meta, ObjectRef, Workload},
+        object::{Kind, Lease, Meta, ObjectRef, Workload},
     },
     rules::{
         Adopters, Controller, Leaders, NamespaceState, Standing,
         decision::{Facts, Learnt},
         fence::{Fence, Gate},
-        inventory::{self, Sightings},
+        inventory::{
+            Inventory, Observed,
+            bindings::Grant,
+            memory::Memory,
+            recollection::{LeaseSigns, Recollection},
+        },
     },
     runtime::Clock,
 };
@@ -28,35 +33,32 @@ pub struct Index {
     crd: Option<Meta>,
     record: Arc<Record>,
     controllers: BTreeMap<ObjectRef, Controller>,
+    /// The workloads that the inventory [tracks](Inventory::tracks).
+    workloads: BTreeMap<ObjectRef, Meta>,
     /// The controllers' namespaces, as last read. One that has not been read counts as active.
     namespaces: BTreeMap<String, NamespaceState>,
-    /// The controllers that count as installed. Computed once after each change, and not for each request.
-    existing: OnceCell<Arc<[Controller]>>,
+    grants: Vec<Grant>,
+    recollection: Recollection,
+    /// Made from the fields above once after each change, and not for each request.
+    inventory: OnceCell<Arc<Inventory>>,
     /// The Leases, by their name.
     leaders: BTreeMap<String, Leaders>,
     ready_replicas: BTreeMap<ObjectRef, u32>,
-    /// The uptime at which the owner last had a workload in the cluster.
-    last_visible: Option<Duration>,
-    /// Each of the controller's bindings, with its role.
-    bindings: BTreeMap<ObjectRef, ObjectRef>,
-    /// The roles in `bindings`, in a form that each snapshot can share.
-    bound_roles: Arc<BTreeSet<ObjectRef>>,
     pub fence: Fence,
     pub adopters: Adopters,
 }
 
 /// The index at one moment.
 pub struct Snapshot {
-    pub record: Arc<Record>,
-    pub existing: Arc<[Controller]>,
+    pub inventory: Arc<Inventory>,
     pub leaders: Vec<Lease>,
     pub learnt: Learnt,
     pub settled_gates: BTreeSet<Gate>,
 }
 
 impl Snapshot {
-    pub fn facts<'a>(&'a self, profile: &'a Profile) -> Facts<'a> {
-        Facts::new(profile, &self.record, &self.existing, &self.leaders).remembering(&self.learnt)
+    pub fn facts(&self) -> Facts<'_> {
+        Facts::new(&self.inventory, &self.leaders).remembering(&self.learnt)
     }
 }
 
@@ -67,9 +69,8 @@ impl Index {
         fence.follow(&record);
         Self {
             fence,
-            last_visible: None,
-            bindings: BTreeMap::new(),
-            bound_roles: Arc::default(),
+            grants: Vec::new(),
+            recollection: Recollection::new(&record),
             ready_replicas: BTreeMap::new(),
             adopters: Adopters::default(),
             leaders: profile.leases().iter().map(|name| (name.clone(), Leaders::default())).collect(),
@@ -78,62 +79,102 @@ impl Index {
             clock,
             crd: None,
             controllers: BTreeMap::new(),
+            workloads: BTreeMap::new(),
             namespaces: BTreeMap::new(),
-            existing: OnceCell::new(),
+            inventory: OnceCell::new(),
         }
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let exists = |each: &&Controller| {
-            each.exists(self.namespaces.get(&each.workload.namespace).copied().unwrap_or_default())
-        };
-        let existing =
-            self.existing.get_or_init(|| self.controllers.values().filter(exists).cloned().collect());
         let uptime = self.clock.uptime();
         let now = self.clock.steady_at(uptime);
         Snapshot {
-            record: Arc::clone(&self.record),
-            existing: Arc::clone(existing),
+            inventory: Arc::clone(self.inventory()),
             leaders: self.leaders.values().flat_map(|each| each.live(uptime)).collect(),
             settled_gates: self.fence.settled(),
             learnt: Learnt {
                 fence: self.fence.evidence().clone(),
                 rivals: self.fence.rivals(now),
                 adopters: self.adopters.names(now).cloned().collect(),
-                sightings: self.sightings(uptime),
             },
         }
     }
 
-    fn sightings(&self, uptime: Duration) -> Sightings {
-        let known = self.fence.evidence().lease_namespaces();
-        let homes = self.leaders.values().filter_map(|each| each.last_renewed_among(known, uptime));
-        Sightings {
-            is_hosted: self.is_owner_hosted(uptime),
-            lease_namespaces: homes.cloned().collect(),
-            bound_roles: Arc::clone(&self.bound_roles),
-        }
+    pub fn inventory(&self) -> &Arc<Inventory> {
+        self.inventory.get_or_init(|| self.take_inventory(self.record()))
     }
 
-    fn is_owner_hosted(&self, uptime: Duration) -> bool {
-        let is_at_work = |(name, leaders): (&String, &Leaders)| {
-            leaders.was_renewed_after(self.last_visible, uptime)
-                && self.fence.evidence().confirmed().contains(&Gate::of_lease(name))
+    /// The inventory under a record that has just been read, and that the watch may not have shown yet.
+    pub fn inventory_under(&self, record: Record) -> Arc<Inventory> {
+        if record == *self.record { Arc::clone(self.inventory()) } else { self.take_inventory(record.into()) }
+    }
+
+    fn take_inventory(&self, record: Arc<Record>) -> Arc<Inventory> {
+        let exists = |each: &&Controller| {
+            each.exists(self.namespaces.get(&each.workload.namespace).copied().unwrap_or_default())
         };
-        self.leaders.iter().any(is_at_work) && !self.is_owner_visible()
+        let observed = Observed {
+            controllers: self.controllers.values().filter(exists).cloned().collect(),
+            workloads: self.workloads.clone(),
+            grants: self.grants.clone(),
+            known_roles: None,
+            memory: self.memory().clone(),
+        };
+        Arc::new(Inventory::new(Arc::clone(&self.profile), record, observed))
     }
 
-    fn is_owner_visible(&self) -> bool {
-        self.controllers
-            .values()
-            .any(|each| self.record.standing(each) == Standing::Owner || each.runs_as_recorded(&self.record))
+    /// Has the inventory made again if something has changed. Returns `has_changed`.
+    fn outdate_if(&mut self, has_changed: bool) -> bool {
+        if has_changed {
+            self.inventory.take();
+        }
+        has_changed
+    }
+
+    pub fn memory(&self) -> &Memory {
+        self.recollection.memory()
+    }
+
+    /// Brings the memory up to date. Call it only while the watches are. Returns whether it has changed.
+    pub fn revise_memory(&mut self) -> bool {
+        let now = self.clock.uptime();
+        let before = self.memory().clone();
+        if self.profile.is_declared() {
+            let controllers: Vec<_> = self.controllers.values().cloned().collect();
+            self.recollection.revise_controllers(&self.record, &controllers, now);
+        }
+        self.note_the_owners_workload();
+        self.recollection.revise_hosting(self.lease_signs(), now);
+        self.outdate_if(before != *self.memory())
+    }
+
+    fn lease_signs(&self) -> LeaseSigns {
+        let known = self.fence.evidence().lease_namespaces() | &self.memory().lease_namespaces;
+        let mut signs = LeaseSigns { namespaces: BTreeSet::new(), last_renewal: None };
+        for (name, leaders) in &self.leaders {
+            let Some(namespace) = leaders.last_renewed_among(&known, self.clock.uptime()) else { continue };
+            // Until its gate is confirmed, it may be a copy that renews the Lease.
+            if self.fence.evidence().confirmed().contains(&Gate::of_lease(name)) {
+                signs.last_renewal = signs.last_renewal.max(leaders.last_renewal(namespace));
+            }
+            signs.namespaces.insert(namespace.clone());
+        }
+        signs
+    }
+
+    fn is_owners(&self, controller: &Controller) -> bool {
+        self.record.standing(&self.memory().recall(controller.clone())) == Standing::Owner
+    }
+
+    fn note_the_owners_workload(&mut self) {
+        if self.controllers.values().any(|each| self.is_owners(each) || each.runs_as_recorded(&self.record)) {
+            self.recollection.saw_workload(self.clock.uptime());
+        }
     }
 
     /// Tells the fence how many ready replicas the owner has. Returns whether that closed it.
     pub fn count_ready_replicas(&mut self, is_current: bool) -> bool {
-        let is_owners = |workload| {
-            self.controllers.get(workload).is_some_and(|each| self.record.standing(each) == Standing::Owner)
-        };
+        let is_owners = |workload| self.controllers.get(workload).is_some_and(|each| self.is_owners(each));
         let counts = self.ready_replicas.iter().filter(|(workload, _)| is_owners(*workload));
         let count = is_current.then(|| counts.fold(0, |sum, (_, count)| count.saturating_add(sum)));
         let was_open = self.fence.evidence().has_failed_open();
@@ -158,53 +199,42 @@ impl Index {
     /// Records a namespace's state. Returns whether it has changed.
     pub fn on_namespace(&mut self, name: String, state: NamespaceState) -> bool {
         let is_change = self.namespaces.insert(name, state).unwrap_or_default() != state;
-        if is_change {
-            self.existing.take();
-        }
-        is_change
+        self.outdate_if(is_change)
     }
 
     /// Takes in an event of the CRD's watch. Returns false if it said nothing about the CRD.
     pub fn on_crd(&mut self, event: &Event<Meta>) -> bool {
-        self.crd = match event {
+        let crd = match event {
             Event::Listed(crds) => crds.last().cloned(),
             Event::Written(crd) => Some(crd.clone()),
             Event::Deleted(_) => None,
             Event::Alive | Event::Interrupted(_) => return false,
         };
-        self.record = self.profile.record(self.crd.as_ref());
-        self.fence.follow(&self.record);
-        true
-    }
-
-    /// Returns whether the owner's bindings have changed.
-    pub fn on_binding(&mut self, kind: Kind, event: &Event<Binding>) -> bool {
-        let before = self.bindings.clone();
-        let shown = match event {
-            Event::Listed(all) => {
-                self.bindings.retain(|known, _| known.kind != kind);
-                &all[..]
-            }
-            Event::Written(binding) | Event::Deleted(binding) => {
-                self.bindings.remove(&binding.metadata.to_ref(kind));
-                if matches!(event, Event::Written(_)) { std::slice::from_ref(binding) } else { &[] }
-            }
-            Event::Alive | Event::Interrupted(_) => &[],
-        };
-        let own =
-            shown.iter().filter(|each| inventory::grants_the_controller(&self.profile, &self.record, each));
-        self.bindings.extend(own.map(|each| (each.metadata.to_ref(kind), each.role())));
-        let has_changed = before != self.bindings;
-        if has_changed {
-            self.bound_roles = Arc::new(self.bindings.values().cloned().collect());
+        let record = self.profile.record(crd.as_ref());
+        if record.owner != self.record.owner || record.runs_as != self.record.runs_as {
+            self.recollection = Recollection::new(&record);
         }
-        has_changed
+        let [old_memory, new_memory] = [&self.crd, &crd].map(|crd| crd.as_ref()?.annotation(MEMORY));
+        if old_memory != new_memory
+            && let Ok(stored) = Memory::of(&self.profile, crd.as_ref())
+        {
+            self.recollection.merge(stored, self.clock.uptime());
+        }
+        self.fence.follow(&record);
+        self.record = record;
+        self.crd = crd;
+        self.outdate_if(true)
     }
 
-    /// Returns whether there are now more leaders, or the owner's controller was seen somewhere else.
+    /// Returns whether they have changed.
+    pub fn on_grants(&mut self, grants: Vec<Grant>) -> bool {
+        let before = mem::replace(&mut self.grants, grants);
+        self.outdate_if(before != self.grants)
+    }
+
+    /// Returns whether there are now more leaders.
     pub fn on_lease(&mut self, name: &str, event: &Event<Lease>) -> bool {
         let uptime = self.clock.uptime();
-        let sightings = self.sightings(uptime);
         let Some(leaders) = self.leaders.get_mut(name) else { return false };
         let before = leaders.live(uptime).len();
         match event {
@@ -219,36 +249,55 @@ impl Index {
         if let ([only], Event::Written(_)) = (&live[..], event) {
             self.fence.observe_leader(only);
         }
-        live.len() > before || self.sightings(uptime) != sightings
+        live.len() > before
     }
 
     /// Takes in an event of a workload's watch. Returns the controllers that are new, or `None` if nothing changed.
     pub fn on_workload(&mut self, kind: Kind, event: &Event<Workload>) -> Option<Vec<Controller>> {
-        if self.is_owner_visible() {
-            self.last_visible = Some(self.clock.uptime());
-        }
-        let (replaced, shown): (BTreeMap<_, _>, _) = match event {
-            Event::Listed(all) => {
-                (self.controllers.extract_if(.., |known, _| known.kind == kind).collect(), &all[..])
-            }
-            Event::Written(workload) => (
-                self.controllers.remove_entry(&workload.to_ref()).into_iter().collect(),
-                std::slice::from_ref(workload),
-            ),
-            Event::Deleted(workload) => {
-                (self.controllers.remove_entry(&workload.to_ref()).into_iter().collect(), &[])
-            }
+        let present = match event {
+            Event::Listed(all) => &all[..],
+            Event::Written(workload) => std::slice::from_ref(workload),
+            Event::Deleted(_) => &[],
             Event::Alive | Event::Interrupted(_) => return None,
         };
+        let new_controllers = self.replace_controllers(kind, event, present);
+
+        let replaced = take_affected(&mut self.workloads, kind, event);
+        let tracked = present.iter().filter(|each| self.inventory().tracks(kind, &each.meta));
+        let tracked: BTreeMap<_, _> = tracked.map(|each| tracked_entry(kind, each.meta.clone())).collect();
+        let has_changed = self.outdate_if(tracked != replaced);
+        self.workloads.extend(tracked);
+        new_controllers.or_else(|| has_changed.then(Vec::new))
+    }
+
+    /// Adds workloads that a list has found. Returns whether any of them is new.
+    pub fn on_siblings(&mut self, kind: Kind, siblings: Vec<Meta>) -> bool {
+        let before = self.workloads.len();
+        for (workload, metadata) in siblings.into_iter().map(|each| tracked_entry(kind, each)) {
+            self.workloads.entry(workload).or_insert(metadata);
+        }
+        self.outdate_if(self.workloads.len() > before)
+    }
+
+    fn replace_controllers(
+        &mut self,
+        kind: Kind,
+        event: &Event<Workload>,
+        present: &[Workload],
+    ) -> Option<Vec<Controller>> {
+        if !matches!(event, Event::Written(workload) if !self.controllers.contains_key(&workload.to_ref())) {
+            self.note_the_owners_workload();
+        }
+        let replaced = take_affected(&mut self.controllers, kind, event);
         self.ready_replicas.retain(|workload, _| !replaced.contains_key(workload));
-        let shown = shown.iter().filter(|each| self.profile.runs_controller(each));
+        let shown = present.iter().filter(|each| self.profile.runs_controller(each));
         self.ready_replicas.extend(shown.clone().map(|each| (each.to_ref(), each.ready_replicas)));
         let shown: Vec<_> = shown.map(|each| Controller::of(&self.profile, each)).collect();
         let new: Vec<_> =
             shown.iter().filter(|each| replaced.get(&each.workload) != Some(each)).cloned().collect();
-        let is_unchanged = new.is_empty() && shown.len() == replaced.len();
+        let has_changed = !new.is_empty() || shown.len() != replaced.len();
         self.controllers.extend(shown.into_iter().map(|each| (each.workload.clone(), each)));
-        if is_unchanged {
+        if !self.outdate_if(has_changed) {
             return None;
         }
         if !replaced.is_empty() {
@@ -260,9 +309,27 @@ impl Index {
         for controller in &new {
             self.namespaces.remove(&controller.workload.namespace);
         }
-        self.existing.take();
         Some(new)
     }
+}
+
+/// Takes out the entries that the event replaces: the one that it names, or for a list all of its kind.
+fn take_affected<T>(
+    known: &mut BTreeMap<ObjectRef, T>,
+    kind: Kind,
+    event: &Event<Workload>,
+) -> BTreeMap<ObjectRef, T> {
+    match event {
+        Event::Written(workload) | Event::Deleted(workload) => {
+            known.remove_entry(&workload.to_ref()).into_iter().collect()
+        }
+        _ => known.extract_if(.., |workload, _| workload.kind == kind).collect(),
+    }
+}
+
+/// Leaves out the version, so that a write of the workload's status is no change.
+fn tracked_entry(kind: Kind, metadata: Meta) -> (ObjectRef, Meta) {
+    (metadata.to_ref(kind), Meta { resource_version: String::new(), ..metadata })
 }
 
 #[cfg(test)]
@@ -273,7 +340,7 @@ mod tests {
     use crate::testing::{deployment, profile, workload};
 
     fn namespaces(index: &Index) -> Vec<String> {
-        index.snapshot().existing.iter().map(|each| each.workload.namespace.clone()).collect()
+        index.inventory().controllers.iter().map(|each| each.workload.namespace.clone()).collect()
     }
 
     #[test]

@@ -1,8 +1,13 @@
-//! One profile's cache. Watches feed their events into the `index`, and this tracks whether each watch is healthy.
+//! One profile's cache. It watches the profile's CRD, its leader Leases and all workloads, and tracks whether each
+//! watch is healthy.
+//!
+//! Events go into the `index`, as does what `bindings`, `namespaces` and `siblings` find. The index makes the
+//! inventory from them, and everything else reads that.
 
 pub mod bindings;
 mod index;
 pub mod namespaces;
+pub mod siblings;
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +29,7 @@ use crate::{
         client::{Api, ApiError, Collection, watch::Event},
         object::{Kind, Lease, Meta, Object, Workload, WorkloadWithStatus},
     },
-    rules::Controller,
+    rules::{Controller, inventory::Inventory},
     runtime::{Clock, Failure, FailureReason, Tasks},
     sync::lock,
 };
@@ -65,10 +70,11 @@ pub fn start(
     let all: Vec<_> =
         profiles.iter().map(|profile| Arc::new(ProfileCache::new(profile, clock, changed.clone()))).collect();
     for kind in Kind::APPS {
-        let (selecting, receiving) = (profiles.to_vec(), all.clone());
+        let selecting = all.clone();
+        let receiving = all.clone();
         let watch = api.watch(Collection::of(kind, "")).run(
             move |object: WorkloadWithStatus| object.into_workload(kind),
-            move |workload| selecting.iter().any(|profile| profile.runs_controller(workload)),
+            move |workload| selecting.iter().any(|cache| cache.keeps(workload)),
             move |event| receiving.iter().for_each(|cache| cache.on_workload(kind, &event)),
         );
         tasks.spawn("workloads", watch);
@@ -84,6 +90,7 @@ pub fn start(
                 if cache.apply((Kind::Lease, position), &event, |index, event| index.on_lease(&name, event)) {
                     cache.changed.send_replace(());
                 }
+                cache.revise_memory();
             };
             tasks.spawn("leases", watch.run(|lease: Object<_>| Lease::from(lease), |_| true, on_lease));
         }
@@ -140,7 +147,9 @@ impl ProfileCache {
         let Some((before, after)) = self.apply((Kind::CustomResourceDefinition, 0), event, on_crd) else {
             return;
         };
-        let (profile, to) = (&self.profile.name, after.to_string());
+        self.revise_memory();
+        let profile = &self.profile.name;
+        let to = after.to_string();
         if is_first {
             tracing::info!(profile, record = to, "read the record on the CRD");
         } else if before != after {
@@ -149,8 +158,17 @@ impl ProfileCache {
         self.changed.send_replace(());
     }
 
+    fn keeps(&self, workload: &Workload) -> bool {
+        self.profile.runs_controller(workload) || self.inventory().tracks(workload.kind, &workload.meta)
+    }
+
     fn on_workload(&self, kind: Kind, event: &Event<Workload>) {
-        if let Some(new) = self.apply((kind, 0), event, |index, event| index.on_workload(kind, event)) {
+        let new_controllers = self.apply((kind, 0), event, |index, event| index.on_workload(kind, event));
+        // A quiet watch says `Alive` every minute or two, which lets the memory forget what has long been missing.
+        if new_controllers.is_some() || matches!(event, Event::Listed(_) | Event::Alive) {
+            self.revise_memory();
+        }
+        if let Some(new) = new_controllers {
             let mut observations = lock(&self.observations);
             observations.extend(new);
             observations.truncate(OBSERVATIONS_KEPT);
@@ -158,6 +176,13 @@ impl ProfileCache {
         }
         let is_current = self.are_workloads_current();
         if self.index().count_ready_replicas(is_current) {
+            self.changed.send_replace(());
+        }
+    }
+
+    /// A watch that is broken shows nothing about what is missing, so the memory waits until all work.
+    fn revise_memory(&self) {
+        if self.has_listed() && self.interruption().is_none() && self.index().revise_memory() {
             self.changed.send_replace(());
         }
     }
@@ -173,6 +198,10 @@ impl ProfileCache {
 
     pub fn record(&self) -> Arc<Record> {
         self.index().record()
+    }
+
+    pub fn inventory(&self) -> Arc<Inventory> {
+        Arc::clone(self.index().inventory())
     }
 
     pub fn snapshot(&self) -> Snapshot {

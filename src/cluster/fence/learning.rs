@@ -47,7 +47,7 @@ pub(in crate::cluster) async fn learn(
             let is_new = cache.index().fence.add_rival(user_name, clock.steady());
             if is_new {
                 let Finding { code, message, .. } =
-                    finding::rivals(cache.snapshot().facts(profile), &[user_name.to_owned()]);
+                    finding::rivals(cache.snapshot().facts(), &[user_name.to_owned()]);
                 tracing::warn!(profile = profile.name, detail = message, "a rival showed itself");
                 cluster.events.warn(cache, code.name(), &message);
             }
@@ -88,11 +88,7 @@ pub(in crate::cluster) async fn exchange(
     deadline: Instant,
 ) -> Result<(), ApiError> {
     let Cluster { state, host, .. } = cluster;
-    let what_is_registered = || {
-        let fence = &cache.index().fence;
-        (fence.settled(), fence.evidence().lease_namespaces().clone())
-    };
-    let before = what_is_registered();
+    let settled_before = cache.index().fence.settled();
     let mut swap = state.swap(&cache.profile, false, deadline);
     loop {
         let lease = cluster.state.read(&mut swap).await?;
@@ -126,7 +122,7 @@ pub(in crate::cluster) async fn exchange(
             break;
         }
     }
-    if what_is_registered() != before {
+    if cache.index().fence.settled() != settled_before {
         cluster.changed.send_replace(());
     }
     Ok(())

@@ -52,7 +52,7 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
 impl Reconciler for FenceReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
         self.cluster.require_synced()?;
-        if !self.cache.snapshot().record.fences_by_identity() {
+        if !self.cache.record().fences_by_identity() {
             if self.cache.index().fence.has_unstored_evidence() {
                 // This only clears what was known of an earlier `runsAs`, so a failure harms nothing.
                 drop(self.exchange().await);
@@ -105,7 +105,7 @@ impl FenceReconciler {
         let (known, profile) = (self.cache.snapshot(), &*self.cache.profile);
         let evidence = &known.learnt.fence;
         if !evidence.admitted().is_subset(&self.reported.admitted()) {
-            let Finding { code, message, .. } = finding::failed_open(known.facts(profile));
+            let Finding { code, message, .. } = finding::failed_open(known.facts());
             tracing::warn!(profile = profile.name, detail = message, "the fence has failed open");
             self.cluster.events.warn(&self.cache, code.name(), &message);
         } else if self.reported.has_failed_open() && !evidence.has_failed_open() {

@@ -48,7 +48,7 @@ pub(in crate::cluster) fn start(
 
 impl Reconciler for PolicyReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
-        self.cluster.require_synced()?;
+        self.cluster.require_inventory()?;
         let kind = Kind::ValidatingWebhookConfiguration;
         let owners = self.registration.borrow().fresh()?.map(|Stored { metadata, .. }| {
             json!([{"apiVersion": kind.api_version(), "kind": kind, "name": self.own.name, "uid": metadata.uid}])

@@ -50,23 +50,18 @@ impl OwnRegistration {
     pub(super) fn describe<T>(&self, cluster: &Cluster, make: impl FnOnce(Registration<'_>) -> T) -> T {
         let Cluster { caches, settings, .. } = cluster;
         let snapshots: Vec<_> = caches.iter().map(|cache| cache.snapshot()).collect();
-        let guarded = caches.iter().zip(&snapshots).map(|(cache, known)| GuardedProfile {
-            profile: &cache.profile,
-            record: Some(&known.record),
-            controllers: &known.existing,
-            sightings: Some(&known.learnt.sightings),
-            settled_gates: &known.settled_gates,
-        });
-        let (Self { name, endpoint, .. }, mode, exemptions) = (self, settings.mode, &settings.exemptions);
+        let guarded =
+            snapshots.iter().map(|known| GuardedProfile::kept(&known.inventory, &known.settled_gates));
+        let Self { name, endpoint, .. } = self;
         make(Registration {
             name,
             release: &self.release,
             endpoint,
             ca_bundle: None,
-            mode,
+            mode: settings.mode,
             failure_policy: settings.failure_policy,
             guarded: guarded.collect(),
-            exemptions,
+            exemptions: &settings.exemptions,
             is_kept: true,
             own_user: None,
         })
@@ -120,8 +115,8 @@ pub(in crate::cluster) fn start(
         .on(own.trust.clone())
         .on(cluster.changes())
         .on(cluster.reachability.subscribe())
-        // `require_evidence_read` waits for these two. Each run builds all the CEL, so no other duty should cause one.
-        .on_each(cluster.conditions.changes_of(&[Duty::Fence, Duty::Protection]))
+        // `require_evidence_read` waits for this one. Each run builds all the CEL, so no other duty should cause one.
+        .on_each(cluster.conditions.changes_of(&[Duty::Fence]))
         .led_by(&cluster.host.election);
     let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
     let reconciler = RegistrationReconciler {
@@ -148,7 +143,7 @@ impl Reconciler for RegistrationReconciler {
             Ok(_) => self.is_as_wanted,
             Err(Halt::Unknown(_)) => false,
             Err(Halt::NotLeader | Halt::Throttled(_)) => true,
-            Err(Halt::Failed(failure)) => failure.reason != FailureReason::ApiUnavailable,
+            Err(Halt::Failed(failure)) => !failure.is_outage(),
         };
         // Take the lead before turning ready, so that a rollout's new settings win.
         if has_settled && !self.cluster.registration.borrow().has_settled {
@@ -169,7 +164,7 @@ impl Reconciler for RegistrationReconciler {
 
 impl RegistrationReconciler {
     async fn converge(&mut self, context: &mut Context) -> Outcome {
-        self.cluster.require_synced()?;
+        self.cluster.require_inventory()?;
         self.cluster.require_evidence_read()?;
         if self.own_user.is_none() {
             self.own_user = Some(match self.cluster.api.caller().await {
@@ -263,7 +258,7 @@ impl RegistrationReconciler {
     fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
         let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
         let owner_depends_on_the_guard =
-            self.cluster.settings.profiles.iter().any(|each| !each.ownership().trusts_writers);
+            self.cluster.settings.profiles.iter().any(|each| !each.is_declared());
         match *self.cluster.reachability.borrow() {
             _ if is_new || self.cluster.settings.failure_policy == FailurePolicy::Ignore => {
                 FailurePolicy::Ignore

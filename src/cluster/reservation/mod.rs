@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{Cluster, shared_state};
 use crate::{
-    config::{Profile, Record},
+    config::Profile,
     k8s::client::ApiError,
     rules::{
         Controller,
+        inventory::Inventory,
         reservation::{Availability, Reservation},
     },
 };
@@ -29,21 +30,21 @@ const POLL: Duration = Duration::from_millis(50);
 /// run that it would.
 pub(in crate::cluster) async fn take(
     cluster: &Cluster,
-    (profile, record): (&Profile, &Record),
+    inventory: &Inventory,
     arriving: &Controller,
     dry_run: bool,
     deadline: Instant,
 ) -> Result<Availability, ApiError> {
     let Cluster { host, state, live_reads, .. } = cluster;
-    let mut swap = state.swap(profile, dry_run, deadline);
+    let mut swap = state.swap(&inventory.profile, dry_run, deadline);
     let wait_until = Instant::now() + LONGEST_WAIT.min(deadline.duration_since(Instant::now()) / 2);
     loop {
         let holders = shared_state::part(&*cluster.state.read(&mut swap).await?, ANNOTATION)
             .map(Reservation::into_holders)
             .unwrap_or_default();
-        let reads = holders.iter().map(|each| live_reads.controller(profile, &each.controller.workload));
+        let reads = holders.iter().map(|each| live_reads.controller(inventory, &each.controller.workload));
         let holders: Vec<_> = swap.in_time(try_join_all(reads)).await?.into_iter().zip(holders).collect();
-        match Reservation::try_take(holders, arriving, record, host.clock.now()) {
+        match Reservation::try_take(holders, arriving, &inventory.record, host.clock.now()) {
             Ok(next) if swap.write(storing(&next)).await? => return Ok(Availability::Free),
             Ok(_) => {}
             Err(Availability::Pending(_)) if Instant::now() < wait_until => sleep(POLL).await,

@@ -41,7 +41,7 @@ impl Reconciler for ReservationReconciler {
         // A reservation that is never marked runs out by itself, so a failed write is not retried.
         let mut observed = cache.take_observations();
         if !observed.is_empty() {
-            observed.extend_from_slice(&cache.snapshot().existing);
+            observed.extend_from_slice(&cache.inventory().controllers);
             reservation::mark(cluster, &cache.profile, &observed, Instant::now() + CALL_DEADLINE).await?;
         }
         // A dry run shows a missing namespace or a full quota before anyone installs.

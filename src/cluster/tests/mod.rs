@@ -3,8 +3,8 @@
 mod fence;
 mod installations;
 mod lifecycle;
+mod memory;
 mod reconcilers;
-mod router;
 mod simulation;
 mod watches;
 
@@ -16,10 +16,10 @@ use tokio::time::{Instant, sleep};
 use super::*;
 use crate::{
     config::{Exemptions, Mode},
-    k8s::{client::Api, object::Kind},
+    k8s::client::Api,
     rules::{Change, Reason, Verdict},
     runtime::{Clock, Tasks},
-    testing::{crd, deployment, memory_api::MemoryApi, profile, user},
+    testing::{crd, deployment, memory_api::MemoryApi, profile, target, user},
     webhook::{
         registration::FailurePolicy,
         review::{Review, write::request_from_values},
@@ -94,8 +94,10 @@ fn events(api: &MemoryApi, reason: &str) -> usize {
 
 impl Engine {
     async fn ask(&self, by: &str, change: Change<Value>, dry_run: bool) -> Result<Verdict, String> {
-        let kind: Kind = serde_json::from_value(change.latest()["kind"].clone()).unwrap();
-        let request = Some(request_from_values(kind, user(by), &change).expect("the fixture is malformed"));
+        let request = Some(
+            request_from_values(target(change.latest()), user(by), &change)
+                .expect("the fixture is malformed"),
+        );
         let review = Review {
             uid: "1".to_owned(),
             operation: "CREATE".to_owned(),
@@ -116,7 +118,7 @@ impl Engine {
     }
 
     fn installed(&self) -> usize {
-        self.caches()[0].snapshot().existing.len()
+        self.caches()[0].inventory().controllers.len()
     }
 
     fn failure(&self, duty: Duty) -> Option<String> {

@@ -4,11 +4,10 @@ use proptest::{collection::vec, prelude::*};
 
 use super::{
     reconcilers::{declaring, keeping},
-    router::Router,
     *,
 };
 use crate::{
-    testing::{LEASE, seeded},
+    testing::{LEASE, router::Router, seeded},
     tls::Trust,
 };
 
@@ -109,11 +108,16 @@ impl World {
         let metadata = json!({"name": LEASE, "namespace": elector.namespace, "creationTimestamp": created});
         let new = json!({"kind": "Lease", "metadata": metadata, "spec": spec});
         let registration = self.api.get("validatingwebhookconfigurations", "", "guard");
-        let failure_policy = self.router.route_lease(&registration, elector.identity, &old, &new);
-        if self.replicas.is_empty() && failure_policy == Some(FailurePolicy::Fail) {
+        let request = json!({
+            "operation": if old.is_null() { "CREATE" } else { "UPDATE" }, "namespace": elector.namespace,
+            "resource": {"group": "coordination.k8s.io", "resource": "leases"},
+            "userInfo": {"username": elector.identity}, "oldObject": old, "object": new,
+        });
+        let webhook = self.router.route(&registration, &request);
+        if self.replicas.is_empty() && webhook.is_some_and(|it| it["failurePolicy"] == "Fail") {
             return elector.refusals.push(now);
         }
-        if !self.replicas.is_empty() && failure_policy.is_some() {
+        if !self.replicas.is_empty() && webhook.is_some() {
             let change = if old.is_null() {
                 Change::Create(new.clone())
             } else {

@@ -110,37 +110,14 @@ async fn a_leaders_renewals_cost_no_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stale_cache_is_a_failing_condition_and_is_not_read_as_an_empty_namespace() {
-    let api = cluster(&[]);
+async fn a_stale_cache_is_a_failing_condition_and_protects_what_it_knew_with_no_read() {
+    let api = cluster(&[deployment("a", "acme")]);
     let engine = start_with(&api, configured("owner: {name: acme, writers: ['user:provider']}")).await;
     forbid(&api, "watch deployments");
     pass(20).await;
-    api.put(&deployment("a", "acme"));
+    api.change(|state| state.is_down = true);
     let delete = async |name| engine.ask("tenant", Change::Delete(namespace(name)), false).await.unwrap();
-    assert_eq!((engine.installed(), delete("b").await), (0, Verdict::ALLOW));
+    assert_eq!(delete("b").await, Verdict::ALLOW);
     delete("a").await.assert_denied(Reason::NotAWriter, "a/nrc");
     assert!(engine.failure(Duty::Watch).unwrap().contains("cannot watch deployments"));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_failed_list_of_bindings_is_a_warning_and_a_failing_condition() {
-    let role = json!({"kind": "ClusterRole", "metadata": {"name": "manager"}});
-    let binding = json!({
-        "kind": "ClusterRoleBinding", "metadata": {"name": "manager"},
-        "roleRef": {"kind": "ClusterRole", "name": "manager"}, "subjects": [{"kind": "User", "name": "nrc"}],
-    });
-    let api = cluster(&[binding]);
-    let owner = configured("owner: {name: acme, writers: ['user:provider'], runsAs: ['user:nrc']}");
-    let engine = start_with(&api, owner).await;
-    let delete = async || engine.ask("tenant", Change::Delete(role.clone()), false).await.unwrap();
-    delete().await.assert_denied(Reason::NotAWriter, "ClusterRole manager");
-
-    api.change(|state| state.refusals.insert("list rolebindings", 429));
-    delete().await.assert_warns("cannot list rolebindings");
-    pass(60).await;
-    assert!(engine.failure(Duty::Protection).unwrap().contains("HTTP 429"));
-
-    api.change(|state| state.refusals.clear());
-    pass(10).await;
-    assert_eq!(engine.failure(Duty::Protection), None);
 }

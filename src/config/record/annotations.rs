@@ -20,6 +20,8 @@ pub const RUNS_AS: &str = "node-readiness-guard/runs-as";
 pub const CONTACT: &str = "node-readiness-guard/contact";
 /// This is `true` where the declaration says `protect`.
 pub const PROTECTS: &str = "node-readiness-guard/protect";
+/// Holds what the guard remembers about a declared owner. It is no part of the record.
+pub const MEMORY: &str = "node-readiness-guard/memory";
 /// Marks a change of the record as deliberate, if it is set to the CRD's current `resourceVersion`.
 pub const CONFIRM: &str = "node-readiness-guard/confirm";
 /// `status` asks the guard with a dry run that has this as the CRD's writers. It is malformed, so it is always
@@ -27,7 +29,7 @@ pub const CONFIRM: &str = "node-readiness-guard/confirm";
 pub const STATUS_INQUIRY: &str = "status-probe";
 /// On such an inquiry, this annotation asks for the guard's report. It comes back as the causes of the refusal.
 pub const REPORT: &str = "node-readiness-guard/report";
-/// The field manager under which the guard copies a declaration to the CRD. The commands use another.
+/// The field manager under which the guard writes the record and its memory to the CRD. The commands use another.
 pub const FIELD_MANAGER: &str = "node-readiness-guard-record";
 /// The annotations that hold the parts of the record, other than the owner's name.
 pub const ANNOTATIONS: [&str; 6] = [NAMESPACE, INSTANCE, WRITERS, CONTACT, RUNS_AS, PROTECTS];

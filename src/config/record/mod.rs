@@ -9,8 +9,8 @@ use std::{collections::BTreeSet, fmt};
 pub use self::annotations::*;
 use super::{Identity, Owner};
 use crate::{
-    k8s::object::User,
-    text::{clipped, printable},
+    k8s::object::{SERVICE_ACCOUNTS, User, service_account},
+    text::{clipped, fingerprint, printable},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -49,6 +49,21 @@ impl Record {
 
     pub fn is_run_as(&self, user: &User) -> bool {
         self.runs_as.iter().any(|identity| identity.is(user))
+    }
+
+    /// True if `runs_as` names the service account with this user name, or a group that it is in.
+    pub fn is_run_as_account(&self, user_name: &str) -> bool {
+        service_account(user_name).is_some_and(|(namespace, name)| {
+            let mut account = User::of_account(namespace, name);
+            account.groups.push(SERVICE_ACCOUNTS.to_owned());
+            self.is_run_as(&account)
+        })
+    }
+
+    /// Stands for `runs_as` in what is stored, to show which identities the evidence was about.
+    pub fn runs_as_fingerprint(&self) -> String {
+        let identities = self.runs_as.iter().filter(|_| self.fences_by_identity());
+        fingerprint(identities.map(Identity::to_string).collect::<Vec<_>>().join(",").as_bytes())
     }
 
     /// True if writers are listed, and this user is not one of them.

@@ -154,6 +154,12 @@ impl Api {
         optional(read.map_err(|cause| cause.during("get", object)))
     }
 
+    /// An object of any kind, as unparsed JSON.
+    pub async fn get_in(&self, collection: &Collection, name: &str) -> Result<Option<Value>, ApiError> {
+        let read = self.send(collection.requests().get(name, &GetParams::default())).await;
+        optional(read.map_err(|cause| cause.during("get", format_args!("{name} of {collection}"))))
+    }
+
     /// The metadata of an object of any kind, as unparsed JSON.
     pub async fn metadata_in(&self, collection: &Collection, name: &str) -> Result<Option<Value>, ApiError> {
         let read = self.send(collection.requests().get_metadata(name, &GetParams::default())).await;

@@ -41,7 +41,7 @@ impl Api {
         let mut each = |object, length| {
             if let Some(selected) = select(object) {
                 kept.push(selected);
-                bytes += length;
+                bytes += self.limits.bytes_of_one.min(length);
             }
             self.limits.check(bytes)
         };

@@ -14,8 +14,12 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::{Api, api::CALL_DEADLINE, credentials, error::known_limit, kubeconfig, watch::Limits};
 
-const LIMITS: Limits =
-    Limits { seconds: 90, poll_interval: Duration::from_mins(1), kept_bytes: 16 * 1024 * 1024 };
+const LIMITS: Limits = Limits {
+    seconds: 90,
+    poll_interval: Duration::from_mins(1),
+    kept_bytes: 16 * 1024 * 1024,
+    ..Limits::USUAL
+};
 const PING_EVERY: Duration = Duration::from_secs(30);
 
 /// Builds a client from a kubeconfig's content. No error quotes that content, as it is a secret.

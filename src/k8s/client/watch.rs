@@ -42,11 +42,17 @@ pub(super) struct Limits {
     pub poll_interval: Duration,
     /// The most JSON that is kept from one list, and again from the events after it.
     pub kept_bytes: usize,
+    /// The most that one object counts for, if only a small part of it is kept.
+    pub bytes_of_one: usize,
 }
 
 impl Limits {
-    pub const USUAL: Self =
-        Self { seconds: 25, poll_interval: Duration::from_secs(10), kept_bytes: usize::MAX };
+    pub const USUAL: Self = Self {
+        seconds: 25,
+        poll_interval: Duration::from_secs(10),
+        kept_bytes: usize::MAX,
+        bytes_of_one: usize::MAX,
+    };
 
     pub fn check(self, bytes: usize) -> Result<(), Cause> {
         let excess =
@@ -119,6 +125,12 @@ impl Api {
 }
 
 impl Watch {
+    /// Says that the caller keeps no more than this of each object, so that more of them fit into the limit.
+    pub fn keeping_at_most(mut self, bytes: usize) -> Self {
+        self.api.limits.bytes_of_one = bytes;
+        self
+    }
+
     /// Reports each event, forever. A list holds only the objects that `keep` accepts, so unrelated ones take no
     /// memory.
     pub async fn run<Wire: Versioned, T>(
@@ -229,7 +241,7 @@ impl Watch {
                     let line = mem::take(&mut line);
                     let event = decode(&line, version, convert)?;
                     if matches!(&event, Event::Written(object) if keep(object)) {
-                        *kept_bytes = kept_bytes.saturating_add(line.len());
+                        *kept_bytes = kept_bytes.saturating_add(line.len().min(limits.bytes_of_one));
                     }
                     report(event);
                     // The count only ever grows. A new list shows how much of it still exists.

@@ -46,6 +46,8 @@ impl Kind {
     /// The workloads whose presence makes an installation exist.
     pub const APPS: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
 
+    pub const SCALABLE: [Self; 2] = [Self::Deployment, Self::StatefulSet];
+
     pub const BINDINGS: [Self; 2] = [Self::RoleBinding, Self::ClusterRoleBinding];
 
     pub const WEBHOOKS: [Self; 2] =

@@ -25,11 +25,13 @@ pub const FLUX_TRACKING: [&str; 4] = [
     "helm.toolkit.fluxcd.io/name",
     FLUX_HELM_NAMESPACE,
 ];
+/// Velero puts this label on every object that it restores.
+pub const VELERO_RESTORE: &str = "velero.io/restore-name";
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     #[serde(deserialize_with = "null_as_default")]

@@ -18,7 +18,7 @@ pub use kind::{Kind, Scope};
 pub use lease::Lease;
 pub use meta::{
     ARGO_CD_TRACKING, FLUX_HELM_NAMESPACE, FLUX_KUSTOMIZATION, FLUX_TRACKING, HELM_CHART, HELM_RELEASE,
-    HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release,
+    HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release, VELERO_RESTORE,
 };
 pub use node::{NodeSpec, Taint};
 pub use secret::Secret;

@@ -2,10 +2,10 @@
 
 use super::{Facts, Need};
 use crate::{
-    config::{Owner, Profile, Record},
+    config::{Owner, Profile},
     k8s::object::{HELM_RELEASE, User, Workload},
     rules::{
-        Change, Controller, Reason, Standing, Verdict,
+        Change, Controller, Reason, Request, Standing, Subject, Verdict,
         reservation::{Availability, TIME_TO_APPEAR},
     },
 };
@@ -19,37 +19,51 @@ pub fn concerns(profile: &Profile, change: &Change<Workload>) -> bool {
 }
 
 /// The controller that this write brings into the cluster, or into the owner's installation.
-fn new_installation(profile: &Profile, record: &Record, change: &Change<Workload>) -> Option<Controller> {
+fn new_installation(facts: Facts<'_>, change: &Change<Workload>) -> Option<Controller> {
+    let Facts { inventory, profile, record, .. } = facts;
     let new = change.after().filter(|new| !new.is_managed_pod() && profile.runs_controller(new))?;
-    let standing = |workload: &Workload| record.standing(&Controller::of(profile, workload));
+    let standing = |workload: &Workload| record.standing(&inventory.controller(workload));
     let already_ran = change.before().is_some_and(|old| {
         profile.runs_controller(old) && (standing(old), standing(new)) != (Standing::Foreign, Standing::Owner)
     });
-    (!already_ran).then(|| Controller::of(profile, new))
+    (!already_ran).then(|| inventory.controller(new))
 }
 
-pub fn decide(
-    facts: Facts<'_>,
-    user: &User,
-    change: &Change<Workload>,
-    pods_changed: bool,
-) -> Result<Verdict, Need> {
-    if let Some(arriving) = new_installation(facts.profile, facts.record, change) {
+/// Passes anything that is no workload, or no controller.
+pub fn write_of_a_workload(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    let Subject::Workload { change, pods_changed } = &request.subject else { return Ok(Verdict::ALLOW) };
+    if let Some(arriving) = new_installation(facts, change) {
         let by_helm = change.latest().meta.annotation(HELM_RELEASE).is_some()
             || arriving.installation.managed_by.as_ref().is_some_and(Owner::is_helm);
-        return arrive(facts, user, &arriving, by_helm);
+        return arrive(facts, &request.user, &arriving, by_helm);
     }
-    Ok(match change {
-        Change::Update { old, new } if concerns(facts.profile, change) => {
-            let [old, new] = [old, new].map(|workload| Controller::of(facts.profile, workload));
-            update(facts, user, &old, &new, pods_changed)
+    if let Change::Update { old, new } = change
+        && concerns(facts.profile, change)
+        && !old.meta.is_terminating()
+    {
+        let [old, new] = [old, new].map(|workload| facts.inventory.controller(workload));
+        if let Some(denial) = harmful_update(facts, &request.user, &old, &new, *pods_changed) {
+            return Ok(denial);
         }
-        _ => Verdict::ALLOW,
-    })
+    }
+    Ok(warn_if_foreign(facts, request))
+}
+
+/// Passes the request. Someone who edits a duplicate is told that it is one.
+pub fn warn_if_foreign(facts: Facts<'_>, request: &Request) -> Verdict {
+    let Subject::Workload { change, .. } = &request.subject else { return Verdict::ALLOW };
+    let written = concerns(facts.profile, change).then(|| facts.inventory.controller(change.latest()));
+    Verdict::warn(written.filter(|it| facts.record.is_foreign(it)).map(|foreign| {
+        if may_depart_from_the_record(facts, &request.user) {
+            return mismatch_warning(facts, &foreign);
+        }
+        let headline = facts.record.headline(facts.profile);
+        format!("{headline} {} is a duplicate and should be removed.", foreign.workload)
+    }))
 }
 
 fn may_depart_from_the_record(facts: Facts<'_>, user: &User) -> bool {
-    facts.ownership.trusts_writers && facts.record.has_writer(user)
+    facts.profile.trusted_writers().any(|writer| writer.is(user))
 }
 
 fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {
@@ -70,23 +84,23 @@ fn next_step(facts: Facts<'_>, user: &User, controller: &Controller, by_helm: bo
     }
 }
 
-fn update(facts: Facts<'_>, user: &User, old: &Controller, new: &Controller, pods_changed: bool) -> Verdict {
+fn harmful_update(
+    facts: Facts<'_>,
+    user: &User,
+    old: &Controller,
+    new: &Controller,
+    pods_changed: bool,
+) -> Option<Verdict> {
     let record = facts.record;
-    if record.is_foreign(new) && may_depart_from_the_record(facts, user) {
-        return Verdict::warn([mismatch_warning(facts, new)]);
+    if record.standing(old) != Standing::Owner || may_depart_from_the_record(facts, user) {
+        return None;
     }
-    if record.standing(old) == Standing::Owner {
-        if record.is_foreign(new) {
-            let conflict = format!("This would replace the owner's controller with {new}");
-            return facts.deny(Reason::OwnerConflict, &conflict, &next_step(facts, user, new, false));
-        }
-        if pods_changed && record.shuts_out(user) {
-            return facts.not_a_writer(user, &format!("change the pods of {}", old.workload));
-        }
+    if record.is_foreign(new) {
+        let conflict = format!("This would replace the owner's controller with {new}");
+        return Some(facts.deny(Reason::OwnerConflict, &conflict, &next_step(facts, user, new, false)));
     }
-    Verdict::warn(record.is_foreign(new).then(|| {
-        format!("{} {} is a duplicate and should be removed.", record.headline(facts.profile), new.workload)
-    }))
+    (pods_changed && record.shuts_out(user))
+        .then(|| facts.not_a_writer(user, &format!("change the pods of {}", old.workload)))
 }
 
 fn arrive(facts: Facts<'_>, user: &User, arriving: &Controller, by_helm: bool) -> Result<Verdict, Need> {
@@ -138,7 +152,7 @@ fn second_installation(
         return Ok(Some(already_installed(facts, first, arriving)));
     }
     // A writer is checked too, as the owner's GitOps account may apply a tenant's files.
-    if facts.learnt.sightings.is_hosted && !arriving.runs_as_recorded(record) {
+    if !arriving.runs_as_recorded(record) && facts.is_hosted()? {
         let conflict = format!(
             "It already runs, though not as a workload here, and {} would be a second copy",
             arriving.workload

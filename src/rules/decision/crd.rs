@@ -27,7 +27,10 @@ impl CrdWrite<'_> {
     }
 }
 
-pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
+pub fn write_of_the_crd(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
+    // The review's copy of the CRD is as fresh as a live read.
+    let in_review = write.change.before().map(|stored| Record::read(facts.profile, Some(stored)));
+    let facts = facts.with_record(in_review.as_ref().unwrap_or(facts.record));
     let CrdWrite { request: Request { user, .. }, change, schema, helm_apply } = write;
     let Facts { profile, record, .. } = facts;
     if record.shuts_out(user) {

@@ -3,14 +3,15 @@
 use super::{Facts, crd::CrdWrite};
 use crate::{
     config::{Record, record},
-    rules::{Change, Edit, Reason, Verdict},
+    rules::{Change, Edit, Reason, Request, Verdict},
 };
 
 /// The commands recognise that denial by these words, also from a replica of another release. Do not change them.
 pub const OWNER_IS_DECLARED: &str = "The owner is declared in the guard's configuration";
 
-pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
-    let (CrdWrite { request, change, .. }, Facts { profile, record: declared, .. }) = (write, facts);
+pub fn write_of_the_crd(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
+    let CrdWrite { request, change, .. } = write;
+    let Facts { profile, record: declared, .. } = facts;
     if request.is_status_inquiry() {
         return facts.deny(
             Reason::InvalidRecord,
@@ -23,7 +24,7 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
         let conflict = format!("{OWNER_IS_DECLARED}, so the record on the CRD is only a copy");
         return facts.deny(Reason::OwnerChange, &conflict, "Whoever runs the guard changes `owner` there.");
     }
-    if declared.has_writer(&request.user) {
+    if declared.has_writer(&request.user) || stores_the_memory(request) {
         return Verdict::ALLOW;
     }
     let is_only_the_record = |edit @ Edit { labels, annotations, .. }: &Edit| {
@@ -39,6 +40,14 @@ pub fn decide(facts: Facts<'_>, write: CrdWrite<'_>) -> Verdict {
         _ if is_in_line && request.edit.as_ref().is_some_and(is_only_the_record) => Verdict::ALLOW,
         _ => facts.not_a_writer(&request.user, "change its CRD"),
     }
+}
+
+/// True for a replica's write of its memory. A registration that the guard keeps does not even send that.
+fn stores_the_memory(request: &Request) -> bool {
+    let is_only_the_memory = |edit: &Edit| {
+        !edit.changes_content && edit.labels.is_empty() && edit.keys().all(|each| each.key == record::MEMORY)
+    };
+    request.field_manager == record::FIELD_MANAGER && request.edit.as_ref().is_some_and(is_only_the_memory)
 }
 
 #[cfg(test)]
@@ -89,6 +98,15 @@ mod tests {
         declared().decide(&as_the_guard).assert_denied(Reason::NotAWriter, "acme");
         declared().judge("tenant", Delete(hijacked)).assert_denied(Reason::NotAWriter, "acme");
         declared().judge("velero", Create(ours)).assert_warns("restore");
+    }
+
+    #[test]
+    fn only_the_guard_and_writers_change_what_it_remembers() {
+        let change = || Update { old: crd("", &[]), new: crd("", &[("memory", "{}")]) };
+        declared().judge("tenant", change()).assert_denied(Reason::NotAWriter, "change its CRD");
+        let mut by_the_guard = request("guard", change());
+        by_the_guard.field_manager = record::FIELD_MANAGER.to_owned();
+        assert_eq!(declared().decide(&by_the_guard), Verdict::ALLOW);
     }
 
     #[test]

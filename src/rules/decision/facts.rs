@@ -1,19 +1,11 @@
 //! What the rules know, and how they ask for more.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use crate::{
-    config::{Ownership, Profile, Record},
-    k8s::object::{Binding, Lease, ObjectRef, Workload},
-    rules::{
-        Controller, Request,
-        fence::Evidence,
-        inventory::{Inventory, Sightings},
-        reservation::Availability,
-    },
+    config::{Profile, Record},
+    k8s::object::{Lease, ObjectRef},
+    rules::{Controller, Request, fence::Evidence, inventory::Inventory, reservation::Availability},
 };
 
 /// The most controllers that a rule asks to have read at a time.
@@ -22,10 +14,10 @@ const LARGEST_BATCH: usize = 8;
 /// What is known about the cluster when a request is judged. It comes from the cache, and so may lag.
 #[derive(Debug, Clone, Copy)]
 pub struct Facts<'a> {
+    pub inventory: &'a Inventory,
     pub profile: &'a Profile,
-    pub ownership: Ownership,
     pub record: &'a Record,
-    /// The cached controllers. They are good enough for a warning, and a refusal uses [`Self::find_existing`].
+    /// The inventory's controllers. A refusal that could hit a writer uses [`Self::find_existing`] instead.
     pub controllers: &'a [Controller],
     /// The live leader Leases, grouped by name.
     pub leaders: &'a [Lease],
@@ -43,7 +35,6 @@ pub struct Learnt {
     pub rivals: Vec<String>,
     /// Helm releases that tried to take over an object, as `Release::path` names them.
     pub adopters: Vec<String>,
-    pub sightings: Sightings,
 }
 
 static NOTHING: LazyLock<Learnt> = LazyLock::new(Learnt::default);
@@ -55,20 +46,16 @@ pub struct Fetched {
     pub shared_state: bool,
     /// The controllers in the one namespace that a rule has asked about.
     pub neighbours: Option<Result<Vec<Controller>, String>>,
-    /// The workload that is being scaled.
-    pub scaled: Option<Scaled>,
+    pub inventory: Option<Result<(), String>>,
+    /// True if a live read has found a hosted controller's Lease.
+    pub has_hosted_lease: Option<bool>,
     /// Each workload that was read, and its controller if one exists.
     pub controllers: BTreeMap<ObjectRef, Option<Controller>>,
-    /// Every binding of the role that is being written.
-    pub bindings: Option<Result<Vec<Binding>, String>>,
     /// True if a list of all bindings has shown that none names an identity in `runsAs`. False if the list failed.
     pub runs_as_is_unbound: Option<bool>,
     pub watches: Option<Result<(), String>>,
     pub reservation: Option<Result<Availability, String>>,
 }
-
-/// The workload, or `None` if it has gone.
-pub type Scaled = Option<Arc<Workload>>;
 
 /// A fact that a rule cannot decide without.
 #[derive(Debug, PartialEq, Eq)]
@@ -78,8 +65,10 @@ pub enum Need {
     SharedState,
     /// All the controllers in this namespace, even if a watch is broken.
     Neighbours(String),
-    Scaled,
-    Bindings,
+    /// An assurance that the inventory has been taken once since the start.
+    Inventory,
+    /// Whether the hosted controller's Lease still exists.
+    HostedLease,
     /// Whether any binding names an identity in `runsAs`.
     BindingsOfRunsAs,
     Controllers(Vec<ObjectRef>),
@@ -91,17 +80,12 @@ pub enum Need {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(
-        profile: &'a Profile,
-        record: &'a Record,
-        controllers: &'a [Controller],
-        leaders: &'a [Lease],
-    ) -> Self {
+    pub fn new(inventory: &'a Inventory, leaders: &'a [Lease]) -> Self {
         Self {
-            profile,
-            ownership: profile.ownership(),
-            record,
-            controllers,
+            inventory,
+            profile: &inventory.profile,
+            record: &inventory.record,
+            controllers: &inventory.controllers,
             leaders,
             learnt: &NOTHING,
             request: None,
@@ -111,11 +95,6 @@ impl<'a> Facts<'a> {
 
     pub fn remembering(self, learnt: &'a Learnt) -> Self {
         Self { learnt, ..self }
-    }
-
-    pub fn inventory(self) -> Inventory<'a> {
-        let Self { profile, record, controllers, learnt, .. } = self;
-        Inventory { profile, record, controllers, sightings: &learnt.sightings }
     }
 
     pub(super) fn evaluating(self, request: &'a Request) -> Self {
@@ -138,19 +117,17 @@ impl<'a> Facts<'a> {
         Facts { record, ..self }
     }
 
-    pub(super) fn with_controllers<'b>(self, controllers: &'b [Controller]) -> Facts<'b>
-    where
-        'a: 'b,
-    {
-        Facts { controllers, ..self }
+    /// Asks for a live read of the record, unless it is declared, or the request shows the CRD that holds it.
+    pub(super) fn require_record(self) -> Result<(), Need> {
+        let is_fresh = self.profile.is_declared()
+            || self.request.is_some_and(|request| request.stored_crd(self.profile).is_some())
+            || self.fetched.is_none_or(|fetched| fetched.record);
+        if is_fresh { Ok(()) } else { Err(Need::Record) }
     }
 
-    pub(super) fn require_record(self) -> Result<(), Need> {
-        if !self.ownership.is_kept_on_the_crd || self.fetched.is_none_or(|fetched| fetched.record) {
-            Ok(())
-        } else {
-            Err(Need::Record)
-        }
+    /// Keeps a replica that has just started from taking its empty inventory for an empty cluster.
+    pub(super) fn require_inventory(self) -> Result<(), Need> {
+        self.fetched.map_or(Ok(()), |fetched| obtained(fetched.inventory.clone(), || Need::Inventory))
     }
 
     pub(super) fn require_shared_state(self) -> Result<(), Need> {
@@ -162,16 +139,10 @@ impl<'a> Facts<'a> {
         self.fetched.map_or(Ok(Vec::new()), |fetched| obtained(fetched.neighbours.clone(), need))
     }
 
-    pub(super) fn scaled(self) -> Result<Option<&'a Workload>, Need> {
-        self.fetched
-            .map_or(Ok(None), |fetched| fetched.scaled.as_ref().map(Option::as_deref).ok_or(Need::Scaled))
-    }
-
-    pub(super) fn bindings_of_role(self) -> Result<&'a [Binding], Need> {
-        self.fetched.map_or(Ok(&[]), |fetched| {
-            let listed = fetched.bindings.as_ref().map(|listed| listed.as_deref().map_err(String::clone));
-            obtained(listed, || Need::Bindings)
-        })
+    /// True if the inventory has a hosted controller, and a live read shows that its Lease is still there.
+    pub(super) fn is_hosted(self) -> Result<bool, Need> {
+        let has_lease = || self.fetched.map_or(Ok(true), |it| it.has_hosted_lease.ok_or(Need::HostedLease));
+        Ok(self.inventory.is_hosted && has_lease()?)
     }
 
     pub(super) fn is_runs_as_unbound(self) -> Result<bool, Need> {

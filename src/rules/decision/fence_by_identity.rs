@@ -2,7 +2,7 @@
 
 use super::{Facts, Need};
 use crate::{
-    config::{Profile, Record},
+    config::Profile,
     k8s::object::{API_SERVER, Lease, Taint, User},
     rules::{Change, Controller, Reason, Request, Subject, Verdict, fence::Gate},
     text::clipped,
@@ -88,13 +88,11 @@ pub fn observe<'a>(facts: Facts<'_>, request: &'a Request, verdict: &Verdict) ->
     let (gate, lease) = gate(facts, request).filter(|_| is_telling)?;
     match verdict {
         Verdict::Deny(_) => Some(Observation::Rival(gate, lease)),
-        Verdict::Allow { .. } => is_controller(facts.record, facts.controllers, &request.user)
+        Verdict::Allow { .. } => facts
+            .record
+            .is_controller(facts.controllers, &request.user)
             .then_some(Observation::Controller(gate)),
     }
-}
-
-fn is_controller(record: &Record, controllers: &[Controller], user: &User) -> bool {
-    record.controller_identities(controllers).iter().any(|each| each.is(user))
 }
 
 /// True for those who may do the controller's work.
@@ -106,7 +104,7 @@ fn may_act(Facts { record, controllers, .. }: Facts<'_>, request: &Request) -> b
     !record.fences_by_identity()
         || user.name == API_SERVER
         || (request.is_by_a_person() && record.has_writer(user))
-        || is_controller(record, controllers, user)
+        || record.is_controller(controllers, user)
 }
 
 fn only_the_owners(
@@ -123,7 +121,7 @@ fn only_the_owners(
     // The account may be that of an owner's controller which the watch has not shown yet.
     if let Some((namespace, _)) = user.service_account().filter(|(home, _)| record.allows_namespace(home)) {
         match facts.controllers_in(namespace) {
-            Ok(controllers) if is_controller(record, &controllers, user) => return Ok(Verdict::ALLOW),
+            Ok(controllers) if record.is_controller(&controllers, user) => return Ok(Verdict::ALLOW),
             Err(Need::Unobtainable(cause)) if record.namespace.is_some() && !is_rival(facts, user) => {
                 return Ok(Verdict::warn([format!("taken for the owner's controller: {cause}")]));
             }
@@ -152,7 +150,7 @@ fn is_the_only_possible_controller(facts: Facts<'_>, user: &User) -> Result<bool
     let Facts { profile, record, controllers, learnt, .. } = facts;
     let may_be_a_mistake = !profile.has_strict_fence()
         && learnt.fence.confirmed().is_empty()
-        && learnt.sightings.bound_roles.is_empty()
+        && facts.inventory.bindings.is_empty()
         && record.runs_as.iter().all(|identity| identity.namespace().is_some());
     if !may_be_a_mistake || controllers.iter().any(|each| each.user_name != user.name) {
         return Ok(false);

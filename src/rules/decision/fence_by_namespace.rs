@@ -10,40 +10,38 @@ use crate::{
     rules::{Change, Controller, Reason, Standing, Verdict},
 };
 
-/// Judges a write of the Lease. It never waits for a watch: a refusal rests on the record, or on a live read.
-pub fn decide(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<Verdict, Need> {
+/// Judges a write of the Lease. It passes on the cache alone. A refusal rests on the record, or on a live read.
+pub fn lease(facts: Facts<'_>, user: &User, change: &Change<Lease>) -> Result<Verdict, Need> {
     let Some(lease) = change.after().filter(|new| new.renews(change.before())) else {
         return Ok(Verdict::ALLOW);
     };
+    let cached = facts.trusting_the_cache();
     let account_namespace = user.service_account().map(|(namespace, _)| namespace);
-    if facts.record.has_writer(user)
-        || is_owners_namespace(facts, |each| each == lease.namespace || Some(each) == account_namespace)?
-    {
+    let is_its_own = |namespace: &str| namespace == lease.namespace || Some(namespace) == account_namespace;
+    if facts.record.has_writer(user) || is_owners_namespace(cached, is_its_own)? {
         return Ok(Verdict::ALLOW);
     }
 
-    let mut others =
+    // If the owner cannot be placed, either leader may be the owner's, and stopping that one is the worse mistake.
+    let may_refuse =
+        |facts: Facts<'_>| Ok(facts.record.owner.is_none() || is_owners_namespace(facts, |_| true)?);
+    let others =
         facts.leaders.iter().filter(|other| other.name == lease.name && other.namespace != lease.namespace);
-    if facts.record.owner.is_some() && !is_owners_namespace(facts, |_| true)? {
-        // Either of the two leaders may be the owner's, and stopping that one would be the worse mistake.
-        return Ok(Verdict::warn(others.next().map(|other| {
-            format!(
+    for other in others {
+        let goes_first = seniority(other) < seniority(lease)
+            || is_owners_namespace(facts, |namespace| namespace == other.namespace)?;
+        if !may_refuse(if goes_first { facts } else { cached })? {
+            return Ok(Verdict::warn([format!(
                 "{} also leads in namespace {}; record the owner's namespace",
                 facts.profile.name, other.namespace
-            )
-        })));
-    }
-    for other in others {
-        if seniority(other) < seniority(lease) || is_owners_namespace(facts, |each| each == other.namespace)?
-        {
-            return Ok(facts.deny(
-                Reason::LeaderElsewhere,
-                &format!(
-                    "It already leads in namespace {}, so the copy in {} may not",
-                    other.namespace, lease.namespace
-                ),
-                "",
-            ));
+            )]));
+        }
+        if goes_first {
+            let conflict = format!(
+                "It already leads in namespace {}, so the copy in {} may not",
+                other.namespace, lease.namespace
+            );
+            return Ok(facts.deny(Reason::LeaderElsewhere, &conflict, ""));
         }
     }
     Ok(Verdict::ALLOW)
@@ -76,7 +74,7 @@ mod tests {
 
     fn take(mut scene: Scene, leader: Lease, by: &str, wanted: Lease) -> Verdict {
         scene.leaders = vec![leader];
-        decide(scene.facts(), &user(by), &Change::Create(wanted)).unwrap()
+        super::lease(scene.facts(), &user(by), &Change::Create(wanted)).unwrap()
     }
 
     #[test]

@@ -15,11 +15,7 @@ impl Facts<'_> {
 
     /// Picks the advice that fits where the record is kept: a change of the configuration, or a command.
     fn advise(self, change: &str, command: String) -> String {
-        if self.ownership.is_kept_on_the_crd {
-            command
-        } else {
-            format!("{change} in the guard's configuration")
-        }
+        if self.profile.is_declared() { format!("{change} in the guard's configuration") } else { command }
     }
 
     fn fix(self, key: &str, flag: &str, value: &str) -> String {
@@ -55,7 +51,7 @@ impl Facts<'_> {
                 format!("no instance is recorded; {}", self.fix("instance", "instance", own))
             }
             (None, None) => {
-                let renaming = managed_by.as_ref().filter(|_| !self.ownership.is_kept_on_the_crd);
+                let renaming = managed_by.as_ref().filter(|_| self.profile.is_declared());
                 let renaming = renaming.map(|label| format!(", or {}", self.fix("name", "", label.as_str())));
                 let key = &self.profile.owner_label;
                 format!(

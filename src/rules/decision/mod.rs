@@ -1,4 +1,4 @@
-//! Picks the rule for a request. `serve` and `check` both come through [`decide`].
+//! The order of the rules. `serve` and `check` both come through [`decide`].
 //!
 //! A rule returns a verdict, or the [`Need`] of a fact that it lacks. The caller then fetches that fact and asks
 //! again. So the rules do no I/O, and nothing is fetched that the verdict does not depend on.
@@ -6,7 +6,6 @@
 mod controller;
 mod crd;
 mod declared;
-
 mod facts;
 pub mod fence_by_identity;
 mod fence_by_namespace;
@@ -19,8 +18,9 @@ mod shared_crd;
 pub use declared::OWNER_IS_DECLARED;
 pub use facts::{Facts, Fetched, Learnt, Need};
 
-use super::{Change, Request, Subject, Verdict};
-use crate::config::{Profile, Record};
+use self::crd::CrdWrite;
+use super::{Change, Request, Subject, Verdict, inventory::Ground};
+use crate::config::{Profile, Record, is_control_plane};
 
 /// True if the request may concern this profile. If not, no facts need to be gathered.
 pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
@@ -39,44 +39,37 @@ pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
 
 /// Returns the verdict, or the next fact that has to be fetched.
 pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Need> {
-    let is_no_op = request.edit.as_ref().is_some_and(|edit| edit.is_no_op)
-        && !is_helm_installing(facts.profile, request);
-    if is_no_op || !concerns(facts.profile, facts.record, request) {
+    let facts = facts.evaluating(request);
+    if changes_nothing(facts.profile, request) || !concerns(facts.profile, facts.record, request) {
         return Ok(Verdict::ALLOW);
     }
-    let facts = facts.evaluating(request);
     if is_harmless(facts.profile, request) {
-        // Someone who edits a duplicate is still warned that it is one. The cache is good enough for a warning.
-        let Subject::Workload { change, .. } = &request.subject else { return Ok(Verdict::ALLOW) };
-        let verdict = controller::decide(facts.trusting_the_cache(), &request.user, change, false)?;
-        return Ok(if verdict.denial().is_some() { Verdict::ALLOW } else { verdict });
+        return Ok(controller::warn_if_foreign(facts, request));
     }
-    if let Some(crd) = request.stored_crd(facts.profile) {
-        return by_subject(facts.with_record(&facts.profile.record(Some(crd))), request);
+    if !may_pass_on_the_cached_record(facts, request) {
+        facts.require_record()?;
     }
-    // These requests are frequent or mostly unrelated. They pass on the cached record, and only a refusal reads it
-    // live.
-    let may_be_marked =
-        request.stored().is_some_and(|stored| protected::may_be_marked(facts.profile, facts.record, stored));
-    let first_look = match request.subject {
-        Subject::Lease(_) if !facts.record.fences_by_identity() => Some(facts.trusting_the_cache()),
-        Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_) | Subject::ScaleToZero => Some(facts),
-        Subject::Other(_) | Subject::Binding(_) | Subject::CustomResource { .. } if !may_be_marked => {
-            Some(facts)
+
+    let verdict = match &request.subject {
+        Subject::Crd { change, schema, helm_apply } if request.object.name == facts.profile.crd => {
+            let (schema, helm_apply) = (schema.as_ref(), helm_apply.as_ref());
+            crd_with_the_record(facts, CrdWrite { request, change, schema, helm_apply })?
         }
-        _ => None,
+        Subject::Lease(change) if !facts.record.fences_by_identity() => {
+            fence_by_namespace::lease(facts, &request.user, change)?
+        }
+        Subject::Lease(_) | Subject::Status { .. } => fence_by_identity::lease_or_status(facts, request)?,
+        Subject::Node(_) => fence_by_identity::taint(facts, request)?,
+        _ => any_other_object(facts, request)?,
     };
-    if let Some(allowed @ Verdict::Allow { .. }) =
-        first_look.map(|facts| by_subject(facts, request)).transpose()?
-    {
-        return Ok(allowed);
-    }
-    facts.require_record()?;
-    let verdict = by_subject(facts, request)?;
-    // The advice on `helm uninstall` depends on what other replicas have refused this release.
-    let is_by_helm = matches!(request.metadata(), Some(Change::Create(new)) if new.release().is_some());
-    if is_by_helm && verdict.denial().is_some() && !request.is_by_a_person() {
-        facts.require_shared_state()?;
+
+    if verdict.denial().is_some() {
+        facts.require_record()?;
+        // The advice on `helm uninstall` depends on what other replicas have refused this release.
+        let is_by_helm = matches!(request.metadata(), Some(Change::Create(new)) if new.release().is_some());
+        if is_by_helm && !request.is_by_a_person() {
+            facts.require_shared_state()?;
+        }
     }
     Ok(verdict)
 }
@@ -86,13 +79,61 @@ pub fn decide_at_once<'a>(facts: Facts<'a>, request: &'a Request) -> Verdict {
     decide(facts.trusting_the_cache(), request).unwrap_or(Verdict::ALLOW)
 }
 
-/// True if Helm 4 applies the CRD, which is how it begins an install. Even if nothing changes, that is where to
-/// stop it.
-fn is_helm_installing(profile: &Profile, request: &Request) -> bool {
-    matches!(request.subject, Subject::Crd { helm_apply: Some(_), .. })
-        && request.object.name == profile.crd
-        && profile.has_controller()
-        && !request.through_subresource
+fn crd_with_the_record(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict, Need> {
+    if shared_crd::is_bundled_again(facts, write.request) {
+        Ok(Verdict::ALLOW)
+    } else if facts.profile.is_declared() {
+        Ok(declared::write_of_the_crd(facts, write))
+    } else {
+        crd::write_of_the_crd(facts, write)
+    }
+}
+
+/// The rules for protected objects, and then those for controllers.
+fn any_other_object(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
+    let grounds = match (&request.subject, request.stored()) {
+        (Subject::ScaleToZero, _) => facts.inventory.grounds_of_workload(&request.object),
+        (_, Some(stored)) => facts.inventory.grounds(stored),
+        (_, None) => return controller::write_of_a_workload(facts, request),
+    };
+    let is_marked = grounds.contains(&Ground::Marked);
+
+    if is_control_plane(&request.user) {
+        return Ok(Verdict::ALLOW);
+    }
+    if facts.record.shuts_out(&request.user) {
+        if let Some(denial) = protected::by_a_non_writer(facts, request, &grounds)? {
+            return Ok(denial);
+        }
+    } else if !grounds.is_empty() {
+        if let Some(denial) = shared_account::harm_by_a_copy(facts, request)? {
+            return Ok(denial);
+        }
+        if is_marked && let Some(denial) = protected::takeover(facts, request) {
+            return Ok(denial);
+        }
+    }
+
+    let verdict = controller::write_of_a_workload(facts, request)?;
+    if is_marked && facts.record.writers.is_empty() && request.stored().is_some() {
+        return Ok(verdict.also_warning(&protected::whose_it_is(facts, request)));
+    }
+    Ok(verdict)
+}
+
+/// True for requests that are frequent or mostly unrelated. Only their refusal waits for a live read of the record.
+fn may_pass_on_the_cached_record(facts: Facts<'_>, request: &Request) -> bool {
+    match request.subject {
+        Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_) | Subject::ScaleToZero => true,
+        Subject::Other(_) | Subject::Binding(_) | Subject::CustomResource { .. } => {
+            !request.stored().is_some_and(|it| protected::may_be_marked(facts.profile, facts.record, it))
+        }
+        Subject::Crd { .. } | Subject::ApiService { .. } | Subject::Workload { .. } => false,
+    }
+}
+
+fn changes_nothing(profile: &Profile, request: &Request) -> bool {
+    request.edit.as_ref().is_some_and(|edit| edit.is_no_op) && !is_helm_installing(profile, request)
 }
 
 /// True for an update that passes from anyone.
@@ -103,32 +144,11 @@ fn is_harmless(profile: &Profile, request: &Request) -> bool {
         && !shared_crd::changes_the_record(profile, request)
 }
 
-fn by_subject(facts: Facts<'_>, request: &Request) -> Result<Verdict, Need> {
-    let user = &request.user;
-    match &request.subject {
-        Subject::Crd { .. } if shared_crd::is_bundled_again(facts, request) => Ok(Verdict::ALLOW),
-        Subject::Crd { change, schema, helm_apply } if request.object.name == facts.profile.crd => {
-            let write =
-                crd::CrdWrite { request, change, schema: schema.as_ref(), helm_apply: helm_apply.as_ref() };
-            if facts.ownership.is_kept_on_the_crd {
-                crd::decide(facts, write)
-            } else {
-                Ok(declared::decide(facts, write))
-            }
-        }
-        Subject::Workload { change, pods_changed } => {
-            protected::decide(facts, request, || controller::decide(facts, user, change, *pods_changed))
-        }
-        Subject::Crd { .. }
-        | Subject::ApiService { .. }
-        | Subject::Binding(_)
-        | Subject::CustomResource { .. }
-        | Subject::Other(_) => protected::decide(facts, request, || Ok(Verdict::ALLOW)),
-        Subject::ScaleToZero => protected::scale_to_zero(facts, request),
-        Subject::Lease(change) if !facts.record.fences_by_identity() => {
-            fence_by_namespace::decide(facts, user, change)
-        }
-        Subject::Lease(_) | Subject::Status { .. } => fence_by_identity::lease_or_status(facts, request),
-        Subject::Node(_) => fence_by_identity::taint(facts, request),
-    }
+/// True if Helm 4 applies the CRD, which is how it begins an install. Even if nothing changes, that is where to
+/// stop it.
+fn is_helm_installing(profile: &Profile, request: &Request) -> bool {
+    matches!(request.subject, Subject::Crd { helm_apply: Some(_), .. })
+        && request.object.name == profile.crd
+        && profile.has_controller()
+        && !request.through_subresource
 }

@@ -3,19 +3,21 @@
 //! On kind everyone is the same admin, and GitOps tools apply everybody's files as one account. So a writer is
 //! sometimes a tenant. Its second workload is refused, but the rest of its files would still harm the owner.
 
-use super::{Facts, Need, protected};
+use super::{Facts, Need};
 use crate::{
     k8s::object::{Binding, Meta},
     rules::{Change, Controller, Reason, Request, Standing, Subject, Verdict},
     text::clipped,
 };
 
-/// `stored` is one of the owner's objects. Returns the denial, if there is one.
-pub fn decide(facts: Facts<'_>, request: &Request, stored: &Meta) -> Result<Option<Verdict>, Need> {
+/// Judges a write of one of the owner's objects. Returns the denial, if there is one.
+pub fn harm_by_a_copy(facts: Facts<'_>, request: &Request) -> Result<Option<Verdict>, Need> {
     match &request.subject {
         Subject::Binding(Change::Update { old, new }) => repointed_binding(facts, request, old, new),
-        _ if facts.record.protects && protected::deletes_a_namespace(request) => {
-            pruned_namespace(facts, stored)
+        Subject::Other(Change::Delete(namespace))
+            if facts.record.protects && request.deletes_a_namespace() =>
+        {
+            pruned_namespace(facts, namespace)
         }
         _ => Ok(None),
     }
@@ -30,7 +32,7 @@ fn repointed_binding(
     new: &Binding,
 ) -> Result<Option<Verdict>, Need> {
     let has_controller =
-        |namespace| facts.inventory().own_controllers().any(|each| each.workload.namespace == namespace);
+        |namespace| facts.inventory.own_controllers().any(|each| each.workload.namespace == namespace);
     let only_in = |one: &'_ Binding, other: &Binding| -> Vec<(String, String)> {
         let accounts = one.accounts().filter(|account| other.accounts().all(|each| each != *account));
         accounts.map(|(namespace, name)| (namespace.to_owned(), name.to_owned())).collect()

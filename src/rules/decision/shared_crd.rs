@@ -13,10 +13,10 @@ use crate::{
 pub fn changes_the_record(profile: &Profile, request: &Request) -> bool {
     let Subject::Crd { change, .. } = &request.subject else { return false };
     request.object.name == profile.crd
-        && if profile.ownership().is_kept_on_the_crd {
-            change.differs(|crd| Record::read(profile, Some(crd)))
-        } else {
+        && if profile.is_declared() {
             request.is_status_inquiry() || change.differs(|crd| crd.annotation(CONFIRM))
+        } else {
+            change.differs(|crd| Record::read(profile, Some(crd)))
         }
 }
 

@@ -83,14 +83,12 @@ pub struct UnstoredChanges {
 impl Fence {
     /// Takes up a new record. Evidence and rivals that were about other identities are forgotten.
     pub fn follow(&mut self, record: &Record) {
-        let digest = |identities: Vec<Identity>| {
-            fingerprint(identities.iter().map(Identity::to_string).collect::<Vec<_>>().join(",").as_bytes())
-        };
-        let evidence = Evidence::about(digest(record.controller_identities(&[])));
+        let evidence = Evidence::about(record.runs_as_fingerprint());
         if !evidence.has_same_runs_as(&self.evidence) {
             (self.evidence, self.refusals) = (evidence, Refusals::default());
         }
-        let identities = digest(record.identities(&[]));
+        let identities: Vec<_> = record.identities(&[]).iter().map(Identity::to_string).collect();
+        let identities = fingerprint(identities.join(",").as_bytes());
         if identities != self.rivals.identities {
             self.rivals = Rivals { identities, ..Rivals::default() };
         }

@@ -36,6 +36,8 @@ pub enum Code {
     NotAnswering,
     TenantFailing,
     NobodyLeads,
+    MissingRights,
+    RenamedAccount,
     Rival,
     FenceGivenWay,
     Unconfirmed,
@@ -78,6 +80,7 @@ impl Code {
             | Self::SelectorOverlap
             | Self::NotAnswering
             | Self::TenantFailing
+            | Self::MissingRights
             | Self::Rival
             | Self::StrandedTaint
             | Self::FenceGivenWay

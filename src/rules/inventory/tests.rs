@@ -1,14 +1,13 @@
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use crate::{
-    k8s::object::{Kind, ObjectRef},
+    k8s::object::Kind,
     rules::{
         Change::{Delete, Update},
         Reason, Verdict,
+        inventory::bindings::{BindingDigest, Bindings},
     },
-    testing::{Scene, crd, deployment},
+    testing::{LEASE, Scene, crd, deployment},
 };
 
 fn scene(runs_as: &str) -> Scene {
@@ -65,23 +64,34 @@ fn an_account_is_protected_while_the_owner_runs_as_it_and_never_if_it_is_the_def
         let declared = || scene(&format!("user:system:serviceaccount:a:{name}"));
         let mut workload = deployment("a", "");
         workload["spec"]["template"]["spec"]["serviceAccountName"] = json!(name);
-        let mut hosted = declared();
-        hosted.learnt.sightings.is_hosted = true;
+        let hosted = declared().observing(|observed| observed.memory.is_hosted = true);
 
         assert!(!is_protected(&declared(), account()));
-        assert_eq!(is_protected(&declared().running(&workload), account()), name == "nrc");
-        assert_eq!(is_protected(&hosted, account()), name == "nrc");
+        assert_eq!(is_protected(&declared().running(&workload), account()), name != "default");
+        assert_eq!(is_protected(&hosted, account()), name != "default");
     }
 }
 
 #[test]
-fn the_namespaces_of_the_declaration_and_of_the_lease_are_protected_unless_they_are_everyones() {
-    let mut scene = scene("user:hosted");
-    scene.record.namespace = Some("a".to_owned());
-    scene.learnt.sightings.lease_namespaces = ["b", "kube-system"].map(str::to_owned).into();
-    let protected =
-        ["a", "b", "c", "kube-system"].map(|name| is_protected(&scene, object("Namespace", "", name)));
-    assert_eq!(protected, [true, true, false, false]);
+fn the_namespace_of_the_lease_is_protected_while_there_is_a_controller_unless_it_is_everyones() {
+    let record =
+        [("writers", "user:provider"), ("runs-as", "user:nrc"), ("protect", "true"), ("namespace", "a")];
+    let leading = |is_hosted| {
+        Scene::declaring(&crd("acme", &record)).observing(|observed| {
+            observed.memory.lease_namespaces = ["b", "kube-system"].map(str::to_owned).into();
+            observed.memory.is_hosted = is_hosted;
+        })
+    };
+    let protected = |scene: &Scene| {
+        let namespaces = ["a", "b", "c", "kube-system"].map(|name| object("Namespace", "", name));
+        (namespaces.map(|each| is_protected(scene, each)), is_protected(scene, object("Lease", "b", LEASE)))
+    };
+    assert_eq!(protected(&leading(true)), ([true, true, false, false], true));
+    assert_eq!(
+        protected(&leading(false).running(&deployment("a", "acme"))),
+        ([true, true, false, false], false)
+    );
+    assert_eq!(protected(&leading(false)), ([true, false, false, false], false));
 }
 
 #[test]
@@ -125,14 +135,35 @@ fn the_profiles_names_count_only_while_the_controller_has_one_of_them() {
     assert!(!is_protected(&renamed, service("a")));
 }
 
+/// The scene with these ClusterRoleBindings, each given by its role and the users that it names.
+fn with_bindings(scene: Scene, bindings: &[(&str, &[&str])]) -> Scene {
+    let (mut all, facts) = (Bindings::default(), scene.facts());
+    for (number, (role, users)) in bindings.iter().enumerate() {
+        let subjects: Value = users.iter().map(|name| json!({"kind": "User", "name": name})).collect();
+        let binding = json!({"metadata": {"name": number.to_string()}, "roleRef": {"name": role}, "subjects": subjects});
+        let kind = Kind::ClusterRoleBinding;
+        let owner = [(facts.profile, facts.record)];
+        all.put(kind, BindingDigest::of(kind, &serde_json::from_value(binding).unwrap(), owner));
+    }
+    let grants = all.grants(facts.profile);
+    scene.observing(|observed| observed.grants = grants)
+}
+
 #[test]
-fn a_listed_role_of_a_hosted_controller_is_protected_with_no_look_at_its_other_bindings() {
-    let mut scene = scene("user:hosted");
-    let role = || object("ClusterRole", "", "nrr-manager-role");
-    assert!(!is_protected(&scene, role()));
-    let bound = ObjectRef::cluster_scoped(Kind::ClusterRole, "nrr-manager-role");
-    scene.learnt.sightings.bound_roles = BTreeSet::from([bound]).into();
-    assert!(is_protected(&scene, role()));
+fn a_role_is_the_controllers_unless_someone_else_is_bound_to_it_and_the_profile_does_not_list_it() {
+    const OURS: &[&str] = &["hosted"];
+    for (role, subjects_of_each_binding, expected) in [
+        ("own", &[OURS, OURS, &[]][..], true),
+        ("own", &[OURS, &["shop"]], false),
+        ("own", &[OURS, &["hosted", "shop"]], false),
+        ("system:own", &[OURS], false),
+        ("nrr-manager-role", &[&["hosted", "shop"][..], &["shop"]], true),
+        ("nrr-manager-role", &[&["shop"][..]], false),
+    ] {
+        let bindings: Vec<_> = subjects_of_each_binding.iter().map(|users| (role, *users)).collect();
+        let scene = with_bindings(scene("user:hosted"), &bindings);
+        assert_eq!(is_protected(&scene, object("ClusterRole", "", role)), expected, "{bindings:?}");
+    }
 }
 
 #[test]

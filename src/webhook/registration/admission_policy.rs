@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 
 use super::{
     GuardedProfile, Registration,
-    cel::{self, NAME, all, any, entry, literal, not},
-    entry::{NAMESPACE_NAME, non_empty},
-    inventory::is_labelled,
+    cel::{self, Cel, FALSE, NAME, RESOURCE, any, entry, equals, text},
+    protected::is_labelled,
+    route::{NAMESPACE_NAME, non_empty, rules},
     webhook_edits,
 };
 use crate::{
-    config::{CONTROL_PLANE, Mode, Record},
+    config::{Mode, Record},
     k8s::object::{Kind, Release},
     rules::{
         Reason,
@@ -27,30 +27,37 @@ use crate::{
     text::{clipped, printable},
 };
 
-const IS_SECRET: &str = r#"request.resource.group == "" && request.resource.resource == "secrets""#;
-const IS_WEBHOOK_CONFIGURATION: &str = r#"request.resource.group == "admissionregistration.k8s.io""#;
-const IS_TERMINATING: &str = "oldObject != null && has(oldObject.metadata.deletionTimestamp)";
-
-/// A CEL condition that is true for a forbidden write, and what its author is told.
+/// A condition that is true for a forbidden write, and what its author is told.
 struct Violation {
-    condition: String,
+    condition: Cel,
     conflict: String,
+}
+
+fn is_webhook_configuration() -> Cel {
+    equals("request.resource.group", Kind::ValidatingWebhookConfiguration.group())
+}
+
+/// The controller manager checks a policy's types against each kind that it names, and writes a warning for each
+/// field that one of them lacks. It leaves alone what is `dyn`.
+fn untyped(condition: &Cel) -> String {
+    let variables = ["object", "oldObject", "request"];
+    variables
+        .iter()
+        .fold(condition.clone(), |inner, name| inner.given(name, &format!("dyn({name})")))
+        .to_string()
 }
 
 impl Registration<'_> {
     /// The `spec` of the policy and of its binding, with every default spelled out. `None` with no writers.
     pub fn policy(&self) -> Option<[Value; 2]> {
         let validations = non_empty(self.guarded.iter().flat_map(|each| each.validations()).collect())?;
-        let is_own_registration = format!(
-            "request.resource.resource == {} && {NAME} == {}",
-            literal(Kind::ValidatingWebhookConfiguration.plural()),
-            literal(self.name)
-        );
-        let spared = any([
+        let is_own_registration =
+            equals(RESOURCE, Kind::ValidatingWebhookConfiguration.plural()) & equals(NAME, self.name);
+        let is_spared = any([
             is_own_registration,
-            IS_TERMINATING.to_owned(),
+            !cel::is_creation() & cel::is_terminating(),
             cel::is_exempt(self.exemptions),
-            cel::is_any_of(&*CONTROL_PLANE),
+            cel::starts_with(cel::USER_NAME, "system:") & cel::is_by_the_control_plane(),
         ]);
         let action = match self.mode {
             Mode::Deny => "Deny",
@@ -60,7 +67,7 @@ impl Registration<'_> {
         let policy = json!({
             "failurePolicy": "Ignore",
             "matchConstraints": self.constraints(),
-            "matchConditions": [{"name": "guarded", "expression": not(&spared)}],
+            "matchConditions": [{"name": "guarded", "expression": (!is_spared).to_string()}],
             "validations": validations,
         });
         Some([policy, json!({"policyName": self.name, "validationActions": [action]})])
@@ -69,45 +76,37 @@ impl Registration<'_> {
     /// The policy's `matchConstraints`. The selector spares other namespaces all CEL. It does not apply to
     /// cluster-scoped objects.
     fn constraints(&self) -> Value {
-        let rule_for = |kinds: &[Kind], operations: &[&str]| {
-            let resources: Vec<_> = kinds.iter().map(|kind| kind.plural()).collect();
-            json!({
-                "apiGroups": [kinds[0].group()], "apiVersions": ["v1"], "resources": resources,
-                "operations": operations, "scope": kinds[0].scope().to_string(),
-            })
-        };
         let writes = ["CREATE", "UPDATE", "DELETE"];
-        let mut rules = vec![rule_for(&Kind::WEBHOOKS, &writes)];
+        let mut included = json!(rules(&writes, &Kind::WEBHOOKS, "")).as_array().cloned().unwrap_or_default();
         let mut constraints =
             json!({"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}});
 
         let releases = self.guarded.iter().flat_map(|each| each.release_storage());
         let mut namespaces: BTreeSet<_> = releases.map(|release| release.namespace).collect();
         if !namespaces.is_empty() {
-            rules.push(rule_for(&[Kind::Secret], &writes));
+            included.extend(rules(&writes, &[Kind::Secret], "").iter().map(|rule| json!(rule)));
         }
         let of_bundles: Vec<_> =
             self.guarded.iter().filter_map(|each| each.bundle_namespaces()).flatten().collect();
         if !of_bundles.is_empty() {
-            rules.push(json!({
+            included.push(json!({
                 "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["DELETE"], "scope": "*",
             }));
             // The guard judges these kinds itself, and could not log or count what the policy had refused.
-            let judged = Kind::per_rule(&JUDGED_KINDS);
-            constraints["excludeResourceRules"] = judged.map(|kinds| rule_for(kinds, &["DELETE"])).collect();
+            constraints["excludeResourceRules"] = json!(rules(&["DELETE"], &JUDGED_KINDS, ""));
         }
         namespaces.extend(of_bundles);
         if !namespaces.is_empty() {
             constraints["namespaceSelector"] = json!({"matchExpressions": [{"key": NAMESPACE_NAME, "operator": "In", "values": namespaces}]});
         }
-        constraints["resourceRules"] = rules.into();
+        constraints["resourceRules"] = included.into();
         constraints
     }
 }
 
 impl GuardedProfile<'_> {
     fn release_storage(self) -> BTreeSet<Release> {
-        self.protecting().and(self.inventory()).map(Inventory::release_storage).unwrap_or_default()
+        self.protecting().and(self.inventory).map(Inventory::release_storage).unwrap_or_default()
     }
 
     fn validations(self) -> Vec<Value> {
@@ -115,18 +114,18 @@ impl GuardedProfile<'_> {
         // The message is plain text and not a `messageExpression`, so nothing in it is run as CEL.
         let validation = |reason: Reason, opening: String, Violation { condition, conflict }| {
             let message = format!("{}: {opening} {conflict}", reason.code());
-            (condition != "false").then(
-                || json!({"expression": not(&condition), "message": printable(&message), "reason": "Forbidden"}),
-            )
+            (condition != FALSE).then(|| {
+                json!({"expression": untyped(&!condition), "message": printable(&message), "reason": "Forbidden"})
+            })
         };
 
         // Some controllers register their own webhooks, under their service account.
-        let by_someone_else = not(&cel::is_any_of(&record.identities(self.controllers)));
+        let is_by_someone_else = !(self.is_by_a_writer() | self.is_by_the_controller());
         let mut violations = vec![self.harms_a_webhook_configuration(record), self.adds_a_dead_webhook()];
         violations.extend(self.release_storage().iter().map(changes_the_release));
         violations.push(self.deletes_what_came_with_it());
         let of_non_writers = violations.into_iter().map(|Violation { condition, conflict }| {
-            let violation = Violation { condition: all([condition, by_someone_else.clone()]), conflict };
+            let violation = Violation { condition: condition & is_by_someone_else.clone(), conflict };
             validation(Reason::NotAWriter, record.invitation(self.profile), violation)
         });
 
@@ -139,15 +138,10 @@ impl GuardedProfile<'_> {
     }
 
     fn harms_a_webhook_configuration(self, record: &Record) -> Violation {
-        let is_owners = any([is_labelled(self.profile, record), self.came_with_and_is_not_its_neighbours()]);
-        let harms = any(["object == null".to_owned(), webhook_edits::is_harmful(self.profile)]);
+        let is_owners = is_labelled(self.profile, record) | self.is_in_a_bundle_and_not_by_its_hook();
+        let harms = cel::is_deletion() | webhook_edits::is_harmful(self.profile);
         Violation {
-            condition: all([
-                IS_WEBHOOK_CONFIGURATION.to_owned(),
-                "oldObject != null".to_owned(),
-                is_owners,
-                harms,
-            ]),
+            condition: is_webhook_configuration() & !cel::is_creation() & is_owners & harms,
             conflict: "Only the owner may change or delete this webhook configuration. Leave it as it is."
                 .to_owned(),
         }
@@ -155,10 +149,7 @@ impl GuardedProfile<'_> {
 
     fn adds_a_dead_webhook(self) -> Violation {
         Violation {
-            condition: all([
-                IS_WEBHOOK_CONFIGURATION.to_owned(),
-                webhook_edits::adds_any_of(&self.profile.webhooks),
-            ]),
+            condition: is_webhook_configuration() & webhook_edits::adds_any_of(&self.profile.webhooks),
             conflict:
                 "This webhook would have nothing behind it, and would block those resources. Leave it out."
                     .to_owned(),
@@ -168,14 +159,12 @@ impl GuardedProfile<'_> {
     /// Forbids pointing the owner's webhook at a copy. The same files under another namespace would do that, even
     /// from a writer.
     fn repoints_a_webhook(self, record: &Record) -> Violation {
-        let controllers = self.inventory().into_iter().flat_map(Inventory::own_controllers);
+        let controllers = self.inventory.into_iter().flat_map(Inventory::own_controllers);
         let homes: BTreeSet<_> = controllers.map(|each| each.workload.namespace.as_str()).collect();
         Violation {
-            condition: all([
-                IS_WEBHOOK_CONFIGURATION.to_owned(),
-                webhook_edits::moves_a_service_out_of(&homes),
-                any([is_labelled(self.profile, record), self.came_with()]),
-            ]),
+            condition: is_webhook_configuration()
+                & webhook_edits::moves_a_service_out_of(&homes)
+                & (is_labelled(self.profile, record) | self.is_in_a_bundle()),
             conflict:
                 "It is already installed, and this would point its webhook at a copy in another namespace. \
                        To move the controller, uninstall it first, with this webhook configuration."
@@ -185,11 +174,9 @@ impl GuardedProfile<'_> {
 
     fn deletes_what_came_with_it(self) -> Violation {
         Violation {
-            condition: all([
-                "object == null".to_owned(),
-                not(IS_WEBHOOK_CONFIGURATION),
-                self.came_with_and_is_not_its_neighbours(),
-            ]),
+            condition: cel::is_deletion()
+                & !is_webhook_configuration()
+                & self.is_in_a_bundle_and_not_by_its_hook(),
             conflict:
                 "Only the owner may delete this object, which came with its controller. Leave it as it is."
                     .to_owned(),
@@ -201,21 +188,16 @@ impl GuardedProfile<'_> {
 /// is not pending, so both pass.
 fn changes_the_release(Release { name, namespace }: &Release) -> Violation {
     let is_its = |object| {
-        let label = |key| entry(object, "labels", key);
-        format!("{} == \"helm\" && {} == {}", label("owner"), label("name"), literal(name))
+        equals(&entry(object, "labels", "owner"), "helm") & equals(&entry(object, "labels", "name"), name)
     };
     let begins_a_revision =
-        format!("{} && {}.startsWith(\"pending-\")", is_its("object"), entry("object", "labels", "status"));
-    let changes = ["object == null", "dyn(object).?data.orValue({}) != dyn(oldObject).?data.orValue({})"]
-        .map(str::to_owned);
-    let relabels = ["owner", "name", "status", "version"].map(|key| cel::changed("labels", key));
+        is_its("object") & cel::starts_with(&entry("object", "labels", "status"), "pending-");
+    let relabels = any(["owner", "name", "status", "version"].map(|key| cel::entry_changes("labels", key)));
+    let changes_a_revision = is_its("oldObject") & (cel::is_deletion() | cel::changes("data") | relabels);
     Violation {
-        condition: format!(
-            "{IS_SECRET} && request.namespace == {} && (oldObject == null ? {begins_a_revision} : {} && {})",
-            literal(namespace),
-            is_its("oldObject"),
-            any(changes.into_iter().chain(relabels)),
-        ),
+        condition: text(r#"request.resource.group == "" && request.resource.resource == "secrets""#)
+            & equals("request.namespace", namespace)
+            & cel::is_creation().choose(&begins_a_revision, &changes_a_revision),
         conflict: format!(
             "Only the owner may upgrade or uninstall the Helm release \"{}\". Leave it as it is.",
             clipped(name)

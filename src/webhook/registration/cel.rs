@@ -1,100 +1,231 @@
-//! Helpers that build CEL expressions as text. A field that may be absent is read with `.?` or `[?]`.
+//! CEL conditions, built with `&`, `|` and `!`, and the tests of a request that many of them share.
+//!
+//! A field that may be absent is read with `.?` or `[?]`. Unless it is a string, its default is `null`: Kubernetes 1.37
+//! takes `""` for equal to any list, when both are elements of lists.
 
+use std::{
+    fmt,
+    ops::{BitAnd, BitOr, Not},
+};
+
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{Exemptions, Identity};
+use crate::config::{CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_PROGRAMS, Exemptions, Identity};
+
+/// A condition. Constants are folded away, so one that can never hold equals [`FALSE`].
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cel {
+    Text(String),
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+pub const TRUE: Cel = Cel::All(Vec::new());
+pub const FALSE: Cel = Cel::Any(Vec::new());
+
+pub fn text(source: impl Into<String>) -> Cel {
+    Cel::Text(source.into())
+}
+
+/// True if any term is. The API server evaluates them in order, so put the cheap and the likely ones first.
+///
+/// Terms that end alike share that end: `a && x || b && x` becomes `(a || b) && x`. Many profiles, each with the same
+/// list of writers, would not fit otherwise.
+pub fn any(terms: impl IntoIterator<Item = Cel>) -> Cel {
+    let mut beginnings = IndexMap::<Cel, Vec<Cel>>::new();
+    for term in terms.into_iter().flat_map(|term| if let Cel::Any(inner) = term { inner } else { vec![term] })
+    {
+        let mut factors = if let Cel::All(factors) = term { factors } else { vec![term] };
+        let Some(end) = factors.pop() else { return TRUE };
+        beginnings.entry(end).or_default().push(all(factors));
+    }
+    let terms = beginnings.into_iter().map(|(end, beginnings)| all([single_or(beginnings, any), end]));
+    single_or(terms.collect(), Cel::Any)
+}
+
+pub fn all(terms: impl IntoIterator<Item = Cel>) -> Cel {
+    let mut factors = Vec::new();
+    for term in terms.into_iter().flat_map(|term| if let Cel::All(inner) = term { inner } else { vec![term] })
+    {
+        if term == FALSE {
+            return FALSE;
+        }
+        if !factors.contains(&term) {
+            factors.push(term);
+        }
+    }
+    single_or(factors, Cel::All)
+}
+
+fn single_or(mut terms: Vec<Cel>, combine: fn(Vec<Cel>) -> Cel) -> Cel {
+    if terms.len() == 1 { terms.remove(0) } else { combine(terms) }
+}
+
+impl Cel {
+    /// `if self { then } else { otherwise }`
+    pub fn choose(&self, then: &Self, otherwise: &Self) -> Self {
+        text(format!("({self}) ? ({then}) : ({otherwise})"))
+    }
+
+    /// Gives `value` a name within this condition. CEL has no variables, but `exists` names a list's element.
+    pub fn given(&self, name: &str, value: &str) -> Self {
+        text(format!("[{value}].exists({name}, {self})"))
+    }
+}
+
+impl From<bool> for Cel {
+    fn from(holds: bool) -> Self {
+        if holds { TRUE } else { FALSE }
+    }
+}
+
+impl BitAnd for Cel {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        all([self, other])
+    }
+}
+
+impl BitOr for Cel {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        any([self, other])
+    }
+}
+
+impl Not for Cel {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::Not(inner) => *inner,
+            term if term == TRUE => FALSE,
+            term if term == FALSE => TRUE,
+            term => Self::Not(Box::new(term)),
+        }
+    }
+}
+
+impl fmt::Display for Cel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (terms, operator, if_empty) = match self {
+            Self::Text(source) => return formatter.write_str(source),
+            Self::Not(inner) => return write!(formatter, "!({inner})"),
+            Self::All(terms) => (terms, " && ", "true"),
+            Self::Any(terms) => (terms, " || ", "false"),
+        };
+        for (position, term) in terms.iter().enumerate() {
+            formatter.write_str(if position == 0 { "" } else { operator })?;
+            match term {
+                Self::Any(_) => write!(formatter, "({term})")?,
+                Self::Text(source) if source.contains(" ? ") || source.contains(" || ") => {
+                    write!(formatter, "({term})")?;
+                }
+                _ => write!(formatter, "{term}")?,
+            }
+        }
+        formatter.write_str(if terms.is_empty() { if_empty } else { "" })
+    }
+}
 
 /// A value as a CEL literal. JSON's escapes are all valid in CEL, so whatever a name holds stays text.
 pub fn literal(value: impl Serialize) -> String {
     json!(value).to_string()
 }
 
-fn join(terms: impl IntoIterator<Item = String>, operator: &str, if_none: &str) -> String {
-    let mut distinct = Vec::new();
-    for term in terms {
-        if term != if_none && !distinct.contains(&term) {
-            distinct.push(term);
-        }
-    }
-    if distinct.is_empty() { if_none.to_owned() } else { format!("({})", distinct.join(operator)) }
+pub fn equals(value: &str, expected: &str) -> Cel {
+    text(format!("{value} == {}", literal(expected)))
 }
 
-pub fn any(terms: impl IntoIterator<Item = String>) -> String {
-    join(terms, " || ", "false")
+pub fn is_in<T: Serialize>(value: &str, list: impl IntoIterator<Item = T>) -> Cel {
+    let list: Vec<_> = list.into_iter().collect();
+    Cel::from(!list.is_empty()) & text(format!("{value} in {}", literal(list)))
 }
 
-pub fn all(terms: impl IntoIterator<Item = String>) -> String {
-    let terms: Vec<_> = terms.into_iter().collect();
-    if terms.iter().any(|term| term == "false") { "false".to_owned() } else { join(terms, " && ", "true") }
+pub fn starts_with(value: &str, prefix: &str) -> Cel {
+    text(format!("{value}.startsWith({})", literal(prefix)))
 }
 
-pub fn not(term: &str) -> String {
-    if term == "false" { "true".to_owned() } else { format!("!({term})") }
-}
-
-pub const IS_SUBRESOURCE: &str = r#"request.?subResource.orValue("") != """#;
-pub const FIELD_MANAGER: &str = r#"request.?options.?fieldManager.orValue("")"#;
 /// The object's name. `request.name` would be empty when a whole collection is deleted.
 pub const NAME: &str = "(object != null ? object : oldObject).metadata.name";
+pub const OLD_NAME: &str = "oldObject.metadata.name";
+pub const OLD_NAMESPACE: &str = r#"oldObject.metadata.?namespace.orValue("")"#;
+pub const RESOURCE: &str = "request.resource.resource";
+pub const FIELD_MANAGER: &str = r#"request.?options.?fieldManager.orValue("")"#;
+pub const USER_NAME: &str = r#"request.userInfo.?username.orValue("")"#;
+pub const GROUPS: &str = "request.userInfo.?groups.orValue([])";
 
+pub fn is_creation() -> Cel {
+    text("oldObject == null")
+}
+
+pub fn is_deletion() -> Cel {
+    text("object == null")
+}
+
+pub fn is_subresource() -> Cel {
+    text(r#"request.?subResource.orValue("") != """#)
+}
+
+pub fn is_terminating() -> Cel {
+    text("has(oldObject.metadata.deletionTimestamp)")
+}
+
+/// True for an object of the CRD with this name.
+pub fn is_resource_of(crd: &str) -> Cel {
+    equals(r#"request.resource.resource + "." + request.resource.group"#, crd)
+}
+
+/// The value of one label or annotation, or `""`.
 pub fn entry(object: &str, map: &str, key: &str) -> String {
     format!("{object}.metadata.?{map}[?{}].orValue(\"\")", literal(key))
 }
 
-pub fn changed(map: &str, key: &str) -> String {
-    format!("{} != {}", entry("object", map, key), entry("oldObject", map, key))
+pub fn entry_changes(map: &str, key: &str) -> Cel {
+    text(format!("{} != {}", entry("object", map, key), entry("oldObject", map, key)))
 }
 
-pub const LABELS_CHANGED: &str =
-    "object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})";
-
-pub const USER_NAME: &str = r#"request.userInfo.?username.orValue("")"#;
-pub const GROUPS: &str = "request.userInfo.?groups.orValue([])";
-
-/// Whether `text` is one of `names`, or starts with one of `prefixes`.
-fn is_among(text: &str, names: &[&str], prefixes: &[&str]) -> String {
-    let by_name = (!names.is_empty()).then(|| format!("{text} in {}", literal(names)));
-    let by_prefix =
-        (!prefixes.is_empty()).then(|| format!("{}.exists(p, ({text}).startsWith(p))", literal(prefixes)));
-    any(by_name.into_iter().chain(by_prefix))
+/// True if an update changes the field at this dotted path.
+pub fn changes(path: &str) -> Cel {
+    let path = path.replace('.', ".?");
+    text(format!("object.?{path}.orValue(null) != oldObject.?{path}.orValue(null)"))
 }
 
-/// Whether `text` is a name that one of these identities matches.
-pub fn is_matched<'a>(text: &str, identities: impl IntoIterator<Item = &'a Identity>) -> String {
-    let (mut names, mut prefixes) = (Vec::new(), Vec::new());
-    for identity in identities {
-        match identity.prefix() {
-            Some(prefix) => prefixes.push(prefix),
-            None => names.push(identity.name()),
-        }
-    }
-    is_among(text, &names, &prefixes)
+pub fn labels_change() -> Cel {
+    changes("metadata.labels")
+}
+
+/// Whether `value` is a name that one of these identities matches.
+pub fn is_matched<'a>(value: &str, identities: impl IntoIterator<Item = &'a Identity>) -> Cel {
+    let (wildcards, exact): (Vec<_>, Vec<_>) = identities.into_iter().partition(|it| it.prefix().is_some());
+    let prefixes: Vec<_> = wildcards.into_iter().filter_map(Identity::prefix).collect();
+    let by_prefix = text(format!("{}.exists(p, ({value}).startsWith(p))", literal(&prefixes)));
+    is_in(value, exact.into_iter().map(Identity::name)) | (Cel::from(!prefixes.is_empty()) & by_prefix)
 }
 
 /// `group_matches` is a test of the variable `g`.
-fn is_user_or_in_group(user_matches: String, group_matches: &str) -> String {
-    let by_group = (group_matches != "false").then(|| format!("{GROUPS}.exists(g, {group_matches})"));
-    any([user_matches].into_iter().chain(by_group))
-}
-
-pub fn is_exempt(Exemptions { users, groups }: &Exemptions) -> String {
-    let [users, groups] = [users, groups].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
-    is_user_or_in_group(is_among(USER_NAME, &users, &[]), &is_among("g", &groups, &[]))
+fn is_in_a_group(group_matches: &Cel) -> Cel {
+    Cel::from(*group_matches != FALSE) & text(format!("{GROUPS}.exists(g, {group_matches})"))
 }
 
 /// Whether the request comes from one of these identities.
-pub fn is_any_of<'a>(listed: impl IntoIterator<Item = &'a Identity>) -> String {
-    let (users, groups): (Vec<_>, Vec<_>) = listed.into_iter().partition(|each| each.user_name().is_some());
-    is_user_or_in_group(is_matched(USER_NAME, users), &is_matched("g", groups))
+pub fn is_by<'a>(identities: impl IntoIterator<Item = &'a Identity>) -> Cel {
+    let (users, groups): (Vec<_>, Vec<_>) = identities.into_iter().partition(|it| it.user_name().is_some());
+    is_matched(USER_NAME, users) | is_in_a_group(&is_matched("g", groups))
 }
 
-/// Like [`is_any_of`], but a very long list is cut short. Use it only where those who are left out are merely sent
-/// to the guard.
-pub fn is_among_first<'a>(listed: impl IntoIterator<Item = &'a Identity>) -> String {
-    let mut length = 0;
-    is_any_of(listed.into_iter().take_while(|each| {
-        length += each.to_string().len();
-        length <= 8192
-    }))
+pub fn is_exempt(Exemptions { users, groups }: &Exemptions) -> Cel {
+    is_in(USER_NAME, users) | is_in_a_group(&is_in("g", groups))
+}
+
+/// `is_control_plane`, in CEL.
+pub fn is_by_the_control_plane() -> Cel {
+    let accounts = literal(CONTROL_PLANE_ACCOUNTS.split(' ').collect::<Vec<_>>());
+    is_in(USER_NAME, CONTROL_PLANE_PROGRAMS)
+        | text(format!(r#"{accounts}.exists(a, {USER_NAME} == "system:serviceaccount:kube-system:" + a)"#))
 }

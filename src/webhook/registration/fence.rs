@@ -1,23 +1,17 @@
-//! The entries for what a running controller does: it leads, writes status and changes taints.
+//! The conditions for what a running controller does: it leads, writes status and changes taints.
 //!
-//! Leases and status have two entries each. One fails closed, and takes a stranger's writes once the fence is
-//! confirmed or strict. The other fails open, and takes whatever else the guard has to see.
-
-use std::collections::BTreeMap;
+//! A stranger's write of a Lease or a status fails closed, once the fence is confirmed or strict.
 
 use super::{
-    GuardedProfile, Registration,
-    cel::{self, LABELS_CHANGED, all, any, literal, not},
-    entry::{Entry, non_empty},
+    GuardedProfile,
+    cel::{self, Cel, FALSE, TRUE, any, is_by_the_control_plane, literal, text},
+    table::Table,
 };
 use crate::{
-    config::{CONTROL_PLANE, Identity, Record},
-    k8s::object::{KUBELETS, Kind},
+    config::{Identity, Record},
+    k8s::object::KUBELETS,
     rules::{KUBECTL, decision::fence_by_identity::NOT_READY, fence::Gate},
 };
-
-/// A list of those who pass cannot be cut short. So if it makes a condition longer than this, nothing fails closed.
-const LONGEST_CLOSED_CONDITION: usize = 40_000;
 
 /// `Lease::renews`, in CEL. It is false for a release, and for an edit of anything but the Lease's term.
 const TAKES_OR_RENEWS: &str = r#"object.?spec.?holderIdentity.orValue("") != "" && (oldObject == null || ["holderIdentity", "leaseDurationSeconds", "acquireTime", "renewTime"].exists(f, object.?spec[?f].orValue(null) != oldObject.?spec[?f].orValue(null)))"#;
@@ -25,122 +19,104 @@ const TAKES_OR_RENEWS: &str = r#"object.?spec.?holderIdentity.orValue("") != "" 
 /// `Lease::was_created_expired`, in CEL. It compares text, as `timestamp()` fails on some times that a Lease may hold.
 const IS_CREATED_EXPIRED: &str = r#"oldObject == null && type(object.spec.?renewTime.orValue(0)) == string && object.spec.renewTime < string(timestamp(object.metadata.creationTimestamp) - duration(string(object.spec.?leaseDurationSeconds.orValue(0)) + "s"))"#;
 
-fn by_kubectl() -> String {
-    format!("{}.startsWith({})", cel::FIELD_MANAGER, literal(KUBECTL))
+fn is_by_kubectl() -> Cel {
+    cel::starts_with(cel::FIELD_MANAGER, KUBECTL)
 }
 
 impl GuardedProfile<'_> {
-    /// True unless the request comes from the owner's controller.
-    fn by_someone_else(self) -> String {
-        let known = match self.record {
-            Some(record) if record.fences_by_identity() => record.controller_identities(self.controllers),
-            Some(record) => record.identities(self.controllers),
-            None => Vec::new(),
-        };
-        not(&cel::is_among_first(&known))
+    fn fences_by_identity(self) -> bool {
+        self.record.is_some_and(Record::fences_by_identity)
     }
 
     /// True if the write has to be sent to the guard. Until the gate is confirmed, that includes the controller's
     /// own writes.
-    fn is_sent_at(self, gate: &Gate) -> String {
-        let is_unconfirmed =
-            self.record.is_some_and(Record::fences_by_identity) && !self.settled_gates.contains(gate);
-        if is_unconfirmed { "true".to_owned() } else { self.by_someone_else() }
+    fn is_sent_at(self, gate: &Gate) -> Cel {
+        if !self.fences_by_identity() {
+            !(self.is_by_the_controller() | self.is_by_a_writer())
+        } else if self.settled_gates.contains(gate) {
+            !self.is_by_the_controller()
+        } else {
+            TRUE
+        }
     }
 
     /// True if this gate refuses the request while the guard is away. `is_restore` is true for what any writer may do.
-    fn is_stranger_at(self, gate: &Gate, is_restore: &str) -> String {
+    fn is_stranger_at(self, gate: &Gate, is_restore: Cel) -> Cel {
         let is_closed = self.profile.has_strict_fence() || self.settled_gates.contains(gate);
         let Some(record) = self.record.filter(|record| record.fences_by_identity() && is_closed) else {
-            return "false".to_owned();
+            return FALSE;
         };
-        // An upgrade may rename the controller's service account, and the guard is not there to see it.
-        let namespaces = self.owners_namespaces();
-        let mut passing = record.controller_identities(self.controllers);
-        passing
-            .extend(namespaces.iter().map(|name| Identity::User(format!("system:serviceaccount:{name}:*"))));
+        // An upgrade may rename the controller's service account, and the guard is not there to see it. But the
+        // account of a known copy is no such account.
+        let homes = self.owners_namespaces();
+        let accounts: Vec<_> =
+            homes.iter().map(|name| Identity::User(format!("system:serviceaccount:{name}:*"))).collect();
+        let copies = self.controllers().iter().filter(|each| record.is_foreign(each));
+        let copies = copies.filter(|each| homes.contains(&each.workload.namespace));
+        let may_be_renamed =
+            cel::is_by(&accounts) & !cel::is_in(cel::USER_NAME, copies.map(|each| &each.user_name));
 
-        let by_writer = all([cel::is_any_of(&record.writers), any([by_kubectl(), is_restore.to_owned()])]);
-        not(&any([cel::is_any_of(&passing), by_writer]))
+        !(self.is_by_the_controller()
+            | may_be_renamed
+            | (self.is_by_a_writer() & (is_by_kubectl() | is_restore)))
     }
 }
 
-/// Shares the writes of one kind between an entry that fails closed and one that fails open.
-fn split(names: [&'static str; 2], by_stranger: String, is_sent: String) -> [Entry; 2] {
-    let closed = all([by_stranger, not(&cel::is_any_of(&*CONTROL_PLANE))]);
-    let closed = if closed.len() > LONGEST_CLOSED_CONDITION { "false".to_owned() } else { closed };
-    let open = all([is_sent, not(&closed)]);
-    [Entry::new(names[0], closed).failing_closed(), Entry::new(names[1], open)]
-}
-
-impl<'a> Registration<'a> {
-    pub(super) fn fence(&self) -> impl Iterator<Item = Entry> {
-        let entries = self.leases().into_iter().chain(self.status()).chain(self.taints());
-        entries.filter(Entry::can_match).map(Entry::with_short_timeout)
-    }
-
-    fn fenced_by_identity(&self) -> impl Iterator<Item = &GuardedProfile<'a>> {
-        self.guarded.iter().filter(|each| each.record.is_some_and(Record::fences_by_identity))
+impl<'a> Table<'a> {
+    pub fn fenced_by_identity(&self) -> impl Iterator<Item = GuardedProfile<'a>> {
+        self.guarded.iter().copied().filter(|each| each.fences_by_identity())
     }
 
     /// Applies to each guarded Lease its own condition. The name is tested first, so no other Lease gets further.
-    fn per_lease(&self, condition: impl Fn(GuardedProfile<'a>, &Gate) -> String) -> String {
-        let mut sharing = BTreeMap::<_, Vec<_>>::new();
-        for each in &self.guarded {
-            for name in each.profile.leases() {
-                sharing.entry(condition(*each, &Gate::of_lease(name))).or_default().push(name);
-            }
-        }
-        let term =
-            |(condition, names)| all([format!("object.metadata.name in {}", literal(names)), condition]);
-        any(sharing.into_iter().map(term))
+    fn per_lease(&self, condition: impl Fn(GuardedProfile<'a>, &Gate) -> Cel) -> Cel {
+        let leases =
+            self.guarded.iter().flat_map(|each| each.profile.leases().iter().map(move |name| (each, name)));
+        any(leases.map(|(each, name)| {
+            cel::equals("object.metadata.name", name) & condition(*each, &Gate::of_lease(name))
+        }))
     }
 
-    fn leases(&self) -> [Entry; 2] {
-        let by_stranger = self.per_lease(|each, gate| each.is_stranger_at(gate, IS_CREATED_EXPIRED));
-        let is_sent = self.per_lease(GuardedProfile::is_sent_at);
-        split(["lease-strangers", "lease"], all([by_stranger, TAKES_OR_RENEWS.to_owned()]), is_sent).map(
-            |entry| {
-                entry
-                    .on(&["CREATE", "UPDATE"], &[Kind::Lease])
-                    .namespaces("NotIn", vec!["kube-node-lease".to_owned()])
-            },
-        )
+    /// Applies to the status of each profile's objects its own condition.
+    fn per_status(&self, condition: impl Fn(GuardedProfile<'a>, &Gate) -> Cel) -> Cel {
+        let fenced = self.fenced_by_identity().filter(|each| each.profile.owns_status);
+        any(fenced.map(|it| cel::is_resource_of(&it.profile.crd) & condition(it, &Gate::of_work(it.profile))))
     }
 
-    fn status(&self) -> [Entry; 2] {
-        let fenced = || self.fenced_by_identity().filter(|each| each.profile.owns_status);
-        let per_crd = |condition: fn(GuardedProfile<'a>, &Gate) -> String| {
-            any(fenced().map(|each| {
-                let resource = r#"request.resource.resource + "." + request.resource.group"#;
-                let is_its = format!("{resource} == {}", literal(&each.profile.crd));
-                all([is_its, condition(*each, &Gate::of_work(each.profile))])
-            }))
-        };
-        let by_stranger = per_crd(|each, gate| each.is_stranger_at(gate, "false"));
-        let is_sent = per_crd(GuardedProfile::is_sent_at);
-        split(["status-strangers", "status"], by_stranger, is_sent).map(|entry| {
-            fenced().fold(entry, |entry, each| entry.on_resources_of(each.profile, "/status", &["UPDATE"]))
-        })
+    pub fn writes_a_leader_lease(&self) -> Cel {
+        self.per_lease(GuardedProfile::is_sent_at)
     }
 
-    fn taints(&self) -> Option<Entry> {
-        let fenced = self.fenced_by_identity().filter(|each| !each.profile.taints.is_empty()).map(|each| {
+    pub fn leads_as_a_stranger(&self) -> Cel {
+        self.per_lease(|each, gate| each.is_stranger_at(gate, text(IS_CREATED_EXPIRED)))
+            & text(TAKES_OR_RENEWS)
+            & !is_by_the_control_plane()
+    }
+
+    pub fn writes_a_fenced_status(&self) -> Cel {
+        self.per_status(GuardedProfile::is_sent_at)
+    }
+
+    pub fn writes_status_as_a_stranger(&self) -> Cel {
+        self.per_status(|each, gate| each.is_stranger_at(gate, FALSE)) & !is_by_the_control_plane()
+    }
+
+    /// `is_the_controllers_kind_of_write`, from anyone who might be a rival.
+    pub fn changes_taints_like_a_controller(&self) -> Cel {
+        let fenced = self.fenced_by_identity().filter(|each| !each.profile.taints.is_empty());
+        let per_profile = fenced.map(|each| {
             let is_ours = format!("{}.exists(p, t.key.startsWith(p))", literal(&each.profile.taints));
-            let differ = |which: &str| {
+            let is_anothers = format!("!{is_ours} && t.key != {}", literal(NOT_READY));
+            let change = |which: &str| {
                 let [new, old] = ["object", "oldObject"].map(|node| {
                     format!(r#"{node}.?spec.?taints.orValue([]).map(t, {which}, t.key + "=" + t.?value.orValue("") + ":" + t.effect)"#)
                 });
-                format!("{new} != {old}")
+                text(format!("{new} != {old}"))
             };
-            all([each.by_someone_else(), differ(&is_ours), not(&differ(&format!("!{is_ours} && t.key != {}", literal(NOT_READY))))])
+            !each.is_by_the_controller() & change(&is_ours) & !change(&is_anothers)
         });
-        let condition = all([
-            any(non_empty(fenced.collect())?),
-            not(LABELS_CHANGED),
-            not(&format!("{} in request.userInfo.?groups.orValue([])", literal(KUBELETS))),
-            not(&by_kubectl()),
-        ]);
-        Some(Entry::new("taints", condition).on(&["UPDATE"], &[Kind::Node]))
+        any(per_profile)
+            & !cel::labels_change()
+            & !text(format!("{} in {}", literal(KUBELETS), cel::GROUPS))
+            & !is_by_kubectl()
     }
 }

@@ -1,34 +1,47 @@
 //! Builds the *registration*, the ValidatingWebhookConfiguration that says which requests reach the guard, and the
 //! admission policy beside it. All CEL is written here.
 //!
-//! Each expression must select at least what the rules would judge. It must not fail on any object that an API
-//! server accepts, because under `failurePolicy: Fail` an error refuses the request.
+//! Start with `table`. It lists the routes, and `route` turns each into webhooks. The conditions that the table names
+//! are in `installations`, `damage` and `fence`. They use `recognition` for controllers and `protected` for the
+//! inventory.
+//!
+//! The rules exist in Rust and here in CEL. `tests` generates requests to hold the two together.
 
 mod admission_policy;
 mod cel;
-mod controllers;
-
-mod entry;
+mod damage;
 mod fence;
-mod inventory;
-mod protection;
+mod guarded;
+mod installations;
+mod limits;
+mod protected;
+mod recognition;
+mod route;
 mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
 mod webhook_edits;
-mod webhooks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfig};
+use k8s_openapi::{
+    ByteString,
+    api::admissionregistration::v1::{
+        ValidatingWebhook, ValidatingWebhookConfiguration, WebhookClientConfig,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde_json::json;
 
+use self::table::Table;
 pub use self::{
-    controllers::check_limits,
-    entry::{WEBHOOK_SUFFIX, is_probe_entry},
+    guarded::GuardedProfile,
+    limits::check_limits,
+    route::{WEBHOOK_SUFFIX, is_probe_entry},
     summary::Summary,
 };
-use crate::{
-    config::{Exemptions, Mode, Profile, Record},
-    rules::{Controller, fence::Gate, inventory::Sightings},
-};
+use crate::config::{Exemptions, Mode};
 
 pub const DEFAULT_NAME: &str = "node-readiness-guard";
 pub const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
@@ -71,16 +84,40 @@ pub struct Registration<'a> {
     pub own_user: Option<&'a str>,
 }
 
-/// A profile, and what is known of its owner. The more is known, the fewer requests reach the guard.
-#[derive(Clone, Copy)]
-pub struct GuardedProfile<'a> {
-    pub profile: &'a Profile,
-    pub record: Option<&'a Record>,
-    pub controllers: &'a [Controller],
-    /// `None` in a printed registration, which knows nothing of what is in the cluster.
-    pub sightings: Option<&'a Sightings>,
-    /// The gates that are confirmed for all replicas. The controller's own writes need not be sent there.
-    pub settled_gates: &'a BTreeSet<Gate>,
+impl Registration<'_> {
+    pub fn configuration(&self) -> ValidatingWebhookConfiguration {
+        let [mut labels, mut annotations] =
+            platform_marks(self.is_kept && self.endpoint.puts_registration_back());
+        annotations.insert(summary::ANNOTATION.to_owned(), json!(self.summary()).to_string());
+        labels.insert("app.kubernetes.io/name".to_owned(), DEFAULT_NAME.to_owned());
+        let metadata = ObjectMeta {
+            name: Some(self.name.to_owned()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..ObjectMeta::default()
+        };
+        ValidatingWebhookConfiguration { metadata, webhooks: Some(self.webhooks()) }
+    }
+
+    /// A route that the cluster's contents would make too long or too costly is written as in a printed registration.
+    /// That was found to fit at the start.
+    fn webhooks(&self) -> Vec<ValidatingWebhook> {
+        let printed: Vec<_> = self.guarded.iter().map(|each| GuardedProfile::printed(each.profile)).collect();
+        let table = Table::new(&self.guarded, self.own_user);
+        let mut webhooks = Vec::new();
+        for (position, route) in table.routes().iter().enumerate() {
+            let exact = self.webhooks_of(route);
+            if limits::fit(&exact) && (route.runs.is_none() || table.recognition.is_affordable()) {
+                webhooks.extend(exact);
+            } else {
+                webhooks.extend(self.webhooks_of(&Table::new(&printed, self.own_user).routes()[position]));
+            }
+        }
+        if self.is_kept {
+            webhooks.extend(self.webhooks_of(&table::probe()));
+        }
+        webhooks
+    }
 }
 
 impl Endpoint {

@@ -1,15 +1,16 @@
 //! A summary of the registration in one of its annotations, so that the commands need not read its CEL.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Registration, WEBHOOK_SUFFIX, is_probe_entry};
+use super::{Endpoint, Registration, WEBHOOK_SUFFIX, is_probe_entry};
 use crate::{
     config::{Exemptions, Profile, Record},
-    rules::inventory::Sightings,
+    k8s::object::ObjectRef,
+    rules::inventory::Inventory,
 };
 
 pub const ANNOTATION: &str = "node-readiness-guard/summary";
@@ -30,7 +31,8 @@ pub struct Summary {
     /// The record of each declared owner, so that the commands know it before there is a CRD to hold it.
     owners: Vec<DeclaredOwner>,
     /// By the name of the CRD. A printed registration has none.
-    pub sightings: BTreeMap<String, Sightings>,
+    #[serde(rename = "sightings")]
+    pub inventories: BTreeMap<String, InventoryExcerpt>,
     /// The `--registration` of the fleet that keeps this, if that is not its name. The least rights allow only one name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<String>,
@@ -40,6 +42,28 @@ pub struct Summary {
     /// The name of the ValidatingWebhookConfiguration.
     #[serde(skip)]
     pub name: String,
+    /// Where the API server calls the guard.
+    #[serde(skip)]
+    pub endpoint: Option<Endpoint>,
+}
+
+/// The parts of an inventory that a command could not work out by itself, or not with the guard's rights.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InventoryExcerpt {
+    pub is_hosted: bool,
+    pub lease_namespaces: BTreeSet<String>,
+    pub bound_roles: BTreeSet<ObjectRef>,
+}
+
+impl From<&Inventory> for InventoryExcerpt {
+    fn from(inventory: &Inventory) -> Self {
+        Self {
+            is_hosted: inventory.is_hosted,
+            lease_namespaces: inventory.lease_namespaces.clone(),
+            bound_roles: inventory.roles.clone(),
+        }
+    }
 }
 
 /// Many profiles usually have the same owner, which is then stored once.
@@ -53,7 +77,7 @@ struct DeclaredOwner {
 impl Registration<'_> {
     pub(super) fn summary(&self) -> Summary {
         let crds = self.guarded.iter().map(|each| each.profile.crd.clone()).collect();
-        let declared = self.guarded.iter().filter(|each| each.profile.owner.is_some());
+        let declared = self.guarded.iter().filter(|each| each.profile.is_declared());
         let declared = declared.map(|each| each.profile.crd.clone()).collect();
         let mut summary = Summary {
             crds,
@@ -72,12 +96,12 @@ impl Registration<'_> {
                     record.parts().into_iter().filter_map(|(part, value)| Some((part.to_owned(), value?)));
                 owners.entry(parts.collect()).or_default().push(crd.clone());
             }
-            summary.sightings.extend(each.sightings.map(|seen| (crd.clone(), seen.clone())));
+            summary.inventories.extend(each.inventory.map(|inventory| (crd.clone(), inventory.into())));
         }
         summary.owners = owners.into_iter().map(|(record, crds)| DeclaredOwner { crds, record }).collect();
         if json!(summary).to_string().len() > LONGEST {
             summary.owners.clear();
-            summary.sightings.clear();
+            summary.inventories.clear();
         }
         summary
     }
@@ -94,11 +118,12 @@ impl Summary {
     /// Returns `None` for a configuration that sends nothing to a guard, or has no summary.
     pub fn of(stored: &ValidatingWebhookConfiguration) -> Option<Self> {
         let webhooks = stored.webhooks.as_ref()?;
-        webhooks.iter().find(|each| each.name.ends_with(WEBHOOK_SUFFIX))?;
+        let first = webhooks.iter().find(|each| each.name.ends_with(WEBHOOK_SUFFIX))?;
+        let endpoint = Endpoint::of(&first.client_config);
         let summary: Self =
             serde_json::from_str(stored.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()?;
         let name = stored.metadata.name.clone().unwrap_or_default();
-        Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, ..summary })
+        Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, endpoint, ..summary })
     }
 }
 

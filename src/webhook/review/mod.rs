@@ -8,15 +8,18 @@ mod managed_fields;
 mod raw;
 pub mod write;
 
-use std::{borrow::Cow, mem, str};
+use std::{borrow::Cow, str};
 
 use serde::Deserialize;
 
-use self::raw::{Fields, RawObject, Reader};
+use self::{
+    raw::{Fields, RawObject, Reader},
+    write::{CustomKind, Target},
+};
 use super::probe;
 use crate::{
     k8s::object::{Kind, User, null_as_default},
-    rules::{Change, HelmApply, Request, Subject},
+    rules::{Change, Request},
     text::clipped,
 };
 
@@ -179,39 +182,18 @@ fn interpret(wire: Wire<'_>) -> Result<Review, BadReview> {
         }
         object
     });
-    let manager = wire.options.and_then(|options| options.field_manager).unwrap_or_default();
-    let applied_labels = match &change {
-        Change::Update { new, .. }
-            if kind == Kind::CustomResourceDefinition && manager.starts_with("helm") =>
-        {
-            new.labels_applied_by(&manager)
-        }
-        _ => None,
-    };
-    let is_scale = wire.sub_resource.as_deref() == Some("scale");
-    if is_scale
-        && !matches!(&change, Change::Update { old, new } if old.has_replicas() && !new.has_replicas())
-    {
+    let subresource = wire.sub_resource.as_deref().unwrap_or_default();
+    let is_to_zero =
+        matches!(&change, Change::Update { old, new } if old.has_replicas() && !new.has_replicas());
+    if subresource == "scale" && !is_to_zero {
         return Ok(review);
     }
-    let mut request = write::request(kind, wire.user_info, manager, change)?;
-    request.through_subresource = wire.sub_resource.is_some_and(|name| !name.is_empty());
-    match (&mut request.subject, wire.resource) {
-        (Subject::Crd { helm_apply, .. }, _) => {
-            *helm_apply = applied_labels.map(|label_keys| HelmApply { label_keys });
-        }
-        (subject, _) if is_scale => *subject = Subject::ScaleToZero,
-        (subject, Some(GroupResource { group, resource })) if kind == Kind::CustomResource => {
-            let crd = format!("{resource}.{group}");
-            *subject = match mem::replace(subject, Subject::ScaleToZero) {
-                Subject::Other(change) if !request.through_subresource => {
-                    Subject::CustomResource { crd, kind: wire.kind.kind, change }
-                }
-                _ => Subject::Status { crd },
-            };
-        }
-        _ => {}
-    }
+    let custom =
+        wire.resource.filter(|_| kind == Kind::CustomResource).map(|GroupResource { group, resource }| {
+            CustomKind { crd: format!("{resource}.{group}"), name: wire.kind.kind }
+        });
+    let manager = wire.options.and_then(|options| options.field_manager).unwrap_or_default();
+    let request = write::request(Target { kind, custom, subresource }, wire.user_info, manager, change)?;
     Ok(Review { request: Some(request), ..review })
 }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     k8s::object::{Binding, Kind, Lease, NodeSpec, Object, User, Workload},
-    rules::{Change, Request, SchemaChange, Subject},
+    rules::{Change, HelmApply, Request, SchemaChange, Subject},
 };
 
 impl RawObject<'_> {
@@ -19,8 +19,28 @@ impl RawObject<'_> {
     }
 }
 
+/// What a write is addressed to.
+pub struct Target<'a> {
+    pub kind: Kind,
+    /// Set if `kind` is [`Kind::CustomResource`].
+    pub custom: Option<CustomKind>,
+    /// Empty for the object itself.
+    pub subresource: &'a str,
+}
+
+pub struct CustomKind {
+    pub crd: String,
+    pub name: String,
+}
+
+impl From<Kind> for Target<'_> {
+    fn from(kind: Kind) -> Self {
+        Self { kind, custom: None, subresource: "" }
+    }
+}
+
 pub fn request(
-    kind: Kind,
+    Target { kind, custom, subresource }: Target<'_>,
     user: User,
     field_manager: String,
     change: Change<RawObject<'_>>,
@@ -32,6 +52,11 @@ pub fn request(
     };
     let changes_content = edit.as_ref().is_some_and(|edit| edit.changes_content);
     let subject = match kind {
+        _ if subresource == "scale" => Subject::ScaleToZero,
+        _ if let Some(CustomKind { crd, name }) = custom => match subresource {
+            "" => Subject::CustomResource { crd, kind: name, change: change.map(|each| each.metadata) },
+            _ => Subject::Status { crd },
+        },
         Kind::ApiService => {
             let has_service = |each: &RawObject<'_>| each.fields.nested("spec").text("service").is_some();
             let names_a_service = change.before().into_iter().chain(change.after()).any(has_service);
@@ -39,10 +64,12 @@ pub fn request(
         }
         Kind::CustomResourceDefinition => Subject::Crd {
             schema: changes_content.then(|| schema_change(&change)).flatten(),
+            helm_apply: helm_apply(&change, &field_manager),
             change: change.map(|crd| crd.metadata),
-            helm_apply: None,
         },
-        Kind::Lease => Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?),
+        Kind::Lease if change.after().is_some() => {
+            Subject::Lease(change.map(|raw| typed(raw).map(Lease::from)).transpose()?)
+        }
         Kind::RoleBinding | Kind::ClusterRoleBinding => {
             let binding = |raw: RawObject<'_>| {
                 let subjects = raw.fields.parse("subjects").map(Option::unwrap_or_default);
@@ -63,13 +90,23 @@ pub fn request(
         }
         _ => Subject::Other(change.map(|other| other.metadata)),
     };
-    Ok(Request { object, user, subject, edit, through_subresource: false, field_manager })
+    Ok(Request { object, user, subject, edit, through_subresource: !subresource.is_empty(), field_manager })
 }
 
-pub fn request_from_values(kind: Kind, user: User, change: &Change<Value>) -> serde_json::Result<Request> {
+pub fn request_from_values(
+    target: Target<'_>,
+    user: User,
+    change: &Change<Value>,
+) -> serde_json::Result<Request> {
     let text = change.as_ref().map(Value::to_string);
     let objects = text.as_ref().map(|text| Reader::whole(text, Reader::object)).transpose()?;
-    request(kind, user, String::new(), objects.map(Option::unwrap_or_default))
+    request(target, user, String::new(), objects.map(Option::unwrap_or_default))
+}
+
+fn helm_apply(change: &Change<RawObject<'_>>, field_manager: &str) -> Option<HelmApply> {
+    let Change::Update { new, .. } = change else { return None };
+    let label_keys = field_manager.starts_with("helm").then(|| new.labels_applied_by(field_manager))??;
+    Some(HelmApply { label_keys })
 }
 
 /// The change of a CRD's spec, if any. It compares the text, as on Kubernetes 1.30 an identical apply raises

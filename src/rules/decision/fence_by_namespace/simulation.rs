@@ -85,7 +85,7 @@ impl Elections {
             None => Change::Create(new.clone()),
         };
         let allowed =
-            super::decide(self.scene.facts(), &user("controller"), &change).unwrap().denial().is_none();
+            super::lease(self.scene.facts(), &user("controller"), &change).unwrap().denial().is_none();
         if allowed {
             self.unseen.push_back((self.now, new.clone()));
             self.stored.insert(who, new);
