@@ -34,7 +34,7 @@ imagePullSecrets: []
 
 # deny refuses, warn admits with a warning, audit admits silently.
 mode: deny
-# While the guard is down, Fail refuses a stranger's installs and attempts to lead, and Ignore lets them pass.
+# While the guard is down, Fail refuses a stranger's installs, attempts to lead and damage. Ignore lets them pass.
 failurePolicy: Fail
 
 # They pass every rule, even while the guard is down.
@@ -91,15 +91,19 @@ resources:
 priorityClassName: system-cluster-critical
 # GKE admits that class outside kube-system only if a ResourceQuota names it.
 priorityQuota: false
-# What a starting node has. A dead or drained node's taints are left out, or the scheduler would prefer it.
 tolerations:
+  # What a starting node has. A dead or drained node's taints are left out, or the scheduler would prefer it.
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
-# The taint keys of your NodeReadinessRules, which must not keep the guard off every node.
+  # The first that matches decides on eviction. So a replica leaves a dead node, but no rule evicts it.
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 300}
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 300}
+  - {operator: Exists, effect: NoExecute}
+# The keys of your NodeReadinessRules' NoSchedule taints, so that a new Pod is placed while every node is gated.
 toleratedTaints:
   - readiness.k8s.io/NetworkReady
   - readiness.k8s.io/network-not-ready

@@ -253,6 +253,9 @@ spec:
         - {"effect":"NoSchedule","key":"node.cloudprovider.kubernetes.io/uninitialized","operator":"Exists"}
         - {"effect":"NoSchedule","key":"node.kubernetes.io/not-ready","operator":"Exists"}
         - {"effect":"NoSchedule","key":"node.kubernetes.io/network-unavailable","operator":"Exists"}
+        - {"effect":"NoExecute","key":"node.kubernetes.io/not-ready","operator":"Exists","tolerationSeconds":300}
+        - {"effect":"NoExecute","key":"node.kubernetes.io/unreachable","operator":"Exists","tolerationSeconds":300}
+        - {"effect":"NoExecute","operator":"Exists"}
         - {"key":"readiness.k8s.io/NetworkReady","operator":"Exists"}
         - {"key":"readiness.k8s.io/network-not-ready","operator":"Exists"}
         - {"key":"readiness.k8s.io/security-agent-ready","operator":"Exists"}

@@ -72,7 +72,13 @@ fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
     let pod = &of_kind(&rendered, "Deployment")["spec"]["template"];
     assert_eq!(pod["metadata"]["labels"]["team"], "a");
     assert_eq!(pod["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux", "pool": "system"}));
-    assert!(pod["spec"]["tolerations"].as_array().unwrap().iter().all(|each| each["key"].is_string()));
+    assert!(
+        pod["spec"]["tolerations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|each| each["key"].is_string() || each["effect"] == "NoExecute")
+    );
     assert_eq!(
         pod["spec"]["containers"][0]["args"].as_array().unwrap().last().unwrap(),
         "--max-connections=9"

@@ -29,6 +29,7 @@ mod operators;
 mod outages;
 mod overload;
 mod ownership;
+mod placement;
 mod profiles;
 mod protection;
 mod proxy;
