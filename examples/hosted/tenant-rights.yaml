@@ -8,6 +8,10 @@ rules:
     resources: [customresourcedefinitions]
     verbs: [get, list, watch, patch]
     resourceNames: [nodereadinessrules.readiness.node.x-k8s.io]
+  # To know the owner's rules and their taints.
+  - apiGroups: [readiness.node.x-k8s.io]
+    resources: [nodereadinessrules]
+    verbs: [list, watch]
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [get, list, watch]

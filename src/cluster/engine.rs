@@ -54,6 +54,7 @@ impl Engine {
         cache::bindings::start(&cluster, &mut tasks);
         for cache in &cluster.caches {
             cache::namespaces::start(&cluster, cache, &mut tasks);
+            cache::rules::start(&cluster, cache, &mut tasks);
             cache::siblings::start(&cluster, cache, &mut tasks);
             memory::start(&cluster, cache, &mut tasks);
             duplicates::start(&cluster, cache, &mut tasks);

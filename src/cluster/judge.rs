@@ -9,7 +9,7 @@ use crate::{
     k8s::client::ApiError,
     rules::{
         Change, Controller, Request, Verdict,
-        decision::{self, Fetched, Need, fence_by_identity},
+        decision::{self, Fetched, Need, fence_by_identity, new_rule},
         finding::Finding,
         reservation::Availability,
     },
@@ -195,6 +195,9 @@ impl Evaluation<'_, '_> {
     }
 
     async fn learn_from(&self, verdict: &Verdict) {
+        if let Some(uid) = new_rule::uid_to_remember(&self.cache.profile, self.request) {
+            self.cache.index().expect_rule(uid);
+        }
         if let Some(release) = verdict.denial().and_then(|_| self.request.adopter()) {
             self.cache.index().adopters.add(&release.path(), self.cluster.host.clock.steady());
             Box::pin(learning::sync(self.cluster, self.cache, halfway_to(self.deadline))).await;

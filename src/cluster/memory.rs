@@ -1,9 +1,10 @@
 //! Stores on the CRD what the guard remembers about a declared owner.
 //!
 //! The watch of the CRD brings the stored memory into the cache, which merges it with its own. This writes the
-//! result back if it differs.
+//! result back if it differs. The leader does that, except for a new rule: only the replica that admitted it knows
+//! who created it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::json;
 
@@ -19,6 +20,8 @@ struct MemoryReconciler {
     cache: Arc<ProfileCache>,
     /// The UID of the CRD at the last run.
     crd_uid: String,
+    /// The UIDs of the rules that the annotation had at the last run.
+    stored_rules: BTreeSet<String>,
     /// What was wrong with the annotation at the last run.
     problem: Option<String>,
 }
@@ -35,6 +38,7 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
         cluster: Arc::clone(cluster),
         cache: Arc::clone(cache),
         crd_uid: String::new(),
+        stored_rules: BTreeSet::new(),
         problem: None,
     };
     tasks.spawn("memory", runner.run(reconciler));
@@ -52,17 +56,24 @@ impl Reconciler for MemoryReconciler {
         };
         let Some(crd) = crd.filter(|crd| !crd.is_terminating()) else { return Ok(Action::AwaitChange) };
 
-        let problem = Memory::of(&cache.profile, Some(&crd)).err();
+        let stored = Memory::of(&cache.profile, Some(&crd));
+        let problem = stored.as_ref().err().cloned();
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.problem) {
             tracing::warn!(profile = cache.profile.name, detail = problem, "ignored the stored memory");
             cluster.events.warn(cache, "InvalidMemory", &format!("{problem}, so the guard replaces it"));
         }
         self.problem = problem;
 
+        let stored_rules: BTreeSet<_> = stored.unwrap_or_default().rules.into_keys().collect();
+        let has_gained_a_rule = !stored_rules.is_subset(&self.stored_rules);
+        let has_a_new_rule =
+            memory.rules.keys().any(|uid| !stored_rules.contains(uid) && cache.index().has_rule(uid));
+        self.stored_rules = stored_rules;
+
         let found = Content::of(crd.annotation(MEMORY));
         let is_stored = memory.is_stored_on(&record, &crd);
-        // A CRD that has just been installed never had the memory, so nobody has undone a write.
-        if is_stored || crd.uid != self.crd_uid {
+        // Nobody has undone a write if another replica has added a rule, or if the CRD has just been installed.
+        if is_stored || has_gained_a_rule || crd.uid != self.crd_uid {
             context.contest.mark_in_sync(found);
             self.crd_uid.clone_from(&crd.uid);
         }
@@ -75,8 +86,11 @@ impl Reconciler for MemoryReconciler {
         let api = cluster.api.with_field_manager(FIELD_MANAGER);
         let change = json!({"metadata": {"annotations": {MEMORY: wanted}}});
         let write = api.swap(&object, &crd.resource_version, change);
-        let overwrite =
-            Overwrite { wanted: Some(Content::of(wanted.as_deref())), ..Overwrite::of(&api, &object, found) };
+        let overwrite = Overwrite {
+            wanted: Some(Content::of(wanted.as_deref())),
+            takes_the_leader: !has_a_new_rule,
+            ..Overwrite::of(&api, &object, found)
+        };
         context.overwrite(overwrite, write).await?;
         Ok(Action::AwaitChange)
     }

@@ -26,20 +26,21 @@ profiles:
       - vnodereadinessrule.readiness.node.x-k8s.io
     # From install.yaml and install-full.yaml, v0.1.0 to v0.5.0.
     objects:
-      - nrr-controller-manager
-      - nrr-leader-election-role
-      - nrr-leader-election-rolebinding
-      - nrr-manager-role
-      - nrr-manager-rolebinding
-      - nrr-metrics-auth-role
-      - nrr-metrics-auth-rolebinding
-      - nrr-metrics-certs
-      - nrr-metrics-reader
-      - nrr-metrics-service
-      - nrr-nodereadinessrule-admin-role
-      - nrr-nodereadinessrule-editor-role
-      - nrr-nodereadinessrule-viewer-role
-      - nrr-selfsigned-issuer
-      - nrr-serving-cert
-      - nrr-validating-webhook-configuration
-      - nrr-webhook-service
+      - Certificate/nrr-metrics-certs
+      - Certificate/nrr-serving-cert
+      - ClusterRole/nrr-manager-role
+      - ClusterRole/nrr-metrics-auth-role
+      - ClusterRole/nrr-metrics-reader
+      - ClusterRole/nrr-nodereadinessrule-admin-role
+      - ClusterRole/nrr-nodereadinessrule-editor-role
+      - ClusterRole/nrr-nodereadinessrule-viewer-role
+      - ClusterRoleBinding/nrr-manager-rolebinding
+      - ClusterRoleBinding/nrr-metrics-auth-rolebinding
+      - Deployment/nrr-controller-manager
+      - Issuer/nrr-selfsigned-issuer
+      - Role/nrr-leader-election-role
+      - RoleBinding/nrr-leader-election-rolebinding
+      - Service/nrr-metrics-service
+      - Service/nrr-webhook-service
+      - ServiceAccount/nrr-controller-manager
+      - ValidatingWebhookConfiguration/nrr-validating-webhook-configuration

@@ -155,12 +155,11 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
     for webhook in &profile.webhooks {
         ensure!(syntax::is_dns_subdomain(webhook), "webhooks: {webhook:?} is not a webhook's name");
     }
-    for name in &profile.objects {
-        // A role's name may be any path segment, such as `system:controller`.
-        let is_name = (1..=253).contains(&name.len())
-            && !name
-                .contains(|each: char| "/%*,".contains(each) || each.is_whitespace() || each.is_control());
-        ensure!(is_name, "objects: {name:?} is not an object's name; give the whole name, without its kind");
+    for entry in &profile.objects {
+        ensure!(
+            is_kind_and_name(entry),
+            "objects: {entry:?} is neither KIND/NAME nor a name; spell the kind as a manifest does, as in Service/metrics"
+        );
     }
     for other in earlier {
         ensure!(other.name != *name, "name: {name:?} is used twice");
@@ -172,6 +171,20 @@ fn validate(profile: &Profile, earlier: &[Profile]) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// True for an entry of `objects`.
+fn is_kind_and_name(entry: &str) -> bool {
+    let is_kind = |kind: &str| {
+        kind.starts_with(|first: char| first.is_ascii_uppercase())
+            && kind.chars().all(|each| each.is_ascii_alphanumeric())
+    };
+    // A role's name may be any path segment, such as `system:controller`.
+    let is_name = |name: &str| {
+        (1..=253).contains(&name.len())
+            && !name.contains(|each: char| "/%*,".contains(each) || each.is_whitespace() || each.is_control())
+    };
+    entry.split_once('/').map_or(is_name(entry), |(kind, name)| is_kind(kind) && is_name(name))
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub use self::{
     identity::{CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_PROGRAMS, Exemptions, Identity, is_control_plane},
     mode::Mode,
     owner::Owner,
-    profile::Profile,
+    profile::{Profile, is_listed},
     record::Record,
     tenants::{RequestedMode, TenantEntry},
 };

@@ -38,7 +38,7 @@ pub struct Profile {
     /// The names of the operator's own webhooks.
     #[serde(default)]
     pub webhooks: Vec<String>,
-    /// The names of the objects in the operator's own manifests.
+    /// The objects in the operator's own manifests, each as `KIND/NAME`. A bare name stands for any kind.
     #[serde(default)]
     pub objects: Vec<String>,
     /// The declared owner. If there is one, its record counts, whatever the CRD says.
@@ -58,6 +58,11 @@ enum Leases {
 
 fn managed_by() -> String {
     "app.kubernetes.io/managed-by".to_owned()
+}
+
+/// True if these entries of a profile's `objects` include the object.
+pub fn is_listed(objects: &[String], kind: &str, name: &str) -> bool {
+    objects.iter().any(|entry| entry == name || entry.split_once('/') == Some((kind, name)))
 }
 
 impl Profile {
@@ -114,6 +119,12 @@ impl Profile {
     /// True if the owner's controllers are protected even without the protect label.
     pub fn protects_controllers(&self, record: &Record) -> bool {
         self.is_declared() || record.protects
+    }
+
+    /// True if an object of the CRD becomes the owner's when a writer creates it. Namespaced ones do not: writers
+    /// such as a GitOps tool create those for everyone.
+    pub fn remembers_rules(&self) -> bool {
+        self.scope == Some(Scope::Cluster) && self.declared().is_some_and(|record| record.protects)
     }
 
     pub fn declared(&self) -> Option<&Arc<Record>> {

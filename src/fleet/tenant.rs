@@ -278,7 +278,7 @@ fn running(engine: &Engine, held: Option<String>) -> Result<(TenantState, Option
             let gap = conditions.remove(&Duty::Protection).flatten();
             Ok((
                 TenantState::Guarded,
-                gap.map(|failure| format!("the owner's roles are not protected: {failure}")),
+                gap.map(|failure| format!("some of the owner's objects are not protected: {failure}")),
             ))
         }
     }

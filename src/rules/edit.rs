@@ -25,6 +25,8 @@ pub struct Edit {
     pub annotations: Vec<KeyChange>,
     /// True if anything changes but labels, annotations and [`open_fields`], or if a workload is scaled to zero.
     pub changes_content: bool,
+    /// Part of the content. The garbage collector deletes an object whose owners have gone.
+    pub changes_owner_references: bool,
     /// The fields that this server-side apply comes to manage. The owner's next apply of a new value would conflict.
     pub newly_applied: Vec<Field>,
 }

@@ -25,7 +25,7 @@ pub use self::{
     edit::Edit,
     installation::{Controller, Installation, NamespaceState, SCAFFOLD_INSTANCES, installations},
     leaders::Leaders,
-    provenance::{PROTECT, Provenance},
+    provenance::{PROTECT, Provenance, UNPROTECTED},
     recently_refused::{Adopters, RecentlyRefused},
     request::{Change, HelmApply, KUBECTL, Request, Subject},
     schema::SchemaChange,

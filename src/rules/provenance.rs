@@ -6,10 +6,13 @@ use crate::{
 };
 
 pub const PROTECT: &str = "node-readiness-guard/protect";
+/// The value of [`PROTECT`] with which a writer gives a rule away.
+pub const UNPROTECTED: &str = "false";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Provenance {
     pub asks_for_protection: bool,
+    pub declines_protection: bool,
     owner: Option<Owner>,
     pub release: Option<Release>,
     pub chart: Option<String>,
@@ -23,6 +26,7 @@ impl Provenance {
     pub fn of(profile: &Profile, object: &Meta) -> Self {
         Self {
             asks_for_protection: object.label(PROTECT) == Some(&profile.name),
+            declines_protection: object.label(PROTECT) == Some(UNPROTECTED),
             owner: object.label(&profile.owner_label).map(Owner::new),
             release: object.release(),
             chart: object.chart().map(str::to_owned),

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     config::{Profile, record},
-    k8s::object::{Binding, Kind, Lease, Meta, ObjectRef, Release, Taint, User, Workload},
+    k8s::object::{Binding, Kind, Lease, Meta, ObjectRef, Release, RuleTaint, Taint, User, Workload},
     text::clipped,
 };
 
@@ -41,10 +41,14 @@ pub enum Subject {
         crd: String,
         kind: String,
         change: Change<Meta>,
+        /// Set only for an object that is being created.
+        taint: Option<RuleTaint>,
     },
     /// The status of an object of the CRD with that name.
     Status {
         crd: String,
+        /// True if the object has had no status so far.
+        is_first: bool,
     },
     /// The APIServices that the API server makes for CRDs name no Service.
     ApiService {
@@ -150,7 +154,7 @@ impl Request {
             Subject::Workload { change, .. } => Detail::Workload(change.before()?),
             Subject::Binding(change) => Detail::Binding(change.before()?),
             Subject::ApiService { names_a_service: false, .. } => Detail::AutomaticApiService,
-            Subject::CustomResource { crd, .. } => Detail::Custom { resource: crd },
+            Subject::CustomResource { crd, kind, .. } => Detail::Custom { resource: crd, kind },
             _ => Detail::None,
         };
         Some(Candidate { kind: self.object.kind, metadata: self.metadata()?.before()?, detail })

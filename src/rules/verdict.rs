@@ -97,6 +97,7 @@ pub enum Reason {
     SecondInstallation,
     LeaderElsewhere,
     NotTheController,
+    TaintConflict,
 }
 
 impl Reason {

@@ -47,6 +47,8 @@ pub struct Overwrite<'a> {
     /// True if nothing is guarded until the object is put back. Even in a contest that is then done within a
     /// second.
     pub is_urgent: bool,
+    /// False if any replica may make this write.
+    pub takes_the_leader: bool,
     /// Who wrote the object, if its content shows that. Otherwise it is taken from `managedFields`.
     pub author: Option<String>,
 }
@@ -63,7 +65,7 @@ pub struct Contest {
 
 impl<'a> Overwrite<'a> {
     pub fn of(api: &'a Api, object: &'a ObjectRef, found: Content) -> Self {
-        Self { api, object, found, wanted: None, is_urgent: false, author: None }
+        Self { api, object, found, wanted: None, is_urgent: false, takes_the_leader: true, author: None }
     }
 
     async fn author(&self) -> String {

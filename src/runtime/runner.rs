@@ -72,7 +72,7 @@ impl Context {
         }
     }
 
-    /// Replaces an object that is not as wanted, unless it is another replica's turn or too soon in a contest.
+    /// Replaces an object that is not as wanted, unless another replica leads or it is too soon in a contest.
     /// `write` returns false if it lost a race.
     pub async fn overwrite(
         &mut self,
@@ -83,7 +83,9 @@ impl Context {
         if let Some(wait) = Box::pin(self.contest.delay(&overwrite)).await {
             return Err(Halt::Throttled(wait));
         }
-        self.require_leader().await?;
+        if overwrite.takes_the_leader {
+            self.require_leader().await?;
+        }
         let has_written = write.await?;
         if has_written {
             self.contest.record_write(&overwrite);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     config::{self, Profile, Record},
-    k8s::object::{Kind, Lease, Meta, User, Workload},
+    k8s::object::{Kind, Lease, Meta, Object, User, Workload},
     rules::{
         Change, Controller, Reason, Request, Verdict,
         decision::{self, Facts, Learnt},
@@ -47,7 +47,7 @@ pub fn crd(owner: &str, annotations: &[(&str, &str)]) -> Value {
             "labels": {"app.kubernetes.io/managed-by": owner},
             "annotations": annotations,
         },
-        "spec": {"scope": "Cluster"},
+        "spec": {"scope": "Cluster", "versions": [{"name": "v1alpha1", "served": true, "storage": true}]},
     })
 }
 
@@ -69,6 +69,13 @@ pub fn pod(namespace: &str) -> Value {
 }
 
 pub const RULE: &str = "NodeReadinessRule";
+
+/// A rule that manages the taint `readiness.k8s.io/KEY` on every Node.
+pub fn rule(name: &str, key: &str) -> Value {
+    let taint = json!({"key": format!("readiness.k8s.io/{key}"), "effect": "NoSchedule"});
+    json!({"kind": RULE, "metadata": {"name": name, "uid": format!("uid-of-{name}")}, "spec": {"taint": taint}})
+}
+
 pub const LEASE: &str = "ba65f13e.readiness.node.x-k8s.io";
 pub const LEASE_SECONDS: u32 = 15;
 
@@ -125,6 +132,7 @@ pub fn target(object: &Value) -> Target<'static> {
 }
 
 /// A cluster as the rules see it.
+#[derive(Clone)]
 pub struct Scene {
     profile: Profile,
     record: Record,
@@ -160,6 +168,11 @@ impl Scene {
 
     pub fn running(self, workload: &Value) -> Self {
         self.observing(|observed| observed.controllers.push(controller(workload)))
+    }
+
+    pub fn with_rule(self, rule: &Value) -> Self {
+        let rule: Object<Value> = serde_json::from_value(rule.clone()).unwrap();
+        self.observing(|observed| observed.rules.push(Arc::new(rule.into())))
     }
 
     pub fn facts(&self) -> Facts<'_> {

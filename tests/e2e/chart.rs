@@ -192,7 +192,7 @@ fn the_charts_rbac_is_enough_and_no_more() {
     cluster.delete(PROVIDER, &controller("a", "")).passes();
     cluster.kubectl(ADMIN, "delete crds --all", "").passes();
     smoke(&cluster).passes().says("OwnerConflict");
-    cluster.kubectl(ADMIN, "get crds", "").never_says("readiness");
+    cluster.kubectl(ADMIN, "get crds", "").passes().never_says("readiness");
 
     cluster.helm_only(4, ADMIN, "uninstall node-readiness-guard -n c").passes();
     cluster.get(REGISTRATION).has_code(404);

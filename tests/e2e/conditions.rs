@@ -108,7 +108,7 @@ fn a_guard_that_is_never_called_blocks_no_one_and_its_probe_is_no_verdict() {
     entrance.lead_to(guard.port);
     guard.await_own_registration(&cluster);
     assert!(guard.metric("review_duration_seconds_count") < 1.0 && !guard.process.log().contains("reviewed"));
-    cluster.kubectl(ADMIN, "get events", "").never_says("Probe");
+    cluster.kubectl(ADMIN, "get events", "").passes().never_says("Probe");
     cluster.dry_run(TENANT, &controller("b", "team")).denied("OwnerConflict");
 }
 

@@ -73,15 +73,16 @@ fn confirmed_and_abandoned() -> Cluster {
 #[test]
 fn a_confirmed_fence_refuses_only_strangers() {
     let cluster = confirmed_and_abandoned();
-    let status = json!({"status": {"observedGeneration": 1}});
-    let write_status =
-        |user| cluster.call(user, "PATCH", &(path(&rule("network")) + "/status"), Some(&status));
+    let write_status = |user: &str| {
+        let status = json!({"status": {"by": user}});
+        cluster.call(user, "PATCH", &(path(&rule("network")) + "/status"), Some(&status))
+    };
+    write_status(OWNERS).passes();
     for stranger in [RIVAL, PROVIDER] {
         cluster.create(stranger, &lease("b", 0)).waits();
         cluster.patch(stranger, &lease("a", 0), &lease("a", 0)).waits();
         write_status(stranger).waits();
     }
-    write_status(OWNERS).passes();
     for user in [OWNERS, "system:kube-controller-manager"] {
         cluster.patch(user, &lease("a", 0), &lease("a", 0)).passes();
     }
@@ -159,7 +160,10 @@ fn no_lease_however_odd_makes_the_closed_condition_an_error() {
             .passes();
     }
     // This also counts the errors of the entry that fails open, which nobody would see.
-    cluster.get("/metrics").never_says("apiserver_admission_match_condition_evaluation_errors_total");
+    cluster
+        .get("/metrics")
+        .passes()
+        .never_says("apiserver_admission_match_condition_evaluation_errors_total");
 }
 
 #[test]
@@ -204,7 +208,7 @@ fn a_review_that_the_api_server_did_not_send_changes_nothing() {
     cluster.cli(PROVIDER, "status", "").says("Unconfirmed").never_says("autoscaler");
     cluster.create(RIVAL, &lease("b", 0)).denied("LeaderElsewhere");
     until("the real refusal's Event", || cluster.kubectl(ADMIN, "get events", "").mentions(RIVAL));
-    cluster.kubectl(ADMIN, "get events", "").never_says("autoscaler");
+    cluster.kubectl(ADMIN, "get events", "").passes().never_says("autoscaler");
 }
 
 #[test]

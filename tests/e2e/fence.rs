@@ -40,7 +40,7 @@ pub fn await_confirmation(cluster: &Cluster) {
             .unwrap()
             .iter()
             .map(Value::to_string)
-            .any(|each| each.contains("\"lease.") && each.contains(OWNERS))
+            .any(|each| each.contains("\"leases-closed.") && each.contains(OWNERS))
     });
     cluster.await_registration();
 }

@@ -59,7 +59,7 @@ fn a_secret_enrols_a_tenant_and_its_annotation_sets_the_mode() {
     until("a warning", || {
         tenant.dry_run(TENANT, &controller("c", "team")).passes().never_says("acme").mentions("b/nrc")
     });
-    tenant.get(CRD).never_says("acme");
+    tenant.get(CRD).passes().never_says("acme");
 
     management.name_mode("one", Some("deny"));
     await_refusal(&tenant);

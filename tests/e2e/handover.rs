@@ -21,7 +21,7 @@ fn ownership_is_taken_refined_handed_over_and_given_up() {
     cluster.given(&crd().labelled("other", "kept"));
 
     run(PROVIDER, "claim acme --dry-run").passes().says("would change");
-    cluster.get(CRD).never_says("acme");
+    cluster.get(CRD).passes().never_says("acme");
     run(PROVIDER, "claim acme --contact desk").passes().says("(none) -> acme").says("No writers are listed");
     run(PROVIDER, "claim acme").passes().says("unchanged");
     run(PROVIDER, "claim acme --writer user:typo").has_code(1).says("lock you");

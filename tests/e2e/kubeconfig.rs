@@ -63,7 +63,7 @@ fn with_a_kubeconfig_given_it_never_falls_back_to_the_pods_cluster() {
         ];
         run(&cluster, binary(), "claim acme", &in_a_pod).has_code(2).says(cause).never_says("hunter2");
     }
-    cluster.get(CRD).never_says("acme");
+    cluster.get(CRD).passes().never_says("acme");
 }
 
 #[test]

@@ -6,6 +6,7 @@
 mod harness;
 
 mod agreement;
+mod belongings;
 mod certificates;
 mod chart;
 mod check;
@@ -25,6 +26,7 @@ mod inventory;
 mod kubeconfig;
 mod lease;
 mod manifests;
+mod neighbours;
 mod operators;
 mod outages;
 mod overload;
@@ -38,6 +40,7 @@ mod refused_install;
 mod registration;
 mod release;
 mod reports;
+mod rules;
 mod server;
 mod shutdown;
 mod single;

@@ -155,7 +155,7 @@ fn warn_and_audit_admit_but_still_report() {
         assert_eq!(cluster.dry_run(TENANT, &theirs).passes().mentions("OwnerConflict"), mode == "warn");
         guard.await_log(&format!(r#"verdict="deny" reason="OwnerConflict" mode="{mode}""#));
         assert_eq!(guard.review(&theirs).json()["response"]["auditAnnotations"]["reason"], "OwnerConflict");
-        cluster.get(REGISTRATION).never_says("\"Fail\"");
+        cluster.get(REGISTRATION).passes().never_says("\"Fail\"");
     }
 }
 

@@ -23,7 +23,9 @@ fn status_reports_each_kind_of_trouble() {
 
     cluster.given(&controller("a", "acme").with(&["spec", "template", "spec", "serviceAccountName"], "nrc"));
     cluster.given(&lease("a", 0));
-    cluster.kubectl(ADMIN, "create clusterrole taints --verb get --resource nodes", "").passes();
+    cluster
+        .kubectl(ADMIN, "create clusterrole taints --verb list --resource nodes,nodereadinessrules", "")
+        .passes();
     cluster
         .kubectl(ADMIN, "create clusterrolebinding taints --clusterrole taints --serviceaccount a:nrc", "")
         .passes();

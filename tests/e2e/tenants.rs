@@ -66,7 +66,7 @@ fn an_entry_hands_a_tenant_over_and_only_deny_ends_a_hold() {
         tenant.dry_run(TENANT, &controller("c", "other")).passes().never_says("acme").mentions("b/nrc")
     });
     assert!(await_stored_state(&management, "one", "held")["cause"].as_str().unwrap().contains("b/nrc"));
-    tenant.get(CRD).never_says("acme");
+    tenant.get(CRD).passes().never_says("acme");
 
     management.patch(ADMIN, &secret, &json!({}).labelled("ring", "theirs")).passes();
     until("the record", || tenant.get(CRD).mentions("user:tenant"));

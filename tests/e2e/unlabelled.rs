@@ -43,9 +43,8 @@ fn what_the_controller_needs_is_the_owners_whether_it_came_before_the_guard_or_a
         }
         for object in &files {
             cluster.await_protection(&path(object));
-            cluster
-                .kubectl(TENANT, "apply -f -", object.clone().labelled("version", "older"))
-                .denied("NotAWriter");
+            let applied = cluster.kubectl(TENANT, "apply -f -", object.clone().labelled("version", "older"));
+            drop(if object["kind"] == "Namespace" { applied.passes() } else { applied.denied("NotAWriter") });
             cluster.patch(TENANT, object, &json!({}).labelled("cost-centre", "7")).passes();
         }
         cluster.kubectl(TENANT, "delete -f -", list(&files)).denied("NotAWriter").never_says("deleted");

@@ -23,7 +23,7 @@ fn the_first_chart_upgrades_changes_its_certificate_source_and_rolls_back() {
         cluster.deploy(helm, GUARD_CHART, "--reset-then-reuse-values").passes();
         let first = run();
         assert_eq!(std::fs::read_to_string(cluster.file("config/profiles.yaml")).unwrap(), "{}\n");
-        cluster.get(REGISTRATION).says("relabelling").never_says("\"Fail\"");
+        cluster.get(REGISTRATION).says("installations-closed").never_says("\"Fail\"");
 
         let own_certificate =
             "--set mode=deny,tls.source=secret,tls.secretName=mine --set-file tls.caBundle=ca.crt";

@@ -16,7 +16,7 @@ use crate::{
 
 pub const UPSTREAMS_CONTROLLER: &str = "nrr-controller-manager";
 
-fn in_namespace(kind: &str, namespace: &str, name: &str) -> Value {
+pub fn in_namespace(kind: &str, namespace: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}})
 }
 
@@ -31,10 +31,10 @@ fn webhook(namespace: &str, name: &str) -> Value {
     webhook
 }
 
-/// Laid out like upstream's full install, with a Widget in place of cert-manager's Certificate.
+/// Laid out like upstream's full install.
 pub fn full_install(home: &str) -> Vec<Value> {
     let certificate =
-        in_namespace("Widget", home, "nrr-serving-cert").with(&["apiVersion"], "example.com/v1alpha1");
+        in_namespace("Certificate", home, "nrr-serving-cert").with(&["apiVersion"], "example.com/v1alpha1");
     let unbound = [
         role("", "nrr-metrics-reader"),
         service(home, "nrr-webhook-service"),
@@ -46,7 +46,9 @@ pub fn full_install(home: &str) -> Vec<Value> {
 
 pub fn with_the_full_install() -> (Cluster, Guard) {
     let cluster = Cluster::start();
-    cluster.given(&widget_crd().with(&["spec", "scope"], "Namespaced"));
+    let names = json!({"kind": "Certificate", "plural": "certificates"});
+    let certificates = widget_crd().named("certificates.example.com").with(&["spec", "names"], names);
+    cluster.given(&certificates.with(&["spec", "scope"], "Namespaced"));
     cluster.given_record("", &[]);
     let guard = Guard::keeping(&cluster, &declaration(&[UPSTREAMS_CONTROLLER]), "");
     cluster.kubectl(PROVIDER, "apply --server-side -f -", list(&full_install("a"))).passes();
@@ -98,7 +100,7 @@ fn upstreams_names_are_protected_and_status_lists_exactly_those() {
 }
 
 #[test]
-fn the_owners_webhook_takes_from_others_only_a_ca_bundle_and_their_own_metadata() {
+fn the_owners_webhook_takes_from_others_only_a_ca_bundle_a_namespace_selector_and_their_own_metadata() {
     let (cluster, _guard) = with_the_full_install();
     let ours = webhook("a", "nrr-validating-webhook-configuration");
     let with_field = |field: &[&str], value: Value| {
@@ -122,10 +124,20 @@ fn the_owners_webhook_takes_from_others_only_a_ca_bundle_and_their_own_metadata(
     }
     let injected = json!([{"name": ours["webhooks"][0]["name"], "clientConfig": {"caBundle": "bmV3"}}]);
     apply("injector", ours.clone().with(&["webhooks"], injected)).passes();
+    let only = |field: &str, value: Value| {
+        ours.clone().with(&["webhooks"], json!([{"name": ours["webhooks"][0]["name"], field: value}]))
+    };
+    let selector = json!({"matchExpressions": [{"key": "platform", "operator": "DoesNotExist"}]});
+    apply("platform", only("namespaceSelector", selector)).passes();
+    // These change no value, but the owner's next change would conflict.
+    for field in ["failurePolicy", "clientConfig", "rules"] {
+        apply("injector", only(field, ours["webhooks"][0][field].clone())).has_code(1).says("NotAWriter");
+    }
 
     for harmful in [
         with_field(&["failurePolicy"], json!("Fail")),
         with_field(&["rules"], json!([])),
+        with_field(&["matchConditions"], json!([{"name": "off", "expression": "false"}])),
         json!({}).labelled("helm.sh/chart", "mine-1.0.0"),
         json!({}).with(&["metadata", "annotations", "meta.helm.sh/release-name"], "mine"),
     ] {

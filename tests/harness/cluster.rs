@@ -97,12 +97,19 @@ impl Cluster {
         Outcome::of_command(&mut self.as_user(ADMIN, tool("etcdctl"), words), "").passes();
     }
 
+    /// Runs those of the controller manager's controllers that turn workloads into Pods and clean up.
     pub fn start_controller_manager(&self) -> Process {
-        let words = "--kubeconfig system:kube-controller-manager.kubeconfig --leader-elect=false --secure-port 0 \
-                     --use-service-account-credentials --service-account-private-key-file service-accounts.key \
-                     --controllers garbagecollector,namespace,deployment,replicaset";
+        self.start_controllers("garbagecollector,namespace,deployment,replicaset")
+    }
+
+    pub fn start_controllers(&self, names: &str) -> Process {
+        let words = format!(
+            "--kubeconfig system:kube-controller-manager.kubeconfig --leader-elect=false --secure-port 0 \
+             --use-service-account-credentials --service-account-private-key-file service-accounts.key \
+             --controllers {names}"
+        );
         Process::start(
-            &mut self.as_user(ADMIN, tool("kube-controller-manager"), words),
+            &mut self.as_user(ADMIN, tool("kube-controller-manager"), &words),
             self.file("manager.log"),
         )
     }

@@ -166,7 +166,7 @@ fn object(rng: &mut Rng) -> Value {
         pick(rng, &[json!(null), json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])]);
     let role = |kind| json!({"apiGroup": RBAC, "kind": kind, "name": name});
 
-    let (api_version, kind, metadata, content) = match rng.u8(..17) {
+    let (api_version, kind, metadata, content) = match rng.u8(..18) {
         0..=3 => {
             let kind = pick(rng, &["Deployment", "Deployment", "StatefulSet", "DaemonSet"]);
             let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec(rng)});
@@ -195,16 +195,11 @@ fn object(rng: &mut Rng) -> Value {
         }
         _ => {
             let taint = json!({"key": pick(rng, &["readiness.k8s.io/a", "readiness.k8s.io/b"]), "effect": "NoSchedule"});
-            let spec = pick(
-                rng,
-                &[
-                    json!(null),
-                    json!("text"),
-                    json!({"taint": 7}),
-                    json!({"taint": taint}),
-                    json!({"taint": taint}),
-                ],
-            );
+            let pool = json!({"matchLabels": {"pool": pick(rng, &["a", "b"])}});
+            let odd =
+                pick(rng, &[json!(null), json!("text"), json!({"taint": 7}), json!({"taint": {"key": []}})]);
+            let spec =
+                pick(rng, &[odd, json!({"taint": taint}), json!({"taint": taint, "nodeSelector": pool})]);
             ("readiness.node.x-k8s.io/v1alpha1", "NodeReadinessRule", cluster_scoped, json!({"spec": spec}))
         }
     };

@@ -55,15 +55,16 @@ labels:
 
 {{/* What RBAC needs, as JSON: the profiles, their CRDs and Leases, the CRDs with a declared owner, and whether any may have `protect`. */}}
 {{- define "guard.names" -}}
-{{- $builtIn := dict "name" "node-readiness-controller" "crd" "nodereadinessrules.readiness.node.x-k8s.io" "lease" "ba65f13e.readiness.node.x-k8s.io" -}}
-{{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list }}{{ $protects := false -}}
+{{- $builtIn := dict "name" "node-readiness-controller" "crd" "nodereadinessrules.readiness.node.x-k8s.io" "lease" "ba65f13e.readiness.node.x-k8s.io" "taints" true -}}
+{{- $profiles := list }}{{ $crds := list }}{{ $leases := list }}{{ $declared := list }}{{ $watched := list }}{{ $protects := false -}}
 {{- range .Values.profiles | default (list $builtIn) -}}
   {{- $profiles = append $profiles .name }}{{ $crds = append $crds .crd -}}
   {{- with .lease }}{{ $leases = concat $leases (kindIs "slice" . | ternary . (list .)) }}{{ end -}}
   {{- if or .owner $.Values.owner }}{{ $declared = append $declared .crd }}{{ end -}}
   {{- if ne (toString (.owner | default $.Values.owner).protect) "false" }}{{ $protects = true }}{{ end -}}
+  {{- if or .taints (and (has .crd $declared) (eq (toString .scope) "Cluster")) }}{{ $watched = append $watched .crd }}{{ end -}}
 {{- end -}}
-{{- toJson (dict "protects" $protects "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared) -}}
+{{- toJson (dict "protects" $protects "profiles" $profiles "crds" $crds "leases" $leases "declared" $declared "watched" $watched) -}}
 {{- end -}}
 
 {{/* The kubelet would expand $(NAME) in an argument. */}}

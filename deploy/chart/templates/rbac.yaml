@@ -11,6 +11,12 @@
   verbs: [patch]
   resourceNames: {{ toJson . }}
 {{- end }}
+{{- /* Whoever may write a rule can evict every Pod, so the guard only reads them. */}}
+{{- range $names.watched }}
+- apiGroups: {{ splitList "." . | rest | join "." | list | toJson }}
+  resources: {{ splitList "." . | first | list | toJson }}
+  verbs: [list, watch]
+{{- end }}
 - apiGroups: [apps]
   resources: [deployments, daemonsets, statefulsets]
   verbs: [get, list, watch]

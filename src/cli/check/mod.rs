@@ -125,6 +125,9 @@ impl Check {
                 observed.grants =
                     observation::grants(profile, &record, &observation::bindings(&mut survey).await?);
             }
+            if manifests.iter().any(|each| each.group() == profile.resource().1) {
+                observed.rules = observation::rules(&mut survey, profile).await?.unwrap_or_default().1;
+            }
             predictions.push(Prediction::new(profile, caller.clone(), crd, observed)?);
         }
         Ok(Destination { predictions, counterparts, workloads, gaps: survey.gaps().collect() })

@@ -16,6 +16,7 @@ mod outage;
 mod prediction;
 pub mod protection;
 pub mod releases;
+pub mod rules;
 mod selectors;
 pub mod stamping;
 pub mod stranded;

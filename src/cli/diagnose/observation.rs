@@ -1,11 +1,15 @@
 //! What a command knows for an inventory: from its own reads, and from what the guard has left in the cluster.
 
+use std::sync::Arc;
+
+use serde_json::Value;
+
 use super::{SelectingWorkload, Survey};
 use crate::{
     config::{Profile, Record},
     k8s::{
         client::ApiError,
-        object::{Binding, Kind, Meta},
+        object::{Binding, Kind, Meta, Object, Rule},
     },
     rules::inventory::{
         Observed,
@@ -36,6 +40,26 @@ pub async fn observe(
         observed.known_roles = Some(excerpt.bound_roles.clone());
     }
     Ok(observed)
+}
+
+/// The name of the CRD's kind, and its objects. `None` if it is not served, or the caller may not list them.
+pub async fn rules(
+    survey: &mut Survey<'_>,
+    profile: &Profile,
+) -> Result<Option<(String, Vec<Arc<Rule>>)>, ApiError> {
+    let what = format!("all {}", profile.resource().0);
+    let served = survey.api.served_kinds().await;
+    let mut served = survey.permitted(&what, served)?.into_iter().flatten();
+    let Some(served) = served.find(|each| (&*each.plural, &*each.group) == profile.resource()) else {
+        return Ok(None);
+    };
+    let listed =
+        survey.api.list(&served.collection(""), |rule: Object<Value>| Some(Arc::new(rule.into()))).await;
+    match listed {
+        // The CRD has gone since it was discovered, or its conversion webhook is down.
+        Err(error) if matches!(error.status(), Some(404 | 500..)) => Ok(None),
+        listed => Ok(survey.permitted(what, listed)?.map(|rules| (served.name, rules))),
+    }
 }
 
 /// Every binding that the caller may read.

@@ -1,6 +1,6 @@
 //! What `status` lists as protected: it reads whatever may be the owner's, and asks the inventory about each object.
 //!
-//! It also names the protect labels that do nothing, and the custom resources that nothing protects.
+//! It also names the protect labels that do nothing.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -17,7 +17,6 @@ use crate::{
         PROTECT, Provenance,
         inventory::{Candidate, Detail, Ground, Inventory, JUDGED_KINDS},
     },
-    text::clipped,
     webhook::registration::Summary,
 };
 
@@ -72,6 +71,7 @@ impl Search<'_, '_> {
         mut self,
         workloads: &[SelectingWorkload],
         bindings: &[(Kind, Binding)],
+        rule_kind: &str,
     ) -> Result<Protection, ApiError> {
         self.labelled().await?;
         if self.inventory.record.writers.is_empty() {
@@ -90,12 +90,14 @@ impl Search<'_, '_> {
         for (kind, binding) in bindings {
             self.consider(*kind, &binding.metadata, Detail::Binding(binding));
         }
+        for rule in &self.inventory.rules {
+            self.found.objects.insert(ProtectedObject::new(Kind::CustomResource, rule_kind, &rule.metadata));
+        }
         self.api().await?;
         self.named().await?;
 
         let served = self.survey.api.served_kinds().await;
         let served = self.survey.permitted(EVERYTHING, served)?.unwrap_or_default();
-        self.custom_resources(&served).await?;
         self.bundles(&served).await?;
         self.release_secrets().await?;
         Ok(self.found)
@@ -211,30 +213,6 @@ impl Search<'_, '_> {
         Ok(())
     }
 
-    async fn custom_resources(&mut self, served: &[ServedKind]) -> Result<(), ApiError> {
-        let profile = &self.inventory.profile;
-        let Some(served) = served.iter().find(|each| (&*each.plural, &*each.group) == profile.resource())
-        else {
-            return Ok(());
-        };
-        let mut unprotected = Vec::new();
-        for metadata in self.list(served.collection("")).await? {
-            let kind = Kind::CustomResource;
-            let object = ProtectedObject::new(kind, &served.name, &metadata);
-            let detail = Detail::Custom { resource: &profile.crd };
-            let candidate = Candidate { kind, metadata: &metadata, detail };
-            if !self.inventory.grounds(candidate).is_empty() {
-                self.found.objects.insert(object);
-            } else if !metadata.is_terminating() {
-                unprotected.push(object);
-            }
-        }
-        if profile.has_controller() {
-            self.found.findings.extend(advice_on_unprotected(self.inventory, &unprotected));
-        }
-        Ok(())
-    }
-
     async fn bundles(&mut self, served: &[ServedKind]) -> Result<(), ApiError> {
         let namespaces: BTreeSet<_> =
             self.inventory.bundles.iter().map(|bundle| bundle.namespace.as_str()).collect();
@@ -252,10 +230,12 @@ impl Search<'_, '_> {
                 continue;
             }
 
+            let resource = format!("{}.{}", served.plural, served.group);
             let places = if served.is_namespaced { namespaces.clone() } else { [""].into() };
             for namespace in places {
                 for metadata in self.list(served.collection(namespace)).await? {
-                    let grounds = self.inventory.grounds(Candidate::plain(kind, &metadata));
+                    let detail = Detail::Custom { resource: &resource, kind: &served.name };
+                    let grounds = self.inventory.grounds(Candidate { kind, metadata: &metadata, detail });
                     let is_the_registration = kind == Kind::ValidatingWebhookConfiguration
                         && self.registration.is_some_and(|summary| summary.name == metadata.name);
                     if grounds.iter().any(|ground| matches!(ground, Ground::CameWith(_)))
@@ -280,29 +260,4 @@ impl Search<'_, '_> {
         }
         Ok(())
     }
-}
-
-/// Names the custom resources that are not protected. Nothing says whose they are, so the owner has to label its
-/// own.
-fn advice_on_unprotected(
-    Inventory { profile, record, .. }: &Inventory,
-    objects: &[ProtectedObject],
-) -> Option<Finding> {
-    const MOST_NAMED: usize = 10;
-
-    let (first, owner) = (objects.first()?, record.owner.as_ref()?);
-    let names: Vec<_> =
-        objects.iter().take(MOST_NAMED).map(|each| clipped(&each.to_string()).into_owned()).collect();
-    let others = objects.len() - names.len();
-    let others = if others > 0 { format!(" and {others} more") } else { String::new() };
-    let place = if first.namespace.is_empty() { "" } else { " -n NAMESPACE" };
-    let message = format!(
-        "anyone may change or delete {}{others}. To protect one that is the owner's, put it in the controller's \
-         Helm release, or give it two labels: `kubectl label --overwrite {} NAME{place} {PROTECT}={} {}={owner}`",
-        names.join(", "),
-        profile.resource().0,
-        profile.name,
-        profile.owner_label,
-    );
-    Some(Finding::new(Code::Unprotected, &message))
 }

@@ -16,14 +16,14 @@ use super::{
         Code, Finding, PodLabelIndex, SelectingWorkload, Survey, accounts, belongings, dead_webhooks,
         declaration, enforcement, fence, labels, observation,
         protection::{ProtectedObject, Protection, Search},
-        releases, stranded, strays,
+        releases, rules, stranded, strays,
     },
     findings::{Located, Reporting},
     options,
 };
 use crate::{
     config::{Owner, Profile, Record},
-    k8s::object::{Binding, Kind, Lease, Meta, Object, Workload},
+    k8s::object::{Binding, Kind, Lease, Meta, Object, Rule, Workload},
     rules::{
         Controller, Standing,
         decision::Facts,
@@ -121,7 +121,10 @@ impl ProfileSurvey<'_, '_> {
         let unknown = Record::default();
         let record = self.record.unwrap_or(&unknown);
         let bindings = if record.protects { observation::bindings(self.survey).await? } else { Vec::new() };
-        let inventory = self.take_inventory(record, workloads, &bindings).await?;
+        let rules =
+            if record.writers.is_empty() { None } else { observation::rules(self.survey, profile).await? };
+        let (rule_kind, rules) = rules.unwrap_or_default();
+        let inventory = self.take_inventory(record, workloads, &bindings, &rules).await?;
         let controllers = &inventory.controllers;
         let pods = self.pods().await?;
         let mut leases = Vec::new();
@@ -155,7 +158,8 @@ impl ProfileSurvey<'_, '_> {
         self.findings.extend(finding::nobody_leads(facts).filter(|_| self.survey.saw_all(&[Kind::Lease])));
         self.findings.extend(stranded::find(self.survey, profile).await?);
         self.advise_on_record(is_declared);
-        let protected = self.inspect_inventory(&inventory, workloads, &bindings).await?;
+        let protected = self.inspect_inventory(&inventory, workloads, &bindings, &rule_kind).await?;
+        self.findings.extend(rules::find(&inventory, &rule_kind, &rules));
         self.advise_on_identity(record, controllers);
         self.findings.extend(accounts::renamed(&inventory));
         if crd_installed != Some(false) {
@@ -186,6 +190,7 @@ impl ProfileSurvey<'_, '_> {
         record: &Record,
         workloads: &[SelectingWorkload],
         bindings: &[(Kind, Binding)],
+        rules: &[Arc<Rule>],
     ) -> Result<Inventory> {
         let Self { profile, registration, .. } = *self;
         let is_printed_without_owner =
@@ -200,6 +205,7 @@ impl ProfileSurvey<'_, '_> {
         let mut observed =
             observation::observe(self.survey, profile, self.crd.as_ref(), registration, workloads).await?;
         observed.grants = observation::grants(profile, &record, bindings);
+        observed.rules = rules.to_vec();
         Ok(Inventory::new(Arc::new(profile.clone()), Arc::new(record), observed))
     }
 
@@ -209,6 +215,7 @@ impl ProfileSurvey<'_, '_> {
         inventory: &Inventory,
         workloads: &[SelectingWorkload],
         bindings: &[(Kind, Binding)],
+        rule_kind: &str,
     ) -> Result<BTreeSet<ProtectedObject>> {
         self.findings.extend(dead_webhooks::find(self.survey, inventory).await?);
         for release in inventory.release_storage() {
@@ -221,7 +228,7 @@ impl ProfileSurvey<'_, '_> {
             registration: self.registration,
             found: Protection::default(),
         };
-        let Protection { objects, findings } = search.run(workloads, bindings).await?;
+        let Protection { objects, findings } = search.run(workloads, bindings, rule_kind).await?;
         for finding in findings {
             self.note(finding);
         }

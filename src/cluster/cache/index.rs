@@ -11,7 +11,7 @@ use crate::{
     config::{Profile, Record, record::MEMORY},
     k8s::{
         client::watch::Event,
-        object::{Kind, Lease, Meta, ObjectRef, Workload},
+        object::{Crd, Kind, Lease, Meta, ObjectRef, Rule, Workload},
     },
     rules::{
         Adopters, Controller, Leaders, NamespaceState, Standing,
@@ -31,6 +31,8 @@ pub struct Index {
     profile: Arc<Profile>,
     clock: Clock,
     crd: Option<Meta>,
+    /// The version in which the CRD's objects are served. `None` while there is no CRD.
+    pub(super) version_to_read: Option<String>,
     record: Arc<Record>,
     controllers: BTreeMap<ObjectRef, Controller>,
     /// The workloads that the inventory [tracks](Inventory::tracks).
@@ -38,6 +40,8 @@ pub struct Index {
     /// The controllers' namespaces, as last read. One that has not been read counts as active.
     namespaces: BTreeMap<String, NamespaceState>,
     grants: Vec<Grant>,
+    /// Every object of the CRD, by UID.
+    rules: BTreeMap<String, Arc<Rule>>,
     recollection: Recollection,
     /// Made from the fields above once after each change, and not for each request.
     inventory: OnceCell<Arc<Inventory>>,
@@ -70,6 +74,7 @@ impl Index {
         Self {
             fence,
             grants: Vec::new(),
+            rules: BTreeMap::new(),
             recollection: Recollection::new(&record),
             ready_replicas: BTreeMap::new(),
             adopters: Adopters::default(),
@@ -78,6 +83,7 @@ impl Index {
             profile,
             clock,
             crd: None,
+            version_to_read: None,
             controllers: BTreeMap::new(),
             workloads: BTreeMap::new(),
             namespaces: BTreeMap::new(),
@@ -117,6 +123,7 @@ impl Index {
             controllers: self.controllers.values().filter(exists).cloned().collect(),
             workloads: self.workloads.clone(),
             grants: self.grants.clone(),
+            rules: self.rules.values().cloned().collect(),
             known_roles: None,
             memory: self.memory().clone(),
         };
@@ -203,17 +210,20 @@ impl Index {
     }
 
     /// Takes in an event of the CRD's watch. Returns false if it said nothing about the CRD.
-    pub fn on_crd(&mut self, event: &Event<Meta>) -> bool {
+    pub fn on_crd(&mut self, event: &Event<Crd>) -> bool {
         let crd = match event {
-            Event::Listed(crds) => crds.last().cloned(),
-            Event::Written(crd) => Some(crd.clone()),
+            Event::Listed(crds) => crds.last(),
+            Event::Written(crd) => Some(crd),
             Event::Deleted(_) => None,
             Event::Alive | Event::Interrupted(_) => return false,
         };
+        self.version_to_read = crd.and_then(Crd::version_to_read).map(str::to_owned);
+        let crd = crd.map(|crd| crd.metadata.clone());
         let record = self.profile.record(crd.as_ref());
         if record.owner != self.record.owner || record.runs_as != self.record.runs_as {
             self.recollection = Recollection::new(&record);
         }
+        self.recollection.forget_rules(|_| crd.is_none());
         let [old_memory, new_memory] = [&self.crd, &crd].map(|crd| crd.as_ref()?.annotation(MEMORY));
         if old_memory != new_memory
             && let Ok(stored) = Memory::of(&self.profile, crd.as_ref())
@@ -230,6 +240,37 @@ impl Index {
     pub fn on_grants(&mut self, grants: Vec<Grant>) -> bool {
         let before = mem::replace(&mut self.grants, grants);
         self.outdate_if(before != self.grants)
+    }
+
+    /// Notes that a writer is creating a rule with this UID.
+    pub fn expect_rule(&mut self, uid: &str) {
+        self.recollection.expect_rule(uid);
+    }
+
+    pub fn has_rule(&self, uid: &str) -> bool {
+        self.rules.contains_key(uid)
+    }
+
+    /// Takes in an event of the rules' watch. Returns whether the owner's rules have changed.
+    pub fn on_rule(&mut self, event: Event<Arc<Rule>>) -> bool {
+        let before = Arc::clone(self.inventory());
+        let by_uid = |rule: Arc<Rule>| (rule.metadata.uid.clone(), rule);
+        match event {
+            Event::Interrupted(_) => return false,
+            Event::Written(rule) if self.rules.get(&rule.metadata.uid) == Some(&rule) => return false,
+            Event::Written(rule) => self.rules.extend([by_uid(rule)]),
+            Event::Listed(all) => self.rules = all.into_iter().map(by_uid).collect(),
+            Event::Deleted(rule) => {
+                self.rules.remove(&rule.metadata.uid);
+                self.recollection.forget_rules(|uid| uid == rule.metadata.uid);
+            }
+            // A quiet watch says this every minute or two, which lets the memory forget what has long been missing.
+            Event::Alive => {}
+        }
+        self.recollection.revise_rules(&self.profile, &self.rules, self.clock.uptime());
+        self.inventory.take();
+        let after = self.inventory();
+        before.rules != after.rules || before.created_rules().ne(after.created_rules())
     }
 
     /// Returns whether there are now more leaders.

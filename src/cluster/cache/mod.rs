@@ -1,12 +1,13 @@
 //! One profile's cache. It watches the profile's CRD, its leader Leases and all workloads, and tracks whether each
 //! watch is healthy.
 //!
-//! Events go into the `index`, as does what `bindings`, `namespaces` and `siblings` find. The index makes the
+//! Events go into the `index`, as does what `bindings`, `namespaces`, `rules` and `siblings` find. The index makes the
 //! inventory from them, and everything else reads that.
 
 pub mod bindings;
 mod index;
 pub mod namespaces;
+pub mod rules;
 pub mod siblings;
 
 use std::{
@@ -27,7 +28,7 @@ use crate::{
     config::{Profile, Record},
     k8s::{
         client::{Api, ApiError, Collection, watch::Event},
-        object::{Kind, Lease, Meta, Object, Workload, WorkloadWithStatus},
+        object::{Crd, Kind, Lease, Object, Workload, WorkloadWithStatus},
     },
     rules::{Controller, inventory::Inventory},
     runtime::{Clock, Failure, FailureReason, Tasks},
@@ -83,7 +84,7 @@ pub fn start(
         let (kind, cache) = (Kind::CustomResourceDefinition, Arc::clone(each));
         let on_crd = move |event| cache.on_crd(&event);
         let watch = api.watch(Collection::of(kind, "").named(&each.profile.crd));
-        tasks.spawn("crd", watch.run(|crd: Object| crd.metadata, |_| true, on_crd));
+        tasks.spawn("crd", watch.run(|crd: Crd| crd, |_| true, on_crd));
         for (position, name) in each.profile.leases().iter().cloned().enumerate() {
             let (cache, watch) = (Arc::clone(each), api.watch(Collection::of(Kind::Lease, "").named(&name)));
             let on_lease = move |event| {
@@ -138,7 +139,7 @@ impl ProfileCache {
         outcome
     }
 
-    fn on_crd(&self, event: &Event<Meta>) {
+    fn on_crd(&self, event: &Event<Crd>) {
         let on_crd = |index: &mut Index, event: &_| {
             let before = Record::read(&self.profile, index.crd());
             index.on_crd(event).then(|| (before, Record::read(&self.profile, index.crd())))

@@ -6,7 +6,7 @@ use crate::{config::record::MEMORY, testing::LEASE, tls::Trust};
 
 const ACCOUNT: &str = "system:serviceaccount:a:default";
 
-fn owned_by(name: &str, user_name: &str) -> Settings {
+pub(super) fn owned_by(name: &str, user_name: &str) -> Settings {
     let runs_as = format!("user:{user_name}");
     declaring(&crd(name, &[("writers", "user:provider"), ("runs-as", &runs_as), ("protect", "true")]))
 }
@@ -32,16 +32,16 @@ async fn lead(api: &MemoryApi, engine: &Engine) {
     }
 }
 
-fn stored_crd(api: &MemoryApi) -> Value {
+pub(super) fn stored_crd(api: &MemoryApi) -> Value {
     api.all("customresourcedefinitions").remove(0)
 }
 
-fn stored_memory(api: &MemoryApi) -> Value {
+pub(super) fn stored_memory(api: &MemoryApi) -> Value {
     stored_crd(api)["metadata"]["annotations"][MEMORY].take()
 }
 
 impl Engine {
-    async fn protects(&self, object: &Value) -> bool {
+    pub(super) async fn protects(&self, object: &Value) -> bool {
         let verdict = self.ask("tenant", Change::Delete(object.clone()), true).await.unwrap();
         verdict.denial().is_some_and(|denial| denial.reason == Reason::NotAWriter)
     }

@@ -5,6 +5,7 @@ mod installations;
 mod lifecycle;
 mod memory;
 mod reconcilers;
+mod rules;
 mod simulation;
 mod watches;
 

@@ -1,10 +1,12 @@
 //! Lean views of Kubernetes objects. They hold the fields that the rules need and skip the rest.
 
 mod binding;
+mod crd;
 mod kind;
 mod lease;
 mod meta;
 mod node;
+mod rule;
 mod secret;
 pub mod selector;
 pub mod syntax;
@@ -14,6 +16,7 @@ mod workload;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 pub use binding::{Binding, Reference};
+pub use crd::Crd;
 pub use kind::{Kind, Scope};
 pub use lease::Lease;
 pub use meta::{
@@ -21,6 +24,7 @@ pub use meta::{
     HELM_RELEASE_NAMESPACE, INSTANCE_LABEL, Labels, MIRROR_POD, Meta, ObjectRef, Release, VELERO_RESTORE,
 };
 pub use node::{NodeSpec, Taint};
+pub use rule::{Rule, RuleTaint};
 pub use secret::Secret;
 pub use user::{API_SERVER, KUBELETS, SERVICE_ACCOUNTS, User, service_account};
 pub use workload::{REVISION_LABELS, Workload, WorkloadWithStatus};

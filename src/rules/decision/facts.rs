@@ -29,7 +29,7 @@ pub struct Facts<'a> {
 }
 
 /// What the guard has learnt from earlier requests.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Learnt {
     pub fence: Evidence,
     pub rivals: Vec<String>,

@@ -25,6 +25,8 @@ fn gate<'a>(facts: Facts<'_>, request: &'a Request) -> Option<(Gate, Option<&'a 
             let new = change.after().filter(|new| new.renews(change.before()))?;
             Some((Gate::of_lease(&new.name), Some(new)))
         }
+        // It restores a rule's status too.
+        Subject::Status { is_first: true, .. } if facts.record.has_writer(&request.user) => None,
         Subject::Status { .. } => Some((Gate::of_work(facts.profile), None)),
         _ => None,
     }
@@ -173,7 +175,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::{LEASE, Scene, crd, deployment, request};
+    use crate::testing::{LEASE, Scene, crd, deployment, request, rule};
 
     const OURS: &str = "readiness.k8s.io/network";
 
@@ -227,6 +229,20 @@ mod tests {
         lead("provider", "").assert_denied(Reason::LeaderElsewhere, "--runs-as user:provider");
         lead("tenant", "kubectl-create").assert_denied(Reason::LeaderElsewhere, "tenant");
         assert_eq!([lead("provider", "kubectl-create"), lead(API_SERVER, "")], [Verdict::ALLOW; 2]);
+    }
+
+    #[test]
+    fn a_writer_may_give_a_rule_its_first_status_and_that_shows_nothing() {
+        let scene = scene();
+        let write = |by, is_first| Request {
+            subject: Subject::Status { crd: scene.facts().profile.crd.clone(), is_first },
+            ..request(by, Change::Create(rule("network", "a")))
+        };
+        assert_eq!(scene.decide(&write("provider", true)), Verdict::ALLOW);
+        assert!(observe(scene.facts(), &write("provider", true), &Verdict::ALLOW).is_none());
+        for (by, is_first) in [("provider", false), ("tenant", true)] {
+            scene.decide(&write(by, is_first)).assert_denied(Reason::NotTheController, by);
+        }
     }
 
     #[test]

@@ -40,6 +40,9 @@ impl Facts<'_> {
             (Subject::Lease(_) | Subject::Status { .. } | Subject::Node(_), _) => {
                 return "Stop this copy, which may be a static Pod or run outside the cluster.".to_owned();
             }
+            (Subject::CustomResource { .. }, Some(Change::Create(_))) => {
+                return "Choose another key for your rule's taint.".to_owned();
+            }
             (_, None | Some(Change::Delete(_))) => return "Leave it as it is.".to_owned(),
             (_, Some(Change::Create(new))) => new.release(),
             _ => request.adopter(),

@@ -11,6 +11,7 @@ pub mod fence_by_identity;
 mod fence_by_namespace;
 mod fixes;
 mod messages;
+pub mod new_rule;
 mod protected;
 mod shared_account;
 mod shared_crd;
@@ -27,11 +28,12 @@ pub fn concerns(profile: &Profile, record: &Record, request: &Request) -> bool {
     match &request.subject {
         Subject::Crd { .. } if request.object.name == profile.crd => true,
         Subject::Lease(_) => profile.leases().contains(&request.object.name),
-        Subject::Status { crd } => profile.owns_status && *crd == profile.crd,
+        Subject::Status { crd, .. } => profile.owns_status && *crd == profile.crd,
         Subject::Node(change) => {
             fence_by_identity::is_the_controllers_kind_of_write(profile, request, change)
         }
         Subject::ScaleToZero => true,
+        _ if new_rule::created(profile, request).is_some() => true,
         Subject::Workload { change, .. } if controller::concerns(profile, change) => true,
         _ => protected::concerns(profile, record, request),
     }
@@ -60,6 +62,7 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
         }
         Subject::Lease(_) | Subject::Status { .. } => fence_by_identity::lease_or_status(facts, request)?,
         Subject::Node(_) => fence_by_identity::taint(facts, request)?,
+        Subject::CustomResource { change: Change::Create(_), .. } => new_rule::creation(facts, request),
         _ => any_other_object(facts, request)?,
     };
 

@@ -54,9 +54,15 @@ fn counts_against(facts: Facts<'_>, request: &Request, ground: Ground<'_>) -> bo
     match ground {
         Ground::Marked => request.object.kind != Kind::CustomResource || !is_by_controller(),
         Ground::Contains(_) => request.is_deletion(),
-        Ground::Needed => !is_by_controller(),
+        // Whoever made the Namespace goes on managing it.
+        Ground::Needed if request.object.kind == Kind::Namespace => {
+            request.edit.as_ref().is_none_or(|edit| edit.changes_owner_references) && !is_by_controller()
+        }
+        Ground::Needed | Ground::CreatedByAWriter => !is_by_controller(),
         Ground::CameWith(bundle) => {
-            !is_by_controller() && !request.user.name.starts_with(&bundle.hook_prefix())
+            let is_by_a_hook =
+                bundle.hook_prefix().is_some_and(|prefix| request.user.name.starts_with(&prefix));
+            !is_by_controller() && !is_by_a_hook
         }
     }
 }
@@ -69,6 +75,7 @@ fn forbidden_action(request: &Request, ground: Ground<'_>) -> String {
         Ground::Marked => format!("change or delete {object}"),
         Ground::Contains(controller) => format!("delete {object}, which holds {controller}"),
         Ground::Needed => format!("change or delete {object}, which its controller needs"),
+        Ground::CreatedByAWriter => format!("change or delete {object}, which the owner has created"),
         Ground::CameWith(_) => format!("change or delete {object}, which came with its controller"),
     }
 }

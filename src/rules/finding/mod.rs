@@ -43,6 +43,7 @@ pub enum Code {
     Unconfirmed,
     SharedIdentity,
     StrandedTaint,
+    TaintConflict,
     NoRunsAs,
     IneffectiveLabel,
     Unprotected,
@@ -83,6 +84,7 @@ impl Code {
             | Self::MissingRights
             | Self::Rival
             | Self::StrandedTaint
+            | Self::TaintConflict
             | Self::FenceGivenWay
             | Self::GuardTrouble => Severity::Error,
             _ => Severity::Advice,

@@ -10,7 +10,7 @@ use std::{
 
 use super::Candidate;
 use crate::{
-    config::{Identity, Profile, Record},
+    config::{Identity, Profile, Record, is_listed},
     k8s::object::{Binding, Kind, ObjectRef, Reference},
 };
 
@@ -130,7 +130,7 @@ impl Bindings {
 
         let grant = |Mention { binding, role, is_exclusive, .. }: &Mention| {
             // A refused install binds upstream's roles to an account of its own, so sharing one proves nothing.
-            let is_listed = profile.objects.contains(&role.name);
+            let is_listed = is_listed(&profile.objects, role.kind.name(), &role.name);
             let is_unshared = *is_exclusive && others[&hash(role)] == 0;
             let is_role_needed = (is_listed || is_unshared) && !role.name.starts_with("system:");
             Grant {

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use super::Candidate;
+use super::{Candidate, is_everyones_namespace};
 use crate::{
-    config::Profile,
+    config::{Profile, is_listed},
     k8s::object::{Release, syntax},
     rules::Controller,
 };
@@ -38,7 +38,8 @@ impl Bundle {
 
     fn of(profile: &Profile, controller: &Controller) -> Option<Self> {
         let release = release_of(controller).cloned();
-        let is_listed = profile.objects.contains(&controller.workload.name);
+        let has_its_name = |entry: &String| entry.rsplit('/').next() == Some(&controller.workload.name);
+        let is_listed = profile.objects.iter().any(has_its_name);
         (release.is_some() || is_listed).then(|| Self {
             namespace: controller.workload.namespace.clone(),
             release,
@@ -47,19 +48,25 @@ impl Bundle {
         })
     }
 
-    pub(super) fn contains(&self, candidate: Candidate<'_>) -> bool {
+    pub(super) fn contains(&self, profile: &Profile, candidate: Candidate<'_>) -> bool {
         let object = candidate.metadata;
         let is_of_release = self.release.is_some() && object.release() == self.release;
-        (is_of_release || self.names.contains(&object.name))
-            && (object.namespace.is_empty() || object.namespace == self.namespace)
-            && object.owner_references.is_empty()
-            && object.chart().is_none_or(|chart| Some(chart) == self.chart.as_deref())
+        let is_beside_the_controller = (object.namespace.is_empty() || object.namespace == self.namespace)
+            && object.chart().is_none_or(|chart| Some(chart) == self.chart.as_deref());
+        let came_with_it = if is_of_release {
+            // An umbrella chart has the rules in one chart, and the controller in another.
+            is_beside_the_controller || candidate.is_rule_of(profile)
+        } else {
+            is_beside_the_controller && is_listed(&self.names, candidate.kind_name(), &object.name)
+        };
+        came_with_it && object.owner_references.is_empty()
     }
 
     /// How the user names of its hooks begin. Helm's hooks, and operators beside the controller, write what came
-    /// with it.
-    pub fn hook_prefix(&self) -> String {
-        format!("system:serviceaccount:{}:", self.namespace)
+    /// with it. In a namespace that everyone uses, only the release's name sets them apart.
+    pub fn hook_prefix(&self) -> Option<String> {
+        let name = if is_everyones_namespace(&self.namespace) { &self.release.as_ref()?.name } else { "" };
+        Some(format!("system:serviceaccount:{}:{name}", self.namespace))
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::{
     config::Profile,
     k8s::object::{Binding, Kind, Meta, Workload},
-    rules::edit::BOOTSTRAPPING,
+    rules::{Provenance, edit::BOOTSTRAPPING},
 };
 
 /// The built-in kinds that the guard's webhooks protect, grouped by API group as the registration lists them.
@@ -42,6 +42,7 @@ pub enum Detail<'a> {
     /// An object of a kind that [`Kind`] does not list. `resource` is `PLURAL.GROUP`, as a CRD is named.
     Custom {
         resource: &'a str,
+        kind: &'a str,
     },
 }
 
@@ -54,6 +55,19 @@ impl<'a> Candidate<'a> {
     /// A candidate of which only the metadata counts.
     pub fn plain(kind: Kind, metadata: &'a Meta) -> Self {
         Self { kind, metadata, detail: Detail::None }
+    }
+
+    /// A candidate that is an object of the profile's CRD, and whose kind is not known by name.
+    pub fn rule(profile: &'a Profile, metadata: &'a Meta) -> Self {
+        Self {
+            kind: Kind::CustomResource,
+            metadata,
+            detail: Detail::Custom { resource: &profile.crd, kind: "" },
+        }
+    }
+
+    pub fn kind_name(self) -> &'a str {
+        if let Detail::Custom { kind, .. } = self.detail { kind } else { self.kind.name() }
     }
 
     /// True for what is never the owner's. That includes anything terminating, as finalizers must be able to finish.
@@ -83,6 +97,11 @@ impl<'a> Candidate<'a> {
     /// True for an object of the profile's CRD, such as a NodeReadinessRule.
     pub fn is_rule_of(self, profile: &Profile) -> bool {
         matches!(self.detail, Detail::Custom { resource, .. } if resource == profile.crd)
+    }
+
+    /// True for a rule that a writer has given away.
+    pub fn is_given_away(self, profile: &Profile) -> bool {
+        self.is_rule_of(profile) && Provenance::of(profile, self.metadata).declines_protection
     }
 
     /// True if the protect label works on this kind of object.

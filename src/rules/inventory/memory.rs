@@ -17,6 +17,7 @@ use crate::{
 
 const VERSION: u32 = 1;
 pub const MOST_CONTROLLERS: usize = 16;
+pub const MOST_RULES: usize = 200;
 
 /// One owner's part of the annotation. Later releases read it, so fields may only be added.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub const MOST_CONTROLLERS: usize = 16;
 pub struct Memory {
     /// The owner's controllers, by UID.
     pub(super) controllers: BTreeMap<String, KnownController>,
+    /// The names of the rules that writers have created, by UID.
+    pub rules: BTreeMap<String, String>,
     /// A fingerprint of the `runsAs` that the next two fields are about.
     pub(super) runs_as: String,
     #[serde(rename = "hosted")]
@@ -100,7 +103,7 @@ impl Memory {
     }
 
     fn is_blank(&self) -> bool {
-        self.controllers.is_empty() && self.lease_namespaces.is_empty()
+        self.controllers.is_empty() && self.rules.is_empty() && self.lease_namespaces.is_empty()
     }
 
     /// Gives the controller the account with which it became the owner's.

@@ -27,7 +27,7 @@ pub use self::{
 use super::{Controller, Provenance, Standing};
 use crate::{
     config::{Identity, Profile, Record},
-    k8s::object::{Kind, Meta, ObjectRef, Release, Workload, service_account},
+    k8s::object::{Kind, Meta, ObjectRef, Release, Rule, RuleTaint, Workload, service_account},
 };
 
 /// What the guard's watches, or a command's reads, have shown.
@@ -38,6 +38,8 @@ pub struct Observed {
     /// At least those Deployments, DaemonSets and StatefulSets that the inventory [tracks](Inventory::tracks).
     pub workloads: BTreeMap<ObjectRef, Meta>,
     pub grants: Vec<Grant>,
+    /// The objects of the profile's CRD, whoever's they are.
+    pub rules: Vec<Arc<Rule>>,
     /// The roles that a running guard protects. A command prefers those, as the guard may have other rights.
     pub known_roles: Option<BTreeSet<ObjectRef>>,
     pub memory: Memory,
@@ -61,7 +63,11 @@ pub struct Inventory {
     pub roles: BTreeSet<ObjectRef>,
     /// The bindings that the controller needs. A binding also shows that by itself.
     pub bindings: BTreeSet<ObjectRef>,
+    /// The namespaces in which a RoleBinding is needed. One elsewhere is a grant that its author may take back.
+    pub binding_namespaces: BTreeSet<String>,
     pub bundles: Vec<Bundle>,
+    /// The owner's rules, as far as they have been observed. A rule is protected even if it is missing here.
+    pub rules: Vec<Arc<Rule>>,
     memory: Memory,
 }
 
@@ -74,13 +80,15 @@ pub enum Ground<'a> {
     Contains(&'a ObjectRef),
     /// The controller cannot run without it.
     Needed,
+    /// It is a rule, and a writer has created it.
+    CreatedByAWriter,
     /// It came with the controller.
     CameWith(&'a Bundle),
 }
 
 impl Inventory {
     pub fn new(profile: Arc<Profile>, record: Arc<Record>, observed: Observed) -> Self {
-        let Observed { controllers, mut workloads, grants, known_roles, memory } = observed;
+        let Observed { controllers, mut workloads, grants, mut rules, known_roles, memory } = observed;
         let mut inventory = Self {
             profile,
             record,
@@ -91,7 +99,9 @@ impl Inventory {
             needed: BTreeSet::new(),
             roles: BTreeSet::new(),
             bindings: BTreeSet::new(),
+            binding_namespaces: BTreeSet::new(),
             bundles: Vec::new(),
+            rules: Vec::new(),
             memory,
         };
         let has_workload = inventory.own_controllers().next().is_some();
@@ -103,14 +113,21 @@ impl Inventory {
         if inventory.record.protects {
             inventory.needed = inventory.find_needed();
             inventory.bundles = Bundle::of_each(&inventory.profile, inventory.own_controllers());
+            inventory.binding_namespaces = inventory.find_binding_namespaces();
             for grant in grants {
+                if !inventory.needs_bindings_in(&grant.binding.namespace) {
+                    continue;
+                }
                 inventory.roles.extend(grant.is_role_needed.then_some(grant.role));
                 inventory.bindings.extend(grant.is_exclusive.then_some(grant.binding));
             }
             inventory.roles = known_roles.unwrap_or(inventory.roles);
         }
         workloads.retain(|workload, metadata| inventory.tracks(workload.kind, metadata));
-        Self { workloads, ..inventory }
+        rules.retain(|rule| {
+            !inventory.grounds(Candidate::rule(&inventory.profile, &rule.metadata)).is_empty()
+        });
+        Self { workloads, rules, ..inventory }
     }
 
     /// The inventory of a cluster of which only the controllers are known.
@@ -138,6 +155,33 @@ impl Inventory {
         needed
     }
 
+    fn find_binding_namespaces(&self) -> BTreeSet<String> {
+        let mut namespaces = self.record.namespaces();
+        namespaces.insert("kube-system".to_owned());
+        namespaces.extend(self.own_controllers().map(|each| each.workload.namespace.clone()));
+        namespaces.extend(self.lease_namespaces.iter().cloned());
+        namespaces
+    }
+
+    /// `namespace` is empty for a ClusterRoleBinding.
+    fn needs_bindings_in(&self, namespace: &str) -> bool {
+        self.record.protects && (namespace.is_empty() || self.binding_namespaces.contains(namespace))
+    }
+
+    /// The UIDs of the rules that writers have created.
+    pub fn created_rules(&self) -> impl Iterator<Item = &String> {
+        self.memory.rules.keys().filter(|_| self.profile.remembers_rules())
+    }
+
+    /// One of the owner's rules that this rule would undo.
+    pub fn rule_in_conflict_with(&self, rule: &Meta, taint: &RuleTaint) -> Option<&Rule> {
+        let mut owners = self.rules.iter().map(AsRef::as_ref).filter(|_| !self.profile.taints.is_empty());
+        owners.find(|Rule { metadata, taint: owners_taint }| {
+            (&metadata.namespace, &metadata.name) != (&rule.namespace, &rule.name)
+                && owners_taint.as_ref().is_some_and(|it| it.conflicts_with(taint))
+        })
+    }
+
     /// The Leases of a hosted controller. They are the only sign that it exists.
     pub fn hosted_leases(&self) -> impl Iterator<Item = ObjectRef> {
         self.lease_namespaces.iter().filter(|_| self.is_hosted).flat_map(|namespace| {
@@ -150,7 +194,7 @@ impl Inventory {
         let candidate = Candidate::plain(kind, metadata);
         !metadata.is_terminating()
             && (Provenance::of(&self.profile, metadata).asks_for_protection
-                || self.bundles.iter().any(|bundle| bundle.contains(candidate)))
+                || self.bundles.iter().any(|bundle| bundle.contains(&self.profile, candidate)))
     }
 
     /// The workload as a controller, with what the guard remembers of it.
@@ -179,7 +223,7 @@ impl Inventory {
 
     /// Every reason why the object is the owner's. It is empty if the object is not.
     pub fn grounds(&self, candidate: Candidate<'_>) -> Vec<Ground<'_>> {
-        if candidate.is_never_protected() {
+        if candidate.is_never_protected() || candidate.is_given_away(&self.profile) {
             return Vec::new();
         }
         let mut grounds = Vec::from_iter(self.is_marked(candidate).then_some(Ground::Marked));
@@ -188,8 +232,18 @@ impl Inventory {
             grounds
                 .extend(workloads.find(|it| it.namespace == candidate.metadata.name).map(Ground::Contains));
         }
+        if candidate.is_rule_of(&self.profile)
+            && self.created_rules().any(|uid| *uid == candidate.metadata.uid)
+        {
+            grounds.push(Ground::CreatedByAWriter);
+        }
         grounds.extend(self.is_needed(candidate).then_some(Ground::Needed));
-        grounds.extend(self.bundles.iter().filter(|bundle| bundle.contains(candidate)).map(Ground::CameWith));
+        grounds.extend(
+            self.bundles
+                .iter()
+                .filter(|bundle| bundle.contains(&self.profile, candidate))
+                .map(Ground::CameWith),
+        );
         grounds
     }
 
@@ -217,7 +271,9 @@ impl Inventory {
     fn is_needed(&self, candidate: Candidate<'_>) -> bool {
         let object = candidate.metadata.to_ref(candidate.kind);
         match candidate.detail {
-            Detail::Binding(binding) => self.record.protects && bindings::is_exclusive(&self.record, binding),
+            Detail::Binding(binding) => {
+                self.needs_bindings_in(&object.namespace) && bindings::is_exclusive(&self.record, binding)
+            }
             _ => self.needed.contains(&object) || (self.roles.contains(&object) && !candidate.is_managed()),
         }
     }

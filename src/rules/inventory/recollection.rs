@@ -4,14 +4,16 @@
 //! shown its object for a long time. Times are the replica's uptime.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
-use super::memory::{KnownController, MOST_CONTROLLERS, Memory};
+use super::memory::{KnownController, MOST_CONTROLLERS, MOST_RULES, Memory};
 use crate::{
-    config::Record,
-    rules::{Controller, Standing},
+    config::{Profile, Record},
+    k8s::object::Rule,
+    rules::{Controller, Provenance, Standing},
 };
 
 /// A deleted workload's last Pod may go on renewing the Lease. After this long, it is not that Pod.
@@ -23,7 +25,10 @@ pub const FORGOTTEN_AFTER: Duration = Duration::from_mins(10);
 pub struct Recollection {
     memory: Memory,
     /// Since when each remembered UID has been missing from the cluster.
-    missing_since: BTreeMap<String, Duration>,
+    missing_controllers: BTreeMap<String, Duration>,
+    missing_rules: BTreeMap<String, Duration>,
+    /// The UIDs of the last rules that writers were seen to create. Admission comes first, so a create may yet fail.
+    expected_rules: VecDeque<String>,
     /// When the owner last had a workload in the cluster.
     last_workload: Option<Duration>,
 }
@@ -58,6 +63,7 @@ impl Recollection {
         memory.is_hosted |= stored.is_hosted;
         memory.lease_namespaces.extend(stored.lease_namespaces);
         memory.controllers = union(stored.controllers, &memory.controllers, MOST_CONTROLLERS);
+        memory.rules = union(stored.rules, &memory.rules, MOST_RULES);
     }
 
     /// Notes that the owner has a workload at this moment.
@@ -103,7 +109,51 @@ impl Recollection {
                 known.insert(controller.uid.clone(), entry);
             }
         }
-        forget_missing(known, &mut self.missing_since, is_missing, now);
+        forget_missing(known, &mut self.missing_controllers, is_missing, now);
+    }
+
+    /// Notes that a writer is creating a rule with this UID. It is remembered once it exists.
+    pub fn expect_rule(&mut self, uid: &str) {
+        self.expected_rules.push_front(uid.to_owned());
+        self.expected_rules.truncate(MOST_RULES);
+    }
+
+    pub fn forget_rules(&mut self, is_deleted: impl Fn(&str) -> bool) {
+        self.memory.rules.retain(|uid, _| !is_deleted(uid));
+    }
+
+    /// Remembers the rules that writers have created. `existing` has every rule in the cluster, by UID.
+    pub fn revise_rules(&mut self, profile: &Profile, existing: &BTreeMap<String, Arc<Rule>>, now: Duration) {
+        let is_missing = |uid: &String| !existing.contains_key(uid);
+        let provenance = |rule: &Rule| Provenance::of(profile, &rule.metadata);
+        let known = &mut self.memory.rules;
+
+        for rule in self.expected_rules.iter().filter_map(|uid| existing.get(uid)) {
+            // A backup tool restores everyone's rules. And one with the labels needs no place here.
+            let is_labelled = profile.declared().is_some_and(|record| provenance(rule).is_protected(record));
+            if !provenance(rule).is_restored && !is_labelled && known.len() < MOST_RULES {
+                known.insert(rule.metadata.uid.clone(), rule.metadata.name.clone());
+            }
+        }
+        self.expected_rules.retain(is_missing);
+
+        // A restore makes a new object, with another UID.
+        let originals: BTreeMap<_, _> = known
+            .iter()
+            .filter(|(uid, _)| is_missing(uid))
+            .map(|(uid, name)| (name.clone(), uid.clone()))
+            .collect();
+        for (uid, rule) in existing {
+            if let Some(original) =
+                originals.get(&rule.metadata.name).filter(|_| provenance(rule).is_restored)
+            {
+                known.remove(original);
+                known.insert(uid.clone(), rule.metadata.name.clone());
+            }
+        }
+
+        known.retain(|uid, _| !existing.get(uid).is_some_and(|rule| provenance(rule).declines_protection));
+        forget_missing(known, &mut self.missing_rules, is_missing, now);
     }
 }
 

@@ -4,10 +4,10 @@ use crate::{
     k8s::object::Kind,
     rules::{
         Change::{Delete, Update},
-        Reason, Verdict,
+        PROTECT, Reason, Verdict,
         inventory::bindings::{BindingDigest, Bindings},
     },
-    testing::{LEASE, Scene, crd, deployment},
+    testing::{LEASE, Scene, crd, deployment, rule},
 };
 
 fn scene(runs_as: &str) -> Scene {
@@ -131,8 +131,78 @@ fn the_profiles_names_count_only_while_the_controller_has_one_of_them() {
 
     assert!(is_protected(&stock, service("a")));
     assert!(!is_protected(&stock, service("b")));
+    assert!(!is_protected(&stock, object("Service", "a", "nrr-controller-manager")));
+    assert!(!is_protected(&stock, rule("nrr-manager-role", "a")));
     assert!(!is_protected(&stock, object("ClusterRole", "", "nrr-reporter")));
     assert!(!is_protected(&renamed, service("a")));
+}
+
+#[test]
+fn in_everyones_namespace_only_an_account_named_after_the_release_is_a_hook() {
+    let in_kube_system = |object| merged(object, &json!({"namespace": "kube-system"}));
+    let controller = in_kube_system(deployment("a", "acme"));
+    let by_helm = scene("user:nrc").running(&of_release(controller.clone(), "nrc", None));
+    let by_name = scene("user:nrc").running(&merged(controller, &json!({"name": "nrr-controller-manager"})));
+    let service = || of_release(object("Service", "kube-system", "nrr-webhook-service"), "nrc", None);
+
+    assert!(!refuses(&by_helm, "system:serviceaccount:kube-system:nrc-clean-up", service()));
+    assert!(refuses(&by_helm, "system:serviceaccount:kube-system:deployer", service()));
+    assert!(refuses(&by_name, "system:serviceaccount:kube-system:nrc-clean-up", service()));
+}
+
+#[test]
+fn a_rule_is_the_owners_by_its_uid_or_its_release_until_a_writer_gives_it_away() {
+    let scene = scene("user:nrc")
+        .running(&of_release(deployment("a", "acme"), "nrc", Some("nrc-0.5.0")))
+        .observing(|observed| observed.memory.rules = [("uid-of-created".into(), "created".into())].into());
+    let give_away = json!({"labels": {PROTECT: "false"}});
+    for owners in [rule("created", "a"), of_release(rule("released", "a"), "nrc", Some("platform-1.0.0"))] {
+        let given_away = merged(owners.clone(), &give_away);
+        let giving = || Update { old: owners.clone(), new: given_away.clone() };
+
+        assert!(is_protected(&scene, owners.clone()));
+        assert!(!refuses(&scene, "nrc", owners.clone()));
+        scene.judge("tenant", giving()).assert_denied(Reason::NotAWriter, "NodeReadinessRule");
+        assert_eq!(scene.judge("provider", giving()), Verdict::ALLOW);
+        assert!(!is_protected(&scene, given_away));
+    }
+    assert!(!is_protected(&scene, merged(rule("created", "a"), &json!({"uid": "another"}))));
+    assert!(!is_protected(&scene, of_release(rule("released", "a"), "shop", None)));
+}
+
+#[test]
+fn a_role_binding_is_needed_only_where_the_controller_lives_or_leads() {
+    let scene = scene("user:nrc")
+        .running(&deployment("a", "acme"))
+        .observing(|observed| observed.memory.lease_namespaces = ["leases".to_owned()].into());
+    for (namespace, expected) in [("a", true), ("leases", true), ("kube-system", true), ("shop", false)] {
+        let mut binding = object("RoleBinding", namespace, "grant");
+        binding["subjects"] = json!([{"kind": "User", "name": "nrc"}]);
+        binding["roleRef"] = json!({"kind": "Role", "name": "secrets"});
+        let (mut all, facts) = (Bindings::default(), scene.facts());
+        let stored = serde_json::from_value(binding.clone()).unwrap();
+        all.put(
+            Kind::RoleBinding,
+            BindingDigest::of(Kind::RoleBinding, &stored, [(facts.profile, facts.record)]),
+        );
+        let scene = scene.clone().observing(|observed| observed.grants = all.grants(facts.profile));
+
+        assert_eq!(is_protected(&scene, binding), expected, "{namespace}");
+        assert_eq!(is_protected(&scene, object("Role", namespace, "secrets")), expected, "{namespace}");
+    }
+}
+
+#[test]
+fn whoever_made_the_controllers_namespace_manages_it_but_cannot_have_it_deleted() {
+    let scene = scene("user:nrc").running(&of_release(deployment("a", "acme"), "nrc", None));
+    let edit =
+        |old: Value, metadata| scene.judge("tenant", Update { new: merged(old.clone(), &metadata), old });
+    let theirs = || object("Namespace", "", "a");
+    let relabelled = || json!({"labels": {"app.kubernetes.io/managed-by": "terraform"}});
+
+    assert_eq!(edit(theirs(), relabelled()), Verdict::ALLOW);
+    edit(theirs(), json!({"ownerReferences": [{}]})).assert_denied(Reason::NotAWriter, "Namespace a");
+    edit(of_release(theirs(), "nrc", None), relabelled()).assert_denied(Reason::NotAWriter, "came with");
 }
 
 /// The scene with these ClusterRoleBindings, each given by its role and the users that it names.

@@ -2,12 +2,13 @@
 //!
 //! - webhook configurations, which the API server shows to no webhook;
 //! - the Secrets of the controller's Helm release;
-//! - against deletion, objects of any other kind that came with the controller.
+//! - objects of any other kind that came with the controller, and its release's `pre-delete` hooks.
 //!
 //! The API server evaluates it by itself, so its refusals never reach the guard, and hold while the guard is down.
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use serde_json::{Value, json};
 
 use super::{
@@ -19,13 +20,29 @@ use super::{
 };
 use crate::{
     config::{Mode, Record},
-    k8s::object::{Kind, Release},
+    k8s::object::{INSTANCE_LABEL, Kind, Release},
     rules::{
-        Reason,
+        KUBECTL, Reason,
         inventory::{Inventory, JUDGED_KINDS},
     },
     text::{clipped, printable},
 };
+
+/// These are written all the time, and never come with a controller. Each is an API group and a resource.
+const BUSY_RESOURCES: [(&str, &str); 4] =
+    [("", "nodes"), ("", "events"), ("events.k8s.io", "events"), ("coordination.k8s.io", "leases")];
+/// How the field managers of kubectl, Helm, Flux and Argo CD begin. Other programs may fill in a certificate.
+const INSTALLERS: [&str; 4] = [KUBECTL, "helm", "kustomize-controller", "argocd"];
+/// Stands for the kinds that only the policy protects.
+const OTHER_KINDS: &[Kind] = &[];
+
+fn as_json(rules: &[RuleWithOperations]) -> Vec<Value> {
+    rules.iter().map(|rule| json!(rule)).collect()
+}
+
+fn any_version(group: &str, resource: &str, operations: &[&str]) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": operations, "scope": "*"})
+}
 
 /// A condition that is true for a forbidden write, and what its author is told.
 struct Violation {
@@ -77,23 +94,24 @@ impl Registration<'_> {
     /// cluster-scoped objects.
     fn constraints(&self) -> Value {
         let writes = ["CREATE", "UPDATE", "DELETE"];
-        let mut included = json!(rules(&writes, &Kind::WEBHOOKS, "")).as_array().cloned().unwrap_or_default();
+        let mut included = as_json(&rules(&writes, &Kind::WEBHOOKS, ""));
         let mut constraints =
             json!({"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}});
 
         let releases = self.guarded.iter().flat_map(|each| each.release_storage());
         let mut namespaces: BTreeSet<_> = releases.map(|release| release.namespace).collect();
         if !namespaces.is_empty() {
-            included.extend(rules(&writes, &[Kind::Secret], "").iter().map(|rule| json!(rule)));
+            included.extend(as_json(&rules(&writes, &[Kind::Secret], "")));
         }
         let of_bundles: Vec<_> =
             self.guarded.iter().filter_map(|each| each.bundle_namespaces()).flatten().collect();
         if !of_bundles.is_empty() {
-            included.push(json!({
-                "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["DELETE"], "scope": "*",
-            }));
+            included.push(any_version("*", "*", &["UPDATE", "DELETE"]));
+            included.push(any_version("batch", "jobs", &["CREATE"]));
             // The guard judges these kinds itself, and could not log or count what the policy had refused.
-            constraints["excludeResourceRules"] = json!(rules(&["DELETE"], &JUDGED_KINDS, ""));
+            let mut excluded = as_json(&rules(&["*"], &JUDGED_KINDS, ""));
+            excluded.extend(BUSY_RESOURCES.map(|(group, resource)| any_version(group, resource, &["*"])));
+            constraints["excludeResourceRules"] = excluded.into();
         }
         namespaces.extend(of_bundles);
         if !namespaces.is_empty() {
@@ -123,7 +141,7 @@ impl GuardedProfile<'_> {
         let is_by_someone_else = !(self.is_by_a_writer() | self.is_by_the_controller());
         let mut violations = vec![self.harms_a_webhook_configuration(record), self.adds_a_dead_webhook()];
         violations.extend(self.release_storage().iter().map(changes_the_release));
-        violations.push(self.deletes_what_came_with_it());
+        violations.extend([self.harms_what_came_with_it(), self.starts_the_uninstall_hook()]);
         let of_non_writers = violations.into_iter().map(|Violation { condition, conflict }| {
             let violation = Violation { condition: condition & is_by_someone_else.clone(), conflict };
             validation(Reason::NotAWriter, record.invitation(self.profile), violation)
@@ -138,7 +156,8 @@ impl GuardedProfile<'_> {
     }
 
     fn harms_a_webhook_configuration(self, record: &Record) -> Violation {
-        let is_owners = is_labelled(self.profile, record) | self.is_in_a_bundle_and_not_by_its_hook();
+        let is_owners =
+            is_labelled(self.profile, record) | self.is_in_a_bundle_and_not_by_its_hook(&Kind::WEBHOOKS);
         let harms = cel::is_deletion() | webhook_edits::is_harmful(self.profile);
         Violation {
             condition: is_webhook_configuration() & !cel::is_creation() & is_owners & harms,
@@ -164,7 +183,7 @@ impl GuardedProfile<'_> {
         Violation {
             condition: is_webhook_configuration()
                 & webhook_edits::moves_a_service_out_of(&homes)
-                & (is_labelled(self.profile, record) | self.is_in_a_bundle()),
+                & (is_labelled(self.profile, record) | self.is_in_a_bundle(&Kind::WEBHOOKS)),
             conflict:
                 "It is already installed, and this would point its webhook at a copy in another namespace. \
                        To move the controller, uninstall it first, with this webhook configuration."
@@ -172,14 +191,37 @@ impl GuardedProfile<'_> {
         }
     }
 
-    fn deletes_what_came_with_it(self) -> Violation {
+    fn harms_what_came_with_it(self) -> Violation {
+        let is_by_an_installer = any(INSTALLERS.map(|name| cel::starts_with(cel::FIELD_MANAGER, name)));
+        let rewrites = is_by_an_installer & any(["spec", "data", "binaryData"].map(cel::changes));
+        let is_judged_elsewhere = is_webhook_configuration() | cel::is_resource_of(&self.profile.crd);
         Violation {
-            condition: cel::is_deletion()
-                & !is_webhook_configuration()
-                & self.is_in_a_bundle_and_not_by_its_hook(),
-            conflict:
-                "Only the owner may delete this object, which came with its controller. Leave it as it is."
-                    .to_owned(),
+            condition: !cel::is_creation()
+                & self.is_in_a_bundle_and_not_by_its_hook(OTHER_KINDS)
+                & !is_judged_elsewhere
+                & (cel::is_deletion() | rewrites),
+            conflict: "Only the owner may change or delete this object, which came with its controller. Leave it as it is."
+                .to_owned(),
+        }
+    }
+
+    /// Forbids the Job that Helm runs before it uninstalls the release. Its account may delete what came with the
+    /// controller. Helm marks a hook with no release, so the chart's own label has to do.
+    fn starts_the_uninstall_hook(self) -> Violation {
+        let is_of_a_release = any(self.bundles().iter().filter_map(|bundle| {
+            let is_its_instance =
+                equals(&entry("object", "labels", INSTANCE_LABEL), &bundle.release.as_ref()?.name);
+            Some(is_its_instance & equals("request.namespace", &bundle.namespace))
+        }));
+        let hooks = entry("object", "annotations", "helm.sh/hook");
+        Violation {
+            condition: cel::is_creation()
+                & cel::is_resource_of("jobs.batch")
+                & is_of_a_release
+                & text(format!(r#"{hooks}.matches("(?i)(^|,) *pre-delete *(,|$)")"#)),
+            conflict: "Only the owner may uninstall its Helm release, and this Job is that release's pre-delete hook. \
+                       Leave it as it is."
+                .to_owned(),
         }
     }
 }

@@ -176,9 +176,9 @@ pub fn is_terminating() -> Cel {
     text("has(oldObject.metadata.deletionTimestamp)")
 }
 
-/// True for an object of the CRD with this name.
-pub fn is_resource_of(crd: &str) -> Cel {
-    equals(r#"request.resource.resource + "." + request.resource.group"#, crd)
+/// True for an object of this resource. It is given as `PLURAL.GROUP`, which is how a CRD is named.
+pub fn is_resource_of(resource: &str) -> Cel {
+    equals(r#"request.resource.resource + "." + request.resource.group"#, resource)
 }
 
 /// The value of one label or annotation, or `""`.

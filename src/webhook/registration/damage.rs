@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     GuardedProfile,
-    cel::{self, Cel, FALSE, TRUE, any, entry, equals, is_by_the_control_plane},
-    protected::{is_by_a_hook, is_kind, is_named, is_never_protected, may_be_named},
+    cel::{self, Cel, FALSE, TRUE, all, any, entry, equals, is_by_the_control_plane},
+    protected::{RULES, is_by_a_hook, is_kind, is_named, is_never_protected, may_be_named},
     table::Table,
 };
 use crate::{
@@ -26,19 +26,19 @@ struct Interest {
 impl GuardedProfile<'_> {
     /// On the route for rules, true for those of this profile. On any other route, always true.
     fn is_its_kind(self, kinds: &[Kind]) -> Cel {
-        if kinds == [Kind::CustomResource] { cel::is_resource_of(&self.profile.crd) } else { TRUE }
+        if kinds == RULES { cel::is_resource_of(&self.profile.crd) } else { TRUE }
     }
 
     /// True for the controller's write of one of its own rules, which no ground forbids.
     fn is_the_controllers_own_write(self, kinds: &[Kind]) -> Cel {
-        Cel::from(kinds == [Kind::CustomResource]) & self.is_by_the_controller()
+        Cel::from(kinds == RULES) & self.is_by_the_controller()
     }
 
     /// True if the user may not write an object that is the owner's on this ground, unless it is a writer.
     fn counts_against_the_user(self, ground: Ground<'_>) -> Cel {
         match ground {
             Ground::Marked | Ground::Contains(_) => TRUE,
-            Ground::Needed => !self.is_by_the_controller(),
+            Ground::Needed | Ground::CreatedByAWriter => !self.is_by_the_controller(),
             Ground::CameWith(bundle) => !is_by_a_hook(bundle) & !self.is_by_the_controller(),
         }
     }
@@ -71,8 +71,10 @@ impl Table<'_> {
             let is_for_writers_only = each.is_marked(kinds)
                 | each.is_a_controllers_namespace(kinds)
                 | (is_named(controllers, kinds) & self.recognition.was_controller(each));
-            let is_for_the_controller_too = each.is_needed(kinds) | each.is_in_a_bundle_and_not_by_its_hook();
-            let is_forbidden = if kinds == [Kind::CustomResource] {
+            let is_for_the_controller_too = each.is_needed(kinds)
+                | each.is_created_by_a_writer(kinds)
+                | each.is_in_a_bundle_and_not_by_its_hook(kinds);
+            let is_forbidden = if kinds == RULES {
                 (is_for_writers_only | is_for_the_controller_too) & !each.is_by_the_controller()
             } else {
                 is_for_writers_only | (is_for_the_controller_too & !each.is_by_the_controller())
@@ -122,7 +124,8 @@ impl Table<'_> {
             may_be_marked.clone(),
             Cel::from(guarded.may_list_writers()) & guarded.may_be_a_controllers_namespace(kinds),
             guarded.may_be_needed(kinds),
-            guarded.may_be_in_a_bundle(),
+            guarded.may_be_created_by_a_writer(kinds),
+            guarded.may_be_in_a_bundle(kinds),
         ]);
         Interest {
             requests: guarded.is_its_kind(kinds)
@@ -155,6 +158,25 @@ impl Table<'_> {
         });
         // The control plane's own updates, such as a Deployment's revision, must not wait for a guard that hangs.
         sent & (cel::is_creation() | !is_by_the_control_plane())
+    }
+
+    /// True for the creation of a rule that the guard is to remember, or that may have one of the owner's taints.
+    pub fn creates_a_rule_of_interest(&self) -> Cel {
+        const KEY: &str = "object.spec.taint.key";
+        let has_a_taint = all([("object", "spec"), ("object.spec", "taint"), ("object.spec.taint", "key")]
+            .map(|(parent, field)| cel::text(format!("type({parent}) == map && has({parent}.{field})"))));
+        any(self.guarded.iter().map(|each| {
+            let has_an_owners_key = each.inventory.map_or(TRUE, |inventory| {
+                let taints = inventory.rules.iter().filter_map(|rule| rule.taint.as_ref());
+                cel::is_in(KEY, taints.map(|taint| &taint.key).collect::<BTreeSet<_>>())
+            });
+            let may_conflict = Cel::from(!each.profile.taints.is_empty() && each.may_list_writers())
+                & has_a_taint.clone()
+                & has_an_owners_key
+                & !each.is_by_a_writer();
+            let is_to_be_remembered = Cel::from(each.profile.remembers_rules()) & each.is_by_a_writer();
+            each.is_its_kind(RULES) & (is_to_be_remembered | may_conflict)
+        }))
     }
 
     /// Combines the profiles' interests. Profiles with the same writers list those once.

@@ -19,6 +19,8 @@ const TAKES_OR_RENEWS: &str = r#"object.?spec.?holderIdentity.orValue("") != "" 
 /// `Lease::was_created_expired`, in CEL. It compares text, as `timestamp()` fails on some times that a Lease may hold.
 const IS_CREATED_EXPIRED: &str = r#"oldObject == null && type(object.spec.?renewTime.orValue(0)) == string && object.spec.renewTime < string(timestamp(object.metadata.creationTimestamp) - duration(string(object.spec.?leaseDurationSeconds.orValue(0)) + "s"))"#;
 
+const IS_FIRST_STATUS: &str = "oldObject.?status.orValue(null) == null || oldObject.status == {}";
+
 fn is_by_kubectl() -> Cel {
     cel::starts_with(cel::FIELD_MANAGER, KUBECTL)
 }
@@ -97,7 +99,8 @@ impl<'a> Table<'a> {
     }
 
     pub fn writes_status_as_a_stranger(&self) -> Cel {
-        self.per_status(|each, gate| each.is_stranger_at(gate, FALSE)) & !is_by_the_control_plane()
+        self.per_status(|each, gate| each.is_stranger_at(gate, text(IS_FIRST_STATUS)))
+            & !is_by_the_control_plane()
     }
 
     /// `is_the_controllers_kind_of_write`, from anyone who might be a rival.

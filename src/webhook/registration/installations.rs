@@ -78,13 +78,13 @@ impl GuardedProfile<'_> {
 
 impl Table<'_> {
     /// The guard's own writes are not sent. In a rollout, an old replica would judge them by the old settings.
-    fn is_by_the_guard(&self) -> Cel {
+    pub fn is_by_the_guard(&self) -> Cel {
         let user = self.own_user.map(|name| Identity::User(name.to_owned()));
         cel::is_by(&user) & equals(cel::FIELD_MANAGER, record::FIELD_MANAGER)
     }
 
     pub fn writes_a_guarded_crd(&self) -> Cel {
-        cel::is_in(NAME, self.profiles().map(|profile| &profile.crd)) & !self.is_by_the_guard()
+        cel::is_in(NAME, self.profiles().map(|profile| &profile.crd))
     }
 
     /// True if a guarded CRD is created or deleted, or its record changes, unless a declared owner's writer does that.

@@ -15,7 +15,7 @@ use crate::{
     config::{Profile, Record},
     k8s::object::{HELM_CHART, HELM_RELEASE, HELM_RELEASE_NAMESPACE, Kind, ObjectRef, SERVICE_ACCOUNTS},
     rules::{
-        PROTECT,
+        PROTECT, UNPROTECTED,
         edit::BOOTSTRAPPING,
         inventory::{Bundle, Inventory},
     },
@@ -26,6 +26,8 @@ const MOST_NAMES: usize = 256;
 /// The most subjects of a binding that are examined. That bounds the cost.
 const MOST_SUBJECTS: usize = 16;
 const LONGEST_SUBJECT: usize = 512;
+/// The kinds of the route for the objects of the profiles' CRDs.
+pub const RULES: &[Kind] = &[Kind::CustomResource];
 const ROLES: &[Kind] = &[Kind::Role, Kind::ClusterRole];
 
 /// True for a request for one of the `wanted` kinds, on a route for `kinds`.
@@ -54,10 +56,11 @@ pub fn may_be_named<'a>(objects: impl IntoIterator<Item = &'a ObjectRef>, kinds:
     is_named(objects, kinds)
 }
 
-/// `Candidate::is_never_protected`, in CEL.
+/// `Candidate::is_never_protected` or `Candidate::is_given_away`, in CEL.
 pub fn is_never_protected(kinds: &[Kind]) -> Cel {
     let is_everyones = equals(OLD_NAME, "default") | cel::starts_with(OLD_NAME, "kube-");
     cel::is_terminating()
+        | (Cel::from(kinds == RULES) & equals(&entry("oldObject", "labels", PROTECT), UNPROTECTED))
         | (is_kind(&[Kind::Namespace], kinds) & is_everyones)
         | (is_kind(&[Kind::Pod], kinds) & super::recognition::is_managed_pod("oldObject"))
 }
@@ -100,20 +103,30 @@ fn is_of_the_api(profile: &Profile, kinds: &[Kind]) -> Cel {
         | (is_kind(&[Kind::ApiService], kinds) & is_in_its_groups() & names_a_service)
 }
 
+/// `is_listed`, in CEL.
+fn is_listed(objects: &[String]) -> Cel {
+    let (with_a_kind, bare): (Vec<_>, Vec<_>) = objects.iter().partition(|entry| entry.contains('/'));
+    is_in(OLD_NAME, bare) | is_in(&format!("request.kind.kind + \"/\" + {OLD_NAME}"), with_a_kind)
+}
+
 /// `Bundle::contains`, in CEL.
-pub fn is_in_bundle(bundle: &Bundle) -> Cel {
-    let by_release = bundle.release.as_ref().map(|it| is_of_release(&it.name, Some(&it.namespace)));
+fn is_in_bundle(bundle: &Bundle, kinds: &[Kind]) -> Cel {
+    let by_release = any(bundle.release.as_ref().map(|it| is_of_release(&it.name, Some(&it.namespace))));
     // Of the characters in a label's value, only `.` needs escaping.
     let chart = bundle.chart.as_ref().map(|name| format!("{}(-v?[0-9]+([.].*)?)?", name.replace('.', "[.]")));
     let chart_pattern = literal(format!("^({})?$", chart.unwrap_or_default()));
-    (any(by_release) | is_in(OLD_NAME, &bundle.names))
-        & is_in(OLD_NAMESPACE, ["", &bundle.namespace])
-        & !has_an_owner()
-        & text(format!("{}.matches({chart_pattern})", entry("oldObject", "labels", HELM_CHART)))
+    let is_beside_the_controller = is_in(OLD_NAMESPACE, ["", &bundle.namespace])
+        & text(format!("{}.matches({chart_pattern})", entry("oldObject", "labels", HELM_CHART)));
+    let came_with_it = if kinds == RULES {
+        by_release | (is_listed(&bundle.names) & is_beside_the_controller)
+    } else {
+        (by_release | is_listed(&bundle.names)) & is_beside_the_controller
+    };
+    came_with_it & !has_an_owner()
 }
 
 pub fn is_by_a_hook(bundle: &Bundle) -> Cel {
-    cel::starts_with(cel::USER_NAME, &bundle.hook_prefix())
+    any(bundle.hook_prefix().map(|prefix| cel::starts_with(cel::USER_NAME, &prefix)))
 }
 
 /// True if `runsAs` names the subject `s` of a binding.
@@ -143,7 +156,7 @@ fn may_be_exclusive(record: &Record) -> Cel {
 }
 
 impl GuardedProfile<'_> {
-    fn bundles(&self) -> &[Bundle] {
+    pub(super) fn bundles(&self) -> &[Bundle] {
         self.inventory.map_or(&[], |inventory| &inventory.bundles)
     }
 
@@ -197,30 +210,49 @@ impl GuardedProfile<'_> {
                 is_kind(&[Kind::Lease], kinds) & is_in(OLD_NAME, self.profile.leases()),
             ]),
         };
-        by_name | (is_kind(&Kind::BINDINGS, kinds) & may_be_exclusive(record))
+        let is_judged = !is_kind(&[Kind::Namespace], kinds)
+            | cel::is_deletion()
+            | cel::changes("metadata.ownerReferences");
+        let is_in_place = self.inventory.map_or(TRUE, |inventory| {
+            is_in(OLD_NAMESPACE, inventory.binding_namespaces.iter().map(String::as_str).chain([""]))
+        });
+        (by_name & is_judged) | (is_kind(&Kind::BINDINGS, kinds) & is_in_place & may_be_exclusive(record))
+    }
+
+    /// True for a rule that is `Ground::CreatedByAWriter`.
+    pub(super) fn is_created_by_a_writer(self, kinds: &[Kind]) -> Cel {
+        let uids = self.inventory.into_iter().flat_map(Inventory::created_rules);
+        Cel::from(kinds == RULES) & is_in(r#"oldObject.metadata.?uid.orValue("")"#, uids)
+    }
+
+    pub(super) fn may_be_created_by_a_writer(self, kinds: &[Kind]) -> Cel {
+        let is_unknown = self.inventory.is_none() && self.profile.remembers_rules() && kinds == RULES;
+        Cel::from(is_unknown) | self.is_created_by_a_writer(kinds)
     }
 
     /// True for an object that came with the controller.
-    pub(super) fn is_in_a_bundle(self) -> Cel {
-        any(self.bundles().iter().map(is_in_bundle))
+    pub(super) fn is_in_a_bundle(self, kinds: &[Kind]) -> Cel {
+        any(self.bundles().iter().map(|bundle| is_in_bundle(bundle, kinds)))
     }
 
     /// Like [`Self::is_in_a_bundle`], but false for a request from one of that bundle's hooks.
-    pub(super) fn is_in_a_bundle_and_not_by_its_hook(self) -> Cel {
-        any(self.bundles().iter().map(|bundle| is_in_bundle(bundle) & !is_by_a_hook(bundle)))
+    pub(super) fn is_in_a_bundle_and_not_by_its_hook(self, kinds: &[Kind]) -> Cel {
+        any(self.bundles().iter().map(|bundle| is_in_bundle(bundle, kinds) & !is_by_a_hook(bundle)))
     }
 
-    pub(super) fn may_be_in_a_bundle(self) -> Cel {
+    pub(super) fn may_be_in_a_bundle(self, kinds: &[Kind]) -> Cel {
         if self.inventory.is_some() {
-            return self.is_in_a_bundle();
+            return self.is_in_a_bundle(kinds);
         }
         let is_in_place = match self.bundle_namespaces() {
             Some(namespaces) if namespaces.is_empty() => FALSE,
-            Some(namespaces) => is_in(OLD_NAMESPACE, namespaces.into_iter().chain([String::new()])),
-            None => TRUE,
+            Some(namespaces) if kinds != RULES => {
+                is_in(OLD_NAMESPACE, namespaces.into_iter().chain([String::new()]))
+            }
+            _ => TRUE,
         };
         let has_a_release = !equals(&entry("oldObject", "annotations", HELM_RELEASE), "");
-        (has_a_release | is_in(OLD_NAME, &self.profile.objects)) & is_in_place
+        (has_a_release | is_listed(&self.profile.objects)) & is_in_place
     }
 
     /// The namespaces in which something may have come with the controller. `None` stands for any.

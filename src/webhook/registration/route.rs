@@ -25,7 +25,8 @@ pub const PROBE: &str = "probe";
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 pub const USUAL_SECONDS: i32 = 5;
-/// The timeout for a controller's own calls. A leader that cannot renew for 10 s exits.
+/// The timeout for the owner's side, which a guard that hangs must not hold up. A leader that cannot renew for 10 s
+/// exits.
 pub const FEW_SECONDS: i32 = 2;
 const SECONDS_WHEN_CLOSED: i32 = 10;
 

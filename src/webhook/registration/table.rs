@@ -8,6 +8,7 @@
 use super::{
     GuardedProfile,
     cel::{self, Cel, changes, is_deletion, is_subresource, labels_change},
+    protected::RULES,
     recognition::Recognition,
     route::{FEW_SECONDS, NAMESPACE_NAME, PROBE, Route, requirement, rules, rules_for_crds},
 };
@@ -23,7 +24,6 @@ const UPDATE: &str = "UPDATE";
 const DELETE: &str = "DELETE";
 
 const CRD: &[Kind] = &[Kind::CustomResourceDefinition];
-const RULES: &[Kind] = &[Kind::CustomResource];
 const SERVICE: &[Kind] = &[Kind::Service];
 const ACCOUNTS: &[Kind] = &[Kind::Namespace, Kind::ServiceAccount];
 const RIGHTS: &[Kind] =
@@ -65,8 +65,16 @@ impl<'a> Table<'a> {
                 resources: [rules(&[CREATE, UPDATE, DELETE], CRD, ""), rules(&[UPDATE], CRD, "/status")]
                     .concat(),
                 sends: (self.writes_a_guarded_crd() | (is_stored.clone() & self.may_be_refused(CRD)))
-                    & (!is_subresource() | labels_change()),
+                    & (!is_subresource() | labels_change())
+                    & !self.is_by_the_guard(),
                 fails_closed: self.changes_ownership() | (is_stored & self.is_damage(CRD, changes_versions)),
+                ..Route::default()
+            },
+            Route {
+                name: "new-rules",
+                resources: rules_for_crds(&[CREATE], self.profiles(), ""),
+                sends: self.creates_a_rule_of_interest(),
+                seconds: FEW_SECONDS,
                 ..Route::default()
             },
             Route {

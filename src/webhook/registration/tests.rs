@@ -18,7 +18,7 @@ use self::generated::{Verb, Write};
 use super::*;
 use crate::{
     config::{self, Declaration, Profile, Record},
-    k8s::object::{Binding, Kind, User, service_account},
+    k8s::object::{Binding, Kind, Object, User, service_account},
     rules::{
         Controller, Denial, NamespaceState, Reason,
         decision::{self, Facts},
@@ -128,6 +128,12 @@ fn observe(rng: &mut Rng, profile: &Profile, record: &Record, stored: &[Value]) 
             Ok(kind) if Kind::BINDINGS.contains(&kind) => {
                 let binding = Binding::deserialize(object).unwrap();
                 bindings.put(kind, BindingDigest::of(kind, &binding, [(profile, record)]));
+            }
+            _ if object["kind"] == "NodeReadinessRule"
+                && profile.crd == meta(&generated::guarded_crd()).name =>
+            {
+                observed.memory.rules.extend(rng.bool().then(|| (meta(object).uid, meta(object).name)));
+                observed.rules.push(Arc::new(Object::<Value>::deserialize(object).unwrap().into()));
             }
             _ => {}
         }

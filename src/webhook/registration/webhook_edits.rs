@@ -8,8 +8,9 @@ use crate::{config::Profile, k8s::object::Kind, rules::edit::KeySet};
 const NEW: &str = "object.?webhooks.orValue([])";
 const OLD: &str = "oldObject.?webhooks.orValue([])";
 
-/// Every field of a webhook but its `caBundle`, which CA injectors write.
-const WEBHOOK_FIELDS: [&str; 13] = [
+/// Every field of a webhook but its `caBundle`, which CA injectors write, and its `namespaceSelector`, with which
+/// platforms spare their own namespaces.
+const WEBHOOK_FIELDS: [&str; 12] = [
     "name",
     "clientConfig.?url",
     "clientConfig.?service",
@@ -17,7 +18,6 @@ const WEBHOOK_FIELDS: [&str; 13] = [
     "failurePolicy",
     "matchPolicy",
     "matchConditions",
-    "namespaceSelector",
     "objectSelector",
     "sideEffects",
     "timeoutSeconds",
@@ -39,10 +39,7 @@ pub fn is_harmful(profile: &Profile) -> Cel {
         text(format!("{new}.exists(k, !(k in {old}) && {is_ownership_key})"))
             | text(format!("{old}.exists(k, {is_owners_key} && !(k in {new} && {new}[k] == {old}[k]))"))
     });
-    changes_webhooks
-        | cel::changes("metadata.ownerReferences")
-        | comes_to_share_webhooks()
-        | any(changes_keys)
+    changes_webhooks | cel::changes("metadata.ownerReferences") | comes_to_share_a_field() | any(changes_keys)
 }
 
 /// True if the key `k` is in the set.
@@ -51,16 +48,23 @@ fn is_among(KeySet { keys, domains }: &KeySet<'_>) -> String {
     format!("(k in {} || k.matches({}))", literal(keys), literal(pattern))
 }
 
-/// True for a manager's first server-side apply of whole webhooks. Those all have `sideEffects`, and a CA injector's do not.
-fn comes_to_share_webhooks() -> Cel {
+/// True if a server-side apply comes to manage one of the [`WEBHOOK_FIELDS`]. The owner's next apply of a new value
+/// would conflict. A webhook's name does not count, as it is the key of the list.
+fn comes_to_share_a_field() -> Cel {
     let [now, before] = ["object", "oldObject"].map(|object| {
-        text(format!(
-            "{object}.metadata.?managedFields.orValue([]).exists(m, m.operation == \"Apply\" && m.manager == {} \
-             && [m.fieldsV1[?\"f:webhooks\"].orValue({{}})].exists(all, all.exists(w, \"f:sideEffects\" in all[w])))",
+        format!(
+            "{object}.metadata.?managedFields.orValue([]).filter(m, m.operation == \"Apply\" && m.manager == {})\
+             .map(m, m.?fieldsV1[?\"f:webhooks\"].orValue({{}}))",
             cel::FIELD_MANAGER
-        ))
+        )
     });
-    now & !before
+    // `tree` has the fields of each webhook `w`, and `f` is one of them.
+    let is_shared = |tree: &str| {
+        let open = literal([".", "f:name", "f:namespaceSelector", "f:caBundle"]);
+        format!("(f == \"f:clientConfig\" ? {tree}[w][f].exists(g, !(g in {open})) : !(f in {open}))")
+    };
+    let was_shared = format!("{before}.exists(old, w in old && f in old[w] && {})", is_shared("old"));
+    text(format!("{now}.exists(new, new.exists(w, new[w].exists(f, {} && !{was_shared})))", is_shared("new")))
 }
 
 /// True if the write adds a webhook with one of these names.

@@ -40,7 +40,9 @@ pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, field_manag
         let before = old.fields_applied_by(field_manager).unwrap_or_default();
         find_new_fields(&before, &after, &[], &open, &mut newly_applied);
     }
-    Edit { is_no_op, labels, annotations, changes_content, newly_applied }
+    let changes_owner_references =
+        old_meta.others.text("ownerReferences") != new_meta.others.text("ownerReferences");
+    Edit { is_no_op, labels, annotations, changes_content, changes_owner_references, newly_applied }
 }
 
 fn changed_keys<'a>(old: &Fields<'a>, new: &Fields<'a>) -> Vec<KeyChange> {

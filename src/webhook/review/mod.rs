@@ -141,9 +141,7 @@ impl Wire<'_> {
             }
             ("status", _) => Some(Kind::CustomResource),
             // A CRD's group always has a dot.
-            ("", GroupResource { group, .. }) if group.contains('.') && self.old_object.is_some() => {
-                Some(Kind::CustomResource)
-            }
+            ("", GroupResource { group, .. }) if group.contains('.') => Some(Kind::CustomResource),
             _ => None,
         };
         Kind::find(self.kind.group.as_deref().unwrap_or_default(), &self.kind.kind)

@@ -8,7 +8,7 @@ use super::{
     raw::{RawObject, Reader},
 };
 use crate::{
-    k8s::object::{Binding, Kind, Lease, NodeSpec, Object, User, Workload},
+    k8s::object::{Binding, Kind, Lease, NodeSpec, Object, RuleTaint, User, Workload},
     rules::{Change, HelmApply, Request, SchemaChange, Subject},
 };
 
@@ -53,10 +53,7 @@ pub fn request(
     let changes_content = edit.as_ref().is_some_and(|edit| edit.changes_content);
     let subject = match kind {
         _ if subresource == "scale" => Subject::ScaleToZero,
-        _ if let Some(CustomKind { crd, name }) = custom => match subresource {
-            "" => Subject::CustomResource { crd, kind: name, change: change.map(|each| each.metadata) },
-            _ => Subject::Status { crd },
-        },
+        _ if let Some(custom) = custom => custom_resource(custom, subresource, change),
         Kind::ApiService => {
             let has_service = |each: &RawObject<'_>| each.fields.nested("spec").text("service").is_some();
             let names_a_service = change.before().into_iter().chain(change.after()).any(has_service);
@@ -101,6 +98,20 @@ pub fn request_from_values(
     let text = change.as_ref().map(Value::to_string);
     let objects = text.as_ref().map(|text| Reader::whole(text, Reader::object)).transpose()?;
     request(target, user, String::new(), objects.map(Option::unwrap_or_default))
+}
+
+fn custom_resource(
+    CustomKind { crd, name }: CustomKind,
+    subresource: &str,
+    change: Change<RawObject<'_>>,
+) -> Subject {
+    if !subresource.is_empty() {
+        let status = change.before().and_then(|old| old.fields.text("status"));
+        return Subject::Status { crd, is_first: status.is_none_or(|status| status == "{}") };
+    }
+    let spec = if let Change::Create(new) = &change { new.fields.parse("spec").ok().flatten() } else { None };
+    let taint = spec.as_ref().and_then(RuleTaint::of);
+    Subject::CustomResource { crd, kind: name, change: change.map(|each| each.metadata), taint }
 }
 
 fn helm_apply(change: &Change<RawObject<'_>>, field_manager: &str) -> Option<HelmApply> {
