@@ -25,7 +25,6 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::turn::in_long_turns;
 use crate::sync::lock;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
@@ -190,7 +189,7 @@ async fn speak_http(
     http2.initial_connection_window_size((STREAMS + 2) * BUFFER_BYTES / 2);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
-        _ = in_long_turns(connection.as_mut()) => {}
+        _ = connection.as_mut() => {}
         () = activity.timed_out() => {}
         () = async { tokio::select! { () = draining(phase.clone()) => {}, () = activity.go_away.notified() => {} } } => {
             connection.as_mut().graceful_shutdown();

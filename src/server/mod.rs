@@ -1,8 +1,7 @@
 //! The HTTP servers: HTTPS for reviews, and plain HTTP for health checks and metrics.
 //!
-//! `listener` accepts connections, `connection` speaks TLS and HTTP on each, and `turn` lets it finish a request in
-//! one go. `validate` handles a review: `body` reads it, an engine judges it, and `reply` answers. In a fleet,
-//! `tenant` keeps it within its tenant's share.
+//! `listener` accepts connections, and `connection` speaks TLS and HTTP on each. `validate` handles a review: `body`
+//! reads it, an engine judges it, and `reply` answers. In a fleet, `tenant` keeps it within its tenant's share.
 
 mod body;
 mod connection;
@@ -11,7 +10,6 @@ mod metrics;
 mod ops;
 mod reply;
 mod tenant;
-mod turn;
 mod validate;
 
 use std::{pin::pin, sync::Arc, time::Duration};

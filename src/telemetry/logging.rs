@@ -16,12 +16,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use super::json_line::JsonLine;
-
 /// When the writer is this many lines behind, further lines are dropped and counted.
 const BUFFERED_LINES: usize = 2048;
-const BATCH_BYTES: usize = 64 * 1024;
-const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
 const FLUSH_DEADLINE: Duration = Duration::from_millis(900);
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -50,36 +46,20 @@ impl DroppedLines {
     }
 }
 
-/// A writer that pauses after each batch. In a flood the lines then queue up, and no review has to wake its thread.
-struct Batching {
-    batch: Vec<u8>,
-    lines: usize,
+/// Standard error, with a count of the lines that it did not take.
+struct Stderr {
     unwritten: Arc<AtomicUsize>,
 }
 
-impl Batching {
-    fn write_batch(&mut self) {
-        if io::stderr().write_all(&self.batch).is_err() {
-            self.unwritten.fetch_add(self.lines, Relaxed);
-        }
-        self.batch.clear();
-        self.lines = 0;
-    }
-}
-
-impl Write for Batching {
+impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.batch.extend_from_slice(line);
-        self.lines += 1;
-        if self.batch.len() >= BATCH_BYTES {
-            self.write_batch();
+        if io::stderr().write_all(line).is_err() {
+            self.unwritten.fetch_add(1, Relaxed);
         }
         Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.write_batch();
-        thread::sleep(BETWEEN_BATCHES);
         Ok(())
     }
 }
@@ -89,12 +69,12 @@ impl Log {
         let unwritten = Arc::<AtomicUsize>::default();
         let (sink, writer) = NonBlockingBuilder::default()
             .buffered_lines_limit(BUFFERED_LINES)
-            .finish(Batching { batch: Vec::new(), lines: 0, unwritten: Arc::clone(&unwritten) });
+            .finish(Stderr { unwritten: Arc::clone(&unwritten) });
         let dropped = DroppedLines { overflowed: sink.error_counter(), unwritten };
         let lines = fmt::layer().with_writer(sink).with_target(false);
         let lines = match format {
             LogFormat::Text => lines.boxed(),
-            LogFormat::Json => lines.json().event_format(JsonLine).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
         // Dependencies' own lines can hold whole objects, so they are left out. The guard reports their failures
         // itself.

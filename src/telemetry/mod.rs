@@ -1,5 +1,4 @@
 //! The log and the counters, which all clusters in a process share.
 
 pub mod counters;
-mod json_line;
 pub mod logging;
