@@ -182,8 +182,8 @@ impl RegistrationReconciler {
             || (ca_bundle.is_some()
                 && webhooks.iter().any(|webhook| webhook.client_config.ca_bundle.is_none()));
         let own_user = self.own_user.as_deref().filter(|name| !name.is_empty());
-        let (endpoint, path_changes_in) =
-            self.token.as_ref().map_or_else(|| (self.own.endpoint.clone(), None), |token| token.endpoint());
+        let endpoint =
+            self.token.as_ref().map_or_else(|| self.own.endpoint.clone(), |token| token.endpoint());
         let describe = |failure_policy| {
             let ca_bundle = ca_bundle.clone();
             let object = self.own.describe(&self.cluster, |all| {
@@ -231,13 +231,7 @@ impl RegistrationReconciler {
             };
             context.overwrite(overwrite, self.write(version, wanted)).await?;
         }
-        Ok(self
-            .authorities
-            .next_change()
-            .into_iter()
-            .chain(path_changes_in)
-            .min()
-            .map_or(Action::AwaitChange, Action::Requeue))
+        Ok(self.authorities.next_change().map_or(Action::AwaitChange, Action::Requeue))
     }
 
     /// True if the stored `caBundle` lacks an offered CA. False if it cannot be read, so a sleeping cluster delays

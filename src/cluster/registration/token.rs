@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::{
     runtime::{Cached, StoredRegistration},
@@ -16,8 +16,6 @@ use crate::{
     webhook::registration::Endpoint,
 };
 
-/// A replica of 0.3.0 answers 404 on a path with a token. So a path without one is kept until a rollout has ended.
-const PLAIN_PATH_KEPT_FOR: Duration = Duration::from_mins(5);
 /// The API server may learn of a new token this much sooner than a replica's watch does.
 const WATCH_LAG: Duration = Duration::from_millis(500);
 const TOKEN_BYTES: usize = 16;
@@ -36,25 +34,18 @@ struct TokenState {
     version: Option<String>,
     /// What follows the plain path in each of its webhooks.
     registered: Vec<String>,
-    /// Since when it has had the plain path.
-    plain_since: Option<Instant>,
 }
 
 impl PathToken {
     pub fn new(base: Endpoint, registration: Cached<StoredRegistration>) -> Self {
         let token = hex::encode(&crate::tls::random_key()[..TOKEN_BYTES]);
-        let state = TokenState { token, version: None, registered: Vec::new(), plain_since: None };
+        let state = TokenState { token, version: None, registered: Vec::new() };
         Self { base, registration, state: Mutex::new(state) }
     }
 
-    /// The endpoint that the registration should name now, and how long until that changes.
-    pub fn endpoint(&self) -> (Endpoint, Option<Duration>) {
-        let state = self.refresh();
-        let time_left = state.plain_since.map(|since| PLAIN_PATH_KEPT_FOR.saturating_sub(since.elapsed()));
-        match time_left.filter(|time| !time.is_zero()) {
-            Some(time) => (self.base.clone(), Some(time)),
-            None => (self.base.joined(&state.token), None),
-        }
+    /// The endpoint that the registration should name.
+    pub fn endpoint(&self) -> Endpoint {
+        self.base.joined(&self.refresh().token)
     }
 
     /// Whether a review with this after the plain path counts in full. If the registration cannot be read, all do.
@@ -92,7 +83,6 @@ impl PathToken {
         if let Some(token) = registered.iter().find(|each| is_token(each)) {
             (*token).clone_into(&mut state.token);
         }
-        state.plain_since = (registered == [""]).then(|| state.plain_since.unwrap_or_else(Instant::now));
         state.registered = registered.into_iter().map(str::to_owned).collect();
         state.version = Some(version.to_owned());
         state

@@ -276,14 +276,12 @@ async fn replicas_share_the_paths_token_and_neither_a_restart_nor_a_deletion_cha
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plain_path_counts_in_full_and_is_kept_for_five_minutes_whenever_it_is_found() {
+async fn a_registration_with_the_plain_path_gets_its_token_back_at_once() {
     let api = cluster(&[]);
     let engine = start_with(&api, keeping(settings(), Trust::Injected)).await;
     pass(600).await;
     let own = token(&api);
     api.put(&serde_json::from_str(&registration(&api).to_string().replace(&format!("/{own}"), "")).unwrap());
-    pass(295).await;
-    assert!(token(&api).is_empty() && engine.accepts_token("").await && engine.is_registered() == Some(true));
-    pass(10).await;
+    pass(1).await;
     assert!(token(&api) == own && !engine.accepts_token("").await && failure_policy(&api) == "Fail");
 }
