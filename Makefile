@@ -46,8 +46,7 @@ test-controller:
 bench:
 	@scripts/tools.sh $(CONTROL_PLANE) opa
 	$(BUILD_STATIC)
-	cp $(TARGET)/release/node-readiness-guard $(TARGET)/static-guard
-	GUARD_BINARY=$(abspath $(TARGET))/static-guard cargo bench --locked --bench admission -- $(PARTS)
+	GUARD_BINARY=$(abspath $(TARGET))/release/node-readiness-guard cargo run --locked --release --example benchmark -- $(PARTS)
 
 # Needs cargo-fuzz. The library has no unsafe blocks, so it runs without a sanitizer, on stable Rust.
 fuzz:

@@ -160,7 +160,7 @@ pub fn restart() {
 }
 
 pub fn isolation(review: &str) {
-    const TURN: Duration = Duration::from_secs(20);
+    const PHASE: Duration = Duration::from_secs(20);
     /// Whatever the last fault set off has to be over.
     const SETTLING: Duration = Duration::from_secs(6);
     const TROUBLED: usize = 4;
@@ -178,7 +178,7 @@ pub fn isolation(review: &str) {
     };
     let hang_and_flood = || {
         hang(Duration::from_hours(1));
-        flooder.run(64, TURN, &mut Results::default());
+        flooder.run(64, PHASE, &mut Results::default());
         hang(Duration::ZERO);
     };
     for number in 0..14 {
@@ -186,13 +186,13 @@ pub fn isolation(review: &str) {
         stage.tenants[2].api.put(&huge.with(&["spec", "leaseDurationSeconds"], 3600));
     }
     let huge_leases =
-        || stage.target(guard, 2, review, "OwnerConflict").run(64, TURN, &mut Results::default());
+        || stage.target(guard, 2, review, "OwnerConflict").run(64, PHASE, &mut Results::default());
     let rivals = || {
         for number in 0..80 {
             let user = format!("copy-{}-{number}", fastrand::u32(..));
             let attempt = objects::review(&lease("b", 0)).with(&["request", "userInfo", "username"], user);
             let rival = stage.target(guard, 3, &attempt.to_string(), "LeaderElsewhere");
-            rival.run_with_pauses(1, TURN / 80, Duration::from_millis(5), &mut Results::default());
+            rival.run_with_pauses(1, PHASE / 80, Duration::from_millis(5), &mut Results::default());
         }
     };
     let faults: [(&str, &(dyn Fn() + Sync)); 4] = [
@@ -207,7 +207,7 @@ pub fn isolation(review: &str) {
         let (began, before) = (Instant::now(), stage.management_requests());
         thread::scope(|scope| {
             scope.spawn(fault);
-            thread::sleep(TURN);
+            thread::sleep(PHASE);
         });
         number(stage.management_requests() - before) / began.elapsed().as_secs_f64()
     });
@@ -219,7 +219,7 @@ pub fn isolation(review: &str) {
             thread::sleep(SETTLING);
             thread::scope(|scope| {
                 scope.spawn(fault);
-                healthy.run_with_pauses(1, TURN, Duration::from_millis(10), latencies);
+                healthy.run_with_pauses(1, PHASE, Duration::from_millis(10), latencies);
             });
         }
     }

@@ -40,7 +40,7 @@ fn number(count: usize) -> f64 {
 }
 
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
     let runs = |part: &str| wanted.is_empty() || wanted.iter().any(|word| word == part);
     let cluster = Cluster::start();
     let reviews = recording::record(&cluster);
@@ -115,7 +115,7 @@ fn direct(cluster: &Cluster, reviews: &Reviews, guard: &Guard, opa: &peers::Opa)
     ] {
         let targets = [(ours, reasons[0]), ((cluster, opa.port, "/"), reasons[1])]
             .map(|((cluster, port, path), reason)| Target::new(cluster, port, path, review, reason));
-        // In turns, so that a noisy moment hits both.
+        // They alternate, so that a noisy moment hits both.
         let mut results = [load::Results::default(), load::Results::default()];
         for _ in 0..ROUNDS {
             for (target, results) in targets.iter().zip(&mut results) {

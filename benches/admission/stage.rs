@@ -157,10 +157,10 @@ impl Stage {
     /// Each tenant's controller renews its Lease every two seconds, as even in an idle fleet it does.
     pub fn lead(&self, count: usize, duration: Duration) {
         let (began, spacing) = (Instant::now(), Duration::from_secs(2).div_f64(number(count)));
-        for (turn, tenant) in
+        for (position, tenant) in
             self.tenants[..count].iter().cycle().enumerate().take_while(|_| began.elapsed() < duration)
         {
-            thread::sleep(spacing.mul_f64(number(turn)).saturating_sub(began.elapsed()));
+            thread::sleep(spacing.mul_f64(number(position)).saturating_sub(began.elapsed()));
             tenant.api.put(&lease(HOME, 0));
         }
     }

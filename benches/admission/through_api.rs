@@ -39,7 +39,7 @@ pub fn compare(cluster: &Cluster, guard: &Guard, opa: &Opa) {
     guard.review(&duplicate).says("OwnerConflict");
 
     let mut latencies: [[Vec<Duration>; 4]; 4] = Default::default();
-    // In turns, so that the API server's warming up and its growing heap hit all alike.
+    // They alternate, so that the API server's warming up and its growing heap hit all alike.
     for round in 0..ROUNDS {
         for setup in (0..SETUPS.len()).map(|offset| (round + offset) % SETUPS.len()) {
             install(cluster, SETUPS[setup], guard, opa);

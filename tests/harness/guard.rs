@@ -15,8 +15,8 @@ pub const REGISTRATION: &str =
 
 pub fn binary() -> Command {
     // `make bench` names the static binary, which is the one that users run.
-    let built = env!("CARGO_BIN_EXE_node-readiness-guard");
-    isolated(Path::new(&std::env::var_os("GUARD_BINARY").unwrap_or(built.into())))
+    let built = option_env!("CARGO_BIN_EXE_node-readiness-guard").map(Into::into);
+    isolated(Path::new(&std::env::var_os("GUARD_BINARY").or(built).expect("GUARD_BINARY is not set")))
 }
 
 /// Runs a command with no cluster in reach.
