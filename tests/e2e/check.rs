@@ -74,6 +74,7 @@ fn check_sees_what_is_in_the_cluster_and_writes_nothing() {
     assert_eq!(report["overwrites"], json!(["ConfigMap a/settings"]));
     cluster
         .kubectl(ADMIN, "get deployments,crds -A", "")
+        .passes()
         .never_says("twin")
         .never_says("nrc")
         .never_says("readiness");

@@ -137,5 +137,5 @@ fn a_printed_registration_confirms_the_fence() {
     cluster.kubectl(OWNERS, "create -f -", lease("a", 0)).passes();
     status(PROVIDER).says("Unconfirmed");
     cluster.patch(OWNERS, &lease("a", 0), &lease("a", 0)).passes();
-    status(PROVIDER).never_says("Unconfirmed");
+    status(PROVIDER).passes().never_says("Unconfirmed");
 }

@@ -56,7 +56,7 @@ fn its_other_crds_api_services_workloads_and_leases_follow_the_record() {
     guard.await_metric("live_leaders", 1);
     cluster.create(TENANT, &lease("b", 0).named("widgets")).denied("LeaderElsewhere");
     cluster.create(TENANT, &lease("b", 0).named("gadgets")).passes();
-    cluster.cli(PROVIDER, "status --config config.json", "").never_says("MultipleLeaders");
+    cluster.cli(PROVIDER, "status --config config.json", "").says("b/gadgets").never_says("MultipleLeaders");
 
     cluster.cli(PROVIDER, "claim acme --config config.json", "").passes();
     let older = crd("gadgets", "example.com", &["a"]);

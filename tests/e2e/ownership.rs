@@ -102,10 +102,10 @@ fn the_record_changes_only_on_purpose_and_counts_at_once() {
     cluster.write_record(PROVIDER, "team", &confirm).passes();
     cluster.write_record(TENANT, "another", &confirm).denied("OwnerChange");
 
-    for turn in 1..40 {
-        cluster.write_record(ADMIN, &format!("owner-{turn}"), &[]).passes();
-        let previous = controller("a", &format!("owner-{}", turn - 1));
-        cluster.dry_run(TENANT, &previous).denied("OwnerConflict").says(&format!("owner-{turn}"));
+    for number in 1..40 {
+        cluster.write_record(ADMIN, &format!("owner-{number}"), &[]).passes();
+        let previous = controller("a", &format!("owner-{}", number - 1));
+        cluster.dry_run(TENANT, &previous).denied("OwnerConflict").says(&format!("owner-{number}"));
     }
 }
 

@@ -82,7 +82,7 @@ fn status_reports_each_kind_of_trouble() {
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}],
         "metadata": {"name": "hook-1", "namespace": "b", "labels": {"kubernetes.io/service-name": "hook"}},
     }));
-    status().never_says("DeadWebhook");
+    status().has_code(1).says("MultipleLeaders").never_says("DeadWebhook");
 }
 
 #[test]

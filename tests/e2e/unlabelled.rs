@@ -156,7 +156,7 @@ fn status_names_a_release_that_was_wedged_before_and_the_way_out() {
             .says("WedgedRelease")
             .says("`helm rollback nrc 1 -n a`");
         cluster.helm_only(version, PROVIDER, "rollback nrc 1 -n a").passes();
-        cluster.cli(PROVIDER, "status", "").never_says("WedgedRelease");
+        cluster.cli(PROVIDER, "status", "").passes().never_says("WedgedRelease");
         cluster.helm_with(version, PROVIDER, "upgrade nrc -n a", &chart).passes();
         cluster.helm_only(version, PROVIDER, "uninstall nrc -n a").passes();
     }

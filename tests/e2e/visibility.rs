@@ -24,7 +24,7 @@ fn duplicates_and_denials_show_in_metrics_log_and_events() {
     cluster.dry_run(TENANT, &controller("c", "").named("dry-run")).denied("OwnerConflict");
     cluster.create(TENANT, &controller("c", "").named("earnest")).denied("OwnerConflict");
     until("the denial's Event", || described().mentions("Refused CREATE of Deployment c/earnest by tenant"));
-    described().passes().never_says("dry-run");
+    described().says("c/earnest").never_says("dry-run");
     let denials = r#"verdicts_total{profile="node-readiness-controller",kind="Deployment",verdict="deny",reason="OwnerConflict",mode="deny"}"#;
     guard.await_metric(denials, 2);
     guard.await_metric("review_duration_seconds_count", 2);

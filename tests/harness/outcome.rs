@@ -85,6 +85,7 @@ impl Outcome {
         self
     }
 
+    /// A command that fails for another reason says nothing either. So assert its outcome first.
     #[track_caller]
     pub fn never_says(self, words: &str) -> Self {
         assert!(!self.mentions(words), "did not expect {words:?}: {self:?}");
