@@ -23,8 +23,9 @@ use super::{
 };
 use crate::{k8s::client::Api, sync::lock};
 
+pub const TIME_TO_COME_BACK: Duration = Duration::from_mins(1);
 /// The waits before each attempt. Most often the cluster was deleted, and none can succeed.
-const WAITS: [Duration; 3] = [Duration::from_mins(1), Duration::from_secs(30), Duration::from_mins(1)];
+const WAITS: [Duration; 3] = [TIME_TO_COME_BACK, Duration::from_secs(30), Duration::from_mins(1)];
 pub const REMOVING_AT_ONCE: usize = 16;
 
 pub enum Departure {
@@ -45,8 +46,10 @@ impl Departure {
         for (attempt, wait) in WAITS.into_iter().enumerate() {
             sleep(wait).await;
             let Some(fleet) = fleet.upgrade() else { return };
-            let _turn = fleet.removing.acquire().await;
-            let Err(error) = Box::pin(self.clean_up(&fleet)).await else { return };
+            let _slot = fleet.removing.acquire().await;
+            let outcome = Box::pin(self.clean_up(&fleet)).await;
+            fleet.sweep.send_replace(());
+            let Err(error) = outcome else { return };
             if attempt == 0 {
                 let (cause, detail) = (format!("{error:#}"), fleet.removal_by_hand());
                 tracing::warn!(cause, detail, "cannot remove the registration of a cluster that has left");
@@ -77,7 +80,7 @@ impl Departure {
                     }
                 }
                 if outcome? {
-                    // Should it come back, it may have a controller of its own by then.
+                    // The sweep then deletes its Leases. If it comes back before that, it is inspected again.
                     store::switch_off(&fleet.host, name, SwitchedOff::Unregistered).await?;
                 }
                 Ok(())

@@ -2,7 +2,7 @@
 //!
 //! `roster` watches the Secrets that hold the tenants' kubeconfigs. For each, a `reconciler` connects to the
 //! cluster, stores its `enrolment`, and starts an engine. A review's path names its tenant (`paths`), and `routing`
-//! finds the engine for it. When a Secret goes, `departure` cleans its cluster up.
+//! finds the engine for it. When a Secret goes, `departure` cleans its cluster up, and `sweep` deletes its Leases.
 
 pub mod departure;
 pub mod enrolment;
@@ -19,6 +19,7 @@ pub mod secrets;
 pub mod share;
 mod statuses;
 mod store;
+mod sweep;
 pub mod tenant;
 #[cfg(test)]
 mod tests;
@@ -78,6 +79,8 @@ pub struct SharedFleet {
     enrolled: Mutex<BTreeMap<String, Enrolled>>,
     /// When this replica found that each of these Secrets had gone.
     departed: Mutex<BTreeMap<String, Instant>>,
+    /// Starts a sweep.
+    sweep: watch::Sender<()>,
     pub preloaded: Arc<Preloaded>,
     lookups: RateLimiter,
     /// The namespaces whose first list of Secrets has not ended, each with its last error.
@@ -118,6 +121,7 @@ impl Fleet {
             removing: Semaphore::new(departure::REMOVING_AT_ONCE),
             enrolled: Mutex::default(),
             departed: Mutex::default(),
+            sweep: watch::Sender::default(),
             preloaded: Preloaded::start(&host, &mut tasks),
             lookups: RateLimiter::with_burst(40 * routing::LOOKUP_SPACING),
             unlisted: Mutex::new(
@@ -139,6 +143,7 @@ impl Fleet {
             );
         }
         statuses::start(&shared, &mut tasks);
+        sweep::start(&shared, &mut tasks);
         Self { shared, tasks }
     }
 
@@ -223,6 +228,11 @@ impl SharedFleet {
         }
         lock(&self.departed).insert(name.to_owned(), now);
         Some(now)
+    }
+
+    /// What tells this release from another in the same namespace: the address at which its tenants call it.
+    fn release(&self) -> String {
+        self.registration.endpoint.address()
     }
 
     fn removal_by_hand(&self) -> String {

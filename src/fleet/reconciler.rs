@@ -22,8 +22,8 @@ use crate::{
     runtime::{Action, Context, Halt, Outcome, Reconciler, Runner, Tasks},
 };
 
-/// A tenant that hangs gives up its place among those connecting after this long.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// A tenant that hangs gives up its slot among those connecting after this long.
+const SLOT_HELD_FOR: Duration = Duration::from_secs(1);
 /// After removing a registration, check again this much later. Another replica's write may have been under way.
 const STAYS_GONE_FOR: Duration = Duration::from_secs(1);
 /// How often to check whether the engine has stopped.
@@ -81,7 +81,7 @@ impl Reconciler for TenantReconciler {
         if self.applied != wanted || !is_in_order {
             self.applied = None;
             let (fleet, tenant) = (Arc::clone(&self.fleet), Arc::clone(&self.tenant));
-            let outcome = in_turn(&fleet, &tenant, Box::pin(self.apply(&secret))).await;
+            let outcome = with_a_slot(&fleet, &tenant, Box::pin(self.apply(&secret))).await;
             tenant.status.send_modify(|status| status.attempts += 1);
             outcome?;
             self.applied = wanted;
@@ -91,14 +91,18 @@ impl Reconciler for TenantReconciler {
     }
 }
 
-/// Runs `work` when it is this tenant's turn to connect. A tenant that has just sent a review does not wait.
-async fn in_turn<T>(fleet: &SharedFleet, tenant: &Tenant, mut work: impl Future<Output = T> + Unpin) -> T {
+/// Runs `work` once a slot for connecting is free. A tenant that has just sent a review does not wait.
+async fn with_a_slot<T>(
+    fleet: &SharedFleet,
+    tenant: &Tenant,
+    mut work: impl Future<Output = T> + Unpin,
+) -> T {
     let mut demand = tenant.demand.subscribe();
     let slot = tokio::select! {
         slot = fleet.connecting.acquire() => slot.ok(),
-        _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < LONGEST_TURN)) => None,
+        _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < SLOT_HELD_FOR)) => None,
     };
-    let early = timeout(LONGEST_TURN, &mut work).await;
+    let early = timeout(SLOT_HELD_FOR, &mut work).await;
     drop(slot);
     if let Ok(outcome) = early { outcome } else { work.await }
 }
@@ -184,8 +188,8 @@ impl TenantReconciler {
             }
         }
         tenant.advance(Progress::Running { held: enrolment.held });
-        // The first lists are the heavy part of connecting, so they belong to this turn.
-        tenant.await_lists(LONGEST_TURN).await;
+        // The first lists are the heavy part of connecting, so the slot is held for them too.
+        tenant.await_lists(SLOT_HELD_FOR).await;
         Ok(())
     }
 

@@ -41,6 +41,7 @@ impl SharedFleet {
                 };
                 if was_last {
                     self.warn_of_unused_entries();
+                    self.sweep.send_replace(());
                 }
             }
             Event::Written(Some(secret)) => self.enrol(secret),

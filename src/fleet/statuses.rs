@@ -48,7 +48,7 @@ impl Reconciler for StatusReconciler {
         news.sort_by_key(|status| failures.get(&status.name).copied());
         let mut errors = Vec::new();
         for status in news {
-            if let Err(error) = store::publish(&fleet.host, &status).await {
+            if let Err(error) = store::publish(&fleet.host, &fleet.release(), &status).await {
                 let count = failures.entry(status.name).or_default();
                 *count = count.saturating_add(1);
                 errors.push(error);

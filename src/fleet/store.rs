@@ -26,10 +26,28 @@ pub(super) const ANNOTATION: &str = "node-readiness-guard/enrolment";
 /// Starts the name of every Lease that the guard keeps for a tenant.
 pub const STATE_PREFIX: &str = "tenant-";
 pub(super) const STATUS: &str = "node-readiness-guard/status";
+/// The release that last had the tenant.
+pub(super) const RELEASE: &str = "node-readiness-guard/release";
+/// When the tenant left that release.
+pub(super) const LEFT: &str = "node-readiness-guard/left";
 pub(super) const LABEL: &str = "node-readiness-guard/state-of";
 
 pub fn enrolment_in(lease: &Meta) -> Option<Enrolment> {
     shared_state::part(lease, ANNOTATION)
+}
+
+/// The name of the tenant, if this is a tenant's own Lease.
+pub fn tenant_in(lease: &Meta) -> Option<String> {
+    let by_status = || shared_state::part(lease, STATUS).map(|status: StoredStatus| status.name);
+    let name = enrolment_in(lease).map(|enrolment| enrolment.tenant).or_else(by_status);
+    name.filter(|name| lease.name == state_name(name))
+}
+
+/// The [`state_name`] of its subject, if this is the Lease in which an engine keeps a profile's state.
+pub fn state_name_of_profile(lease: &Meta) -> Option<&str> {
+    let (state_name, _profile) = lease.name.split_once('.')?;
+    let hash = state_name.strip_prefix(STATE_PREFIX)?;
+    (hash.len() == fingerprint(b"").len() && hex::decode(hash).is_ok()).then_some(state_name)
 }
 
 /// The prefix of the names of the Leases that the guard keeps for one subject.
@@ -51,16 +69,12 @@ fn swap(host: &Host, tenant: &str) -> CompareAndSwap {
         .creating_with_labels(json!({LABEL: "tenant"}))
 }
 
-/// Sets the annotation to what `change` makes of the tenant's Lease, unless that is `None`.
-async fn update(
-    host: &Host,
-    tenant: &str,
-    annotation: &str,
-    change: impl Fn(&Meta) -> Option<Value>,
-) -> Result<(), ApiError> {
+/// Applies the merge patch that `change` makes for the tenant's Lease, unless that is `None`.
+async fn update(host: &Host, tenant: &str, change: impl Fn(&Meta) -> Option<Value>) -> Result<(), ApiError> {
     let mut swap = swap(host, tenant);
-    while let Some(part) = change(&swap.read().await?.map(|lease: Object| lease.metadata).unwrap_or_default())
-        && !swap.write(shared_state::setting([(annotation, part)])).await?
+    while let Some(patch) =
+        change(&swap.read().await?.map(|lease: Object| lease.metadata).unwrap_or_default())
+        && !swap.write(patch).await?
     {}
     Ok(())
 }
@@ -101,16 +115,19 @@ pub async fn switch_off(host: &Host, tenant: &str, progress: SwitchedOff) -> Res
         let mut stored = enrolment_in(lease)?;
         let is_news = ![Some(progress), Some(SwitchedOff::Unregistered)].contains(&stored.switched_off);
         stored.switched_off = Some(progress);
-        is_news.then(|| json!(stored))
+        is_news.then(|| shared_state::setting([(ANNOTATION, json!(stored))]))
     };
-    update(host, tenant, ANNOTATION, change).await
+    update(host, tenant, change).await
 }
 
-pub async fn publish(host: &Host, status: &StoredStatus) -> Result<(), ApiError> {
+/// Stores the tenant's status, and that `release` has the tenant.
+pub async fn publish(host: &Host, release: &str, status: &StoredStatus) -> Result<(), ApiError> {
     let change = |lease: &Meta| {
-        let is_stored =
-            shared_state::part(lease, STATUS).is_some_and(|stored: StoredStatus| stored.is_like(status));
-        (!is_stored).then(|| json!(status))
+        let stored = shared_state::part(lease, STATUS).filter(|stored: &StoredStatus| stored.is_like(status));
+        let is_marked = lease.annotation(RELEASE) == Some(release) && lease.annotation(LEFT).is_none();
+        let text = json!(stored.as_ref().unwrap_or(status)).to_string();
+        (stored.is_none() || !is_marked)
+            .then(|| json!({"metadata": {"annotations": {STATUS: text, RELEASE: release, LEFT: null}}}))
     };
-    update(host, &status.name, STATUS, change).await
+    update(host, &status.name, change).await
 }

@@ -121,7 +121,7 @@ fn adopt(wanted: &mut Record, existing: &[Controller]) -> Result<(), String> {
         let present = only.installation.managed_by.as_ref().map_or("LABEL", Owner::as_str);
         let owner = wanted.owner.as_ref().map_or("OWNER", Owner::as_str);
         return Err(format!(
-            "{only} carries no instance of its own, so only its label can cluster_uid it. Either claim under that label \
+            "{only} carries no instance of its own, so only its label can identify it. Either claim under that label \
              (`claim {present} --adopt`), or first apply its manifests through `stamp {owner}`."
         ));
     }

@@ -60,6 +60,10 @@ impl Election {
         Self { api, lease, identity, clock, condition, state: Mutex::default(), has_resigned: false.into() }
     }
 
+    pub fn lease_name(&self) -> &str {
+        &self.lease.name
+    }
+
     /// Stops this replica from writing, as it shuts down. Otherwise it could put back what an uninstall has just
     /// removed.
     pub fn resign(&self) {

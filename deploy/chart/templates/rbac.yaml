@@ -52,7 +52,7 @@
   resources: [leases]
   {{- if include "guard.isFleet" . }}
   {{- $secrets = append $secrets (print (include "guard.name" .) "-paths") }}
-  verbs: [get, list, create, patch]
+  verbs: [get, list, create, patch, delete]
   {{- else }}
   verbs: [get, create, patch]
   resourceNames:

@@ -12,14 +12,15 @@ use crate::{
     runtime::{Action, Context, Duty, Outcome, Reconciler, Runner, Tasks},
 };
 
-/// The most namespaces that are read again in one interval. The others wait their turn.
+/// The most namespaces that are read again in one interval. The others are read in later intervals.
 const PER_INTERVAL: usize = 20;
 
 struct NamespaceReconciler {
     cluster: Arc<Cluster>,
     cache: Arc<ProfileCache>,
     due: Instant,
-    turn: usize,
+    /// The position of the first namespace that was last read again.
+    offset: usize,
 }
 
 pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
@@ -28,19 +29,19 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
     let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
     tasks.spawn(
         "namespaces",
-        runner.run(NamespaceReconciler { cluster, cache, due: Instant::now(), turn: 0 }),
+        runner.run(NamespaceReconciler { cluster, cache, due: Instant::now(), offset: 0 }),
     );
 }
 
 impl Reconciler for NamespaceReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
-        let Self { cluster, cache, due, turn } = self;
+        let Self { cluster, cache, due, offset } = self;
         let (mut known, mut unread): (Vec<_>, Vec<_>) =
             cache.index().namespaces().into_iter().partition(|(_, is_read)| *is_read);
         let is_due = Instant::now() >= *due;
         if is_due {
-            *turn = (*turn + PER_INTERVAL) % known.len().max(1);
-            known.rotate_left(*turn);
+            *offset = (*offset + PER_INTERVAL) % known.len().max(1);
+            known.rotate_left(*offset);
             unread.extend(known.into_iter().take(PER_INTERVAL));
         }
         for (name, _) in unread {

@@ -8,7 +8,7 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Client,
-    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
     client::Body,
     core::{GroupVersion, Request, Status, request},
     discovery::{self, ApiGroup, ApiResource, Discovery, Scope, verbs},
@@ -327,7 +327,24 @@ impl Api {
 
     /// Deletes the object. False if there was none.
     pub async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
-        let params = DeleteParams { dry_run: self.dry_run, ..DeleteParams::default() };
+        self.delete_if(object, None).await
+    }
+
+    /// Deletes the object if it is still at `version`. False if it has changed or gone.
+    pub async fn delete_at_version(&self, object: &ObjectRef, version: &str) -> Result<bool, ApiError> {
+        let preconditions = Preconditions { resource_version: Some(version.to_owned()), uid: None };
+        match self.delete_if(object, Some(preconditions)).await {
+            Err(error) if error.is_conflict() => Ok(false),
+            outcome => outcome,
+        }
+    }
+
+    async fn delete_if(
+        &self,
+        object: &ObjectRef,
+        preconditions: Option<Preconditions>,
+    ) -> Result<bool, ApiError> {
+        let params = DeleteParams { dry_run: self.dry_run, preconditions, ..DeleteParams::default() };
         let deleted = self.send::<IgnoredAny>(home_of(object).delete(&object.name, &params)).await;
         Ok(optional(deleted.map_err(|cause| cause.during("delete", object)))?.is_some())
     }
@@ -350,9 +367,9 @@ impl Api {
 
     async fn exchange(&self, call: Call) -> Result<Response<Body>, Cause> {
         if let Some(rate_limiter) = &self.rate_limiter {
-            Box::pin(rate_limiter.turn(SPACING)).await;
+            Box::pin(rate_limiter.acquire(SPACING)).await;
         }
-        // The slot comes second, so that a caller who waits for its own turn holds up no other.
+        // The slot comes second, so that a caller who waits for its own rate limiter holds up no other.
         let slot = match &self.slots {
             Some(slots) => Arc::clone(slots).acquire_owned().await.ok(),
             None => None,

@@ -29,7 +29,7 @@ impl RateLimiter {
     }
 
     /// Waits until `cost` can be booked, first come first served. A caller that gives up has booked nothing.
-    pub async fn turn(&self, cost: Duration) {
+    pub async fn acquire(&self, cost: Duration) {
         let _first = self.queue.lock().await;
         while let wait = self.book(cost, Duration::ZERO)
             && !wait.is_zero()
@@ -50,11 +50,14 @@ mod tests {
     async fn a_burst_passes_at_once_the_rest_is_spaced_and_giving_up_costs_nothing() {
         let (second, began) = (Duration::from_secs(1), Instant::now());
         let rate_limiter = RateLimiter::with_burst(2 * second);
-        let turn = async |_| {
-            timeout(second * 9 / 2, rate_limiter.turn(second)).await.ok().map(|()| began.elapsed().as_secs())
+        let call = async |_| {
+            timeout(second * 9 / 2, rate_limiter.acquire(second))
+                .await
+                .ok()
+                .map(|()| began.elapsed().as_secs())
         };
-        let served: Vec<_> = join_all((0..100).map(turn)).await.into_iter().flatten().collect();
+        let served: Vec<_> = join_all((0..100).map(call)).await.into_iter().flatten().collect();
         assert_eq!(served, [0, 0, 0, 1, 2, 3, 4]);
-        assert_eq!(turn(0).await, Some(5));
+        assert_eq!(call(0).await, Some(5));
     }
 }

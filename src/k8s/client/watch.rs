@@ -147,7 +147,7 @@ impl Watch {
                 (Instant::now(), mem::replace(&mut era, connections.borrow_and_update().era));
             position.take_if(|_| era != earlier);
             let outcome = tokio::select! {
-                outcome = self.turn(&mut position, &convert, &keep, &mut report) => outcome,
+                outcome = self.watch_once(&mut position, &convert, &keep, &mut report) => outcome,
                 _ = connections.changed() => continue,
             };
             if outcome.is_ok() || began.elapsed() > 2 * CALL_DEADLINE {
@@ -173,7 +173,8 @@ impl Watch {
         }
     }
 
-    async fn turn<Wire: Versioned, T>(
+    /// Makes one watch request, after a list if there is no position to resume from.
+    async fn watch_once<Wire: Versioned, T>(
         &self,
         position: &mut Option<Position>,
         convert: &impl Fn(Wire) -> T,

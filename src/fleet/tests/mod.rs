@@ -1,5 +1,7 @@
 //! A fleet whose management cluster is the in-memory API. Its tenants are too, behind plain HTTP on loopback.
 
+mod sweep;
+
 use std::time::Duration;
 
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
@@ -34,7 +36,7 @@ fn start_selecting(management: &MemoryApi, name_suffix: &str, runs_as: &str) -> 
         Api::new(management.client(), String::new()),
         "default".to_owned(),
         "fleet",
-        Clock::system(),
+        Clock::simulated(management.now()),
         &mut tasks,
     );
     let settings = Settings {
@@ -228,13 +230,13 @@ async fn what_0_2_0_stored_keeps_its_paths_its_hold_and_its_rival() {
         ("6e70ac2e-ab66-49ba-af68-f6b6b99ab1d0", "88fcebfacbeb6cbf162c2eecf08b6591"),
     ];
     let (fleet, _host) =
-        resume(include_str!("../../tests/fixtures/v2/fleet.json"), "user:acme-nrc", tenants).await;
+        resume(include_str!("../../../tests/fixtures/v2/fleet.json"), "user:acme-nrc", tenants).await;
     assert_eq!(fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().learnt.rivals, ["copy"]);
 }
 
 #[tokio::test]
 async fn what_0_3_0_stored_also_keeps_its_confirmation_its_adopter_and_its_statuses() {
-    let stored = include_str!("../../tests/fixtures/v3/fleet.json");
+    let stored = include_str!("../../../tests/fixtures/v3/fleet.json");
     let tenants = [
         ("89e3bb5d-d1c8-4374-8146-e5c7bab458c5", "97fbb04cc7e92f888b7cea476c2b8a5a"),
         ("a05ad731-4358-4426-a597-b772e1f6bed5", "33267e152d6a7e57db8df92a9c5d23b1"),
