@@ -60,7 +60,8 @@ pub fn manifest(bytes: &[u8]) {
         manifests.iter().map(|each| without_labels(each.value.clone())).collect::<Vec<_>>()
     };
     for mut document in manifest::parse("input", bytes).unwrap_or_default() {
-        let (written, manifests) = (document.stamped(&[]), document.into_manifests());
+        let written = document.stamped(&[]);
+        let manifests = document.into_manifests();
         if let Ok(mut prediction) = Prediction::offline(&PROFILE, &Owner::new("acme"), &manifests) {
             for each in manifests.iter().chain(&manifests) {
                 drop(prediction.apply(each, None));

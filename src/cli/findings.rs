@@ -44,7 +44,8 @@ impl Reporting {
     /// seen.
     pub fn print(&self, report: &impl Serialize, text: String, findings: &[Located]) -> anyhow::Result<Exit> {
         let of = |severity| findings.iter().filter(move |each| each.finding.severity == severity);
-        let (errors, advice) = (of(Severity::Error).count(), of(Severity::Advice).count());
+        let errors = of(Severity::Error).count();
+        let advice = of(Severity::Advice).count();
         if self.output == OutputFormat::Json {
             output::print_json(report)?;
         } else {

@@ -85,7 +85,8 @@ impl ServeFlags {
             tracing::warn!(detail, "check the configuration");
         }
         let (source, tls) = self.certificate.open(endpoint.clone())?;
-        let (name, certificate) = (self.certificate.registration.clone(), Arc::clone(&source.serving));
+        let name = self.certificate.registration.clone();
+        let certificate = Arc::clone(&source.serving);
         let registration = endpoint.map(|endpoint| OwnRegistration {
             name: name.clone(),
             release: name.clone(),

@@ -28,7 +28,8 @@ struct DuplicateReporter {
 
 pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     let runner = Runner::default().on(cluster.changes());
-    let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
+    let cluster = Arc::clone(cluster);
+    let cache = Arc::clone(cache);
     tasks.spawn(
         "duplicates",
         runner.run(DuplicateReporter { cluster, cache, reported: Vec::new(), repeat_at: Instant::now() }),
@@ -40,7 +41,8 @@ impl Reconciler for DuplicateReporter {
         let Self { cluster, cache, reported, repeat_at } = self;
         cluster.require_synced()?;
         sleep(SETTLE).await;
-        let (profile, is_due) = (&cache.profile, Instant::now() >= *repeat_at);
+        let profile = &cache.profile;
+        let is_due = Instant::now() >= *repeat_at;
         let mut findings = finding::duplicates(cache.snapshot().facts());
         findings.truncate(MOST_REPORTED);
         for Finding { code, message, .. } in

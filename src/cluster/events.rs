@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_flood_is_cut_short_without_hiding_other_reasons() {
-        let (mut limiter, start) = (Limiter::default(), Instant::now());
+        let mut limiter = Limiter::default();
+        let start = Instant::now();
         let mut try_record =
             |reason, message: &str, now| limiter.try_record((String::new(), reason), message, now);
         assert_eq!((0..50).filter(|_| try_record("A", "same", start)).count(), 1);

@@ -34,7 +34,8 @@ pub struct LiveReads {
 
 impl LiveReads {
     pub fn new(api: Api) -> Self {
-        let (metadata, workloads) = (SharedReads::default(), SharedReads::default());
+        let metadata = SharedReads::default();
+        let workloads = SharedReads::default();
         Self { api, metadata, workloads, slots: Semaphore::new(MOST_AT_ONCE) }
     }
 

@@ -11,7 +11,8 @@ use crate::{
 };
 
 pub(in crate::cluster) fn verdict(cluster: &Cluster, review: &Review, judgement: &Judgement<'_>) {
-    let (mode, denial) = (cluster.settings.mode, judgement.verdict.denial());
+    let mode = cluster.settings.mode;
+    let denial = judgement.verdict.denial();
     log(mode, review, judgement);
     let labels = VerdictLabels {
         profile: judgement.profile_name().unwrap_or_default().to_owned(),

@@ -27,7 +27,8 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
         .on(cluster.changes())
         .on(cluster.registration.subscribe())
         .led_by(&cluster.host.election);
-    let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
+    let cluster = Arc::clone(cluster);
+    let cache = Arc::clone(cache);
     tasks.spawn(
         "record",
         runner.run(RecordReconciler { cluster, cache, declared, recorded_on: String::new() }),

@@ -76,7 +76,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn latecomers_share_the_next_read_and_never_the_running_one() {
-        let (reads, started) = (SharedReads::default(), AtomicUsize::new(0));
+        let reads = SharedReads::default();
+        let started = AtomicUsize::new(0);
         let get = || reads.get(&(), numbered(&started));
         let latecomers = async {
             sleep(SECOND).await;
@@ -87,7 +88,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_caller_that_gives_up_does_not_fail_the_others() {
-        let (reads, started) = (SharedReads::default(), AtomicUsize::new(0));
+        let reads = SharedReads::default();
+        let started = AtomicUsize::new(0);
         let get = || reads.get(&(), numbered(&started));
         let (impatient, patient) = tokio::join!(biased; timeout(SECOND, get()), get());
         assert!(impatient.is_err() && patient == 2);

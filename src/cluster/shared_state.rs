@@ -31,7 +31,9 @@ pub struct SharedState {
 
 impl SharedState {
     pub fn new(host: &Host) -> Self {
-        let (api, namespace, prefix) = (host.api.clone(), host.namespace.clone(), host.state_prefix.clone());
+        let api = host.api.clone();
+        let namespace = host.namespace.clone();
+        let prefix = host.state_prefix.clone();
         let reviews = host.is_fleet_tenant.then(|| RateLimiter::with_burst(SPACING * BURST));
         Self { reviews, leases: LiveReads::new(api.clone()), api, namespace, prefix }
     }

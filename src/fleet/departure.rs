@@ -51,7 +51,8 @@ impl Departure {
             fleet.sweep.send_replace(());
             let Err(error) = outcome else { return };
             if attempt == 0 {
-                let (cause, detail) = (format!("{error:#}"), fleet.removal_by_hand());
+                let cause = format!("{error:#}");
+                let detail = fleet.removal_by_hand();
                 tracing::warn!(cause, detail, "cannot remove the registration of a cluster that has left");
             }
         }

@@ -77,7 +77,9 @@ impl Enrolment {
         let is_in_doubt =
             |known: &Self| known.switched_off.is_some() || (known.first_cluster.is_none() && named.is_some());
         let must_look = !deny_named && held.is_none() && known.map_or(!is_denying, is_in_doubt);
-        let (tenant, cluster, first_cluster) = (tenant.into(), cluster.into(), Some(first_cluster.into()));
+        let tenant = tenant.into();
+        let cluster = cluster.into();
+        let first_cluster = Some(first_cluster.into());
         (Self { tenant, cluster, held, first_cluster, deny_named, switched_off: None }, must_look)
     }
 }

@@ -31,7 +31,8 @@ pub async fn other_owner(api: &Api, profiles: &[Arc<Profile>]) -> Result<Option<
     let mut records = Vec::new();
     for profile in profiles {
         let crd = api.metadata(&profile.crd_ref()).await?;
-        let (shown, record) = (Record::read(profile, crd.as_ref()), profile.record(crd.as_ref()));
+        let shown = Record::read(profile, crd.as_ref());
+        let record = profile.record(crd.as_ref());
         if shown.owner.is_some() && shown.owner != record.owner && !shown.is_implicit {
             return Ok(Some(clipped(&shown.headline(profile)).into_owned()));
         }

@@ -134,7 +134,8 @@ impl Fleet {
             registration,
         });
         for (namespace, secrets) in watched {
-            let (fleet, selection) = (Arc::clone(&shared), selection.clone());
+            let fleet = Arc::clone(&shared);
+            let selection = selection.clone();
             let watch = shared.host.api.watch(secrets);
             let on_secret = move |event| fleet.on_secret(&namespace, event);
             tasks.spawn(
@@ -222,7 +223,8 @@ impl SharedFleet {
 
     /// Returns the time of the departure, or `None` if the Secret is there after all.
     fn mark_departed(&self, name: &str) -> Option<Instant> {
-        let (enrolled, now) = (self.enrolled(), Instant::now());
+        let enrolled = self.enrolled();
+        let now = Instant::now();
         if enrolled.contains_key(name) {
             return None;
         }
@@ -236,7 +238,8 @@ impl SharedFleet {
     }
 
     fn removal_by_hand(&self) -> String {
-        let (name, usual) = (&self.registration.name, crate::webhook::registration::DEFAULT_NAME);
+        let name = &self.registration.name;
+        let usual = crate::webhook::registration::DEFAULT_NAME;
         let or_usual = if name == usual {
             String::new()
         } else {

@@ -59,7 +59,8 @@ pub fn start(fleet: &Arc<SharedFleet>, tenant: &Arc<Tenant>, tasks: &mut Tasks) 
         .on(tenant.demand.subscribe())
         .on(fleet.preloaded.has_loaded.subscribe())
         .on(fleet.keys.clone());
-    let (fleet, tenant) = (Arc::clone(fleet), Arc::clone(tenant));
+    let fleet = Arc::clone(fleet);
+    let tenant = Arc::clone(tenant);
     tasks.spawn("tenant", runner.run(TenantReconciler { fleet, tenant, applied: None, last: None }));
 }
 
@@ -80,7 +81,8 @@ impl Reconciler for TenantReconciler {
         let is_in_order = self.tenant.engine().map_or(secret.is_off(), |engine| !engine.is_displaced());
         if self.applied != wanted || !is_in_order {
             self.applied = None;
-            let (fleet, tenant) = (Arc::clone(&self.fleet), Arc::clone(&self.tenant));
+            let fleet = Arc::clone(&self.fleet);
+            let tenant = Arc::clone(&self.tenant);
             let outcome = with_a_slot(&fleet, &tenant, Box::pin(self.apply(&secret))).await;
             tenant.status.send_modify(|status| status.attempts += 1);
             outcome?;
@@ -123,7 +125,8 @@ impl TenantReconciler {
     /// Removes the registration, with the Secret's credentials or the last that worked. The tenant's reviews pass
     /// already.
     async fn switch_off(&self, secret: &TenantSecret) -> Result<()> {
-        let (SharedFleet { host, registration, .. }, name) = (&*self.fleet, &self.tenant.name);
+        let SharedFleet { host, registration, .. } = &*self.fleet;
+        let name = &self.tenant.name;
         // Only a look at the cluster can tell whether it is to be held when it is switched on again.
         self.fleet.preloaded.forget(&store::state_name(name));
         self.tenant.status.send_modify(|status| status.enrolment = None);
@@ -145,7 +148,9 @@ impl TenantReconciler {
     }
 
     async fn start(&mut self, secret: &TenantSecret, named: Option<Mode>) -> Result<()> {
-        let (fleet, tenant, api) = (&*self.fleet, &*self.tenant, secret.connect().await?);
+        let fleet = &*self.fleet;
+        let tenant = &*self.tenant;
+        let api = secret.connect().await?;
         let cluster = inspection::cluster_uid(&api).await?;
         let registered =
             FoundRegistration::find(&api, &fleet.registration.name, &tenant.name, &fleet.crds()).await?;
@@ -159,7 +164,8 @@ impl TenantReconciler {
         };
         let profiles = fleet.profiles_of(secret.entry);
         let enrolment = store::enrol(&fleet.host, &api, &registered, candidate, profiles).await?;
-        let (subject, terms) = (enrolment.subject(), fleet.terms(secret, enrolment.held.is_some()));
+        let subject = enrolment.subject();
+        let terms = fleet.terms(secret, enrolment.held.is_some());
         tenant.status.send_modify(|status| status.enrolment = Some(enrolment.clone()));
         let path = fleet.keys.borrow().path(&subject).unwrap_or_default();
         let plan = Plan { path, registration: registered.name, subject: subject.clone(), terms };
@@ -195,7 +201,8 @@ impl TenantReconciler {
 
     /// Fails if another Secret leads to the same cluster. The one that the registration names keeps it.
     async fn claim(&self, api: &Api, cluster: &str, registered: &FoundRegistration) -> Result<()> {
-        let (tenant, keys) = (&*self.tenant, *self.fleet.keys.borrow());
+        let tenant = &*self.tenant;
+        let keys = *self.fleet.keys.borrow();
         let incumbent = registered.path().and_then(|path| self.fleet.tenant_at(keys.subject(path)?));
         if let Some(other) = incumbent.filter(|other| other.name != tenant.name && !other.is_off()) {
             let secret = Arc::clone(&other.secret.borrow());

@@ -100,7 +100,8 @@ impl FoundRegistration {
         other: &Api,
         tenant: &str,
     ) -> Result<bool, ApiError> {
-        let (object, value) = (registration(&self.name), fingerprint(api.server().as_bytes()));
+        let object = registration(&self.name);
+        let value = fingerprint(api.server().as_bytes());
         let key = format!("node-readiness-guard/seen-by-{}", &fingerprint(tenant.as_bytes())[..10]);
         let mark = json!({"metadata": {"annotations": {&key: value}}});
         api.patch::<IgnoredAny>(&object, &kube::api::Patch::Merge(mark)).await?;

@@ -56,12 +56,14 @@ impl SharedFleet {
     }
 
     fn enrol(self: &Arc<Self>, secret: TenantSecret) {
-        let (mut all, secret) = (self.enrolled(), Arc::new(secret));
+        let mut all = self.enrolled();
+        let secret = Arc::new(secret);
         if let Some(known) = all.get(&secret.name) {
             return known.tenant.take_up(secret);
         }
         lock(&self.departed).remove(&secret.name);
-        let (tenant, mut lifecycle) = (Arc::new(Tenant::new(secret)), Tasks::default());
+        let tenant = Arc::new(Tenant::new(secret));
+        let mut lifecycle = Tasks::default();
         tenant.span.in_scope(|| reconciler::start(self, &tenant, &mut lifecycle));
         all.insert(tenant.name.clone(), Enrolled { tenant, lifecycle });
     }
@@ -70,8 +72,8 @@ impl SharedFleet {
         let Some(Enrolled { tenant, .. }) = self.enrolled().remove(name) else { return };
         self.preloaded.forget(&store::state_name(name));
         if let Some(at) = self.mark_departed(name) {
-            let (secret, api) =
-                (Arc::clone(&tenant.secret.borrow()), tenant.engine().map(|engine| engine.api()));
+            let secret = Arc::clone(&tenant.secret.borrow());
+            let api = tenant.engine().map(|engine| engine.api());
             Departure::SecretGone { at, secret, api }.schedule(self, &tenant);
         }
     }

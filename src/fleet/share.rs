@@ -85,7 +85,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_storm_is_slowed_within_a_bound_and_delays_no_installation() {
-        let (share, began, longest) = (Share::default(), Instant::now(), Duration::from_secs(2));
+        let share = Share::default();
+        let began = Instant::now();
+        let longest = Duration::from_secs(2);
         let lanes = [Lane::Others; 1000].into_iter().chain([Lane::Installations]);
         let waits = join_all(lanes.map(async |lane| {
             share.pay(lane, Duration::from_micros(900), longest).await;

@@ -56,7 +56,8 @@ impl TenantReport {
 
 impl StoredStatus {
     pub fn new(TenantReport { name, state, reason, cause }: TenantReport, since: Timestamp) -> Self {
-        let (state, reason) = (<&str>::from(state).to_owned(), reason.map(|it| it.code().to_owned()));
+        let state = <&str>::from(state).to_owned();
+        let reason = reason.map(|it| it.code().to_owned());
         Self { name, state, reason, cause: cause.map(|cause| clipped(&cause).into_owned()), since }
     }
 
@@ -224,7 +225,8 @@ impl Tenant {
     }
 
     pub fn report(&self) -> TenantReport {
-        let (engine, progress) = (self.engine(), self.status.borrow().progress.clone());
+        let engine = self.engine();
+        let progress = self.status.borrow().progress.clone();
         let standing = match (self.condition.failure(), progress, engine) {
             (failure, Progress::Off, _) if self.is_off() => {
                 Ok((TenantState::Off, failure.map(|it| format!("it could not be cleared up: {it}"))))

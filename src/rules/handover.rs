@@ -88,8 +88,8 @@ impl Handover {
             ));
         }
         if wanted.writers != stored.writers && wanted.shuts_out(caller) {
-            let (name, flag) =
-                (&caller.name, if terms.given.writers.is_empty() { "--add-writer" } else { "--writer" });
+            let name = &caller.name;
+            let flag = if terms.given.writers.is_empty() { "--add-writer" } else { "--writer" };
             return Err(format!(
                 "These writers would lock you (\"{name}\") out. Add {flag} user:{name}, or --force."
             ));

@@ -103,7 +103,8 @@ mod tests {
     #[test]
     fn a_created_lease_is_live_only_if_it_was_stamped_just_now() {
         let live_when_created = |age: i64, duration| {
-            let (mut leaders, mut created) = (Leaders::default(), lease("a", 0, 100_000 - age));
+            let mut leaders = Leaders::default();
+            let mut created = lease("a", 0, 100_000 - age);
             created.spec.lease_duration_seconds = duration;
             leaders.written(created, Duration::ZERO, Timestamp::from_second(100_000).unwrap());
             !leaders.live(Duration::ZERO).is_empty()

@@ -124,10 +124,12 @@ mod tests {
 
     #[test]
     fn a_rival_waits_only_for_a_holder_that_exists_or_may_yet_appear() {
-        let (holder, rival) = (controller(&deployment("a", "first")), controller(&deployment("b", "second")));
+        let holder = controller(&deployment("a", "first"));
+        let rival = controller(&deployment("b", "second"));
         let pending: Reservation = serde_json::from_str(STORED).unwrap();
         let seen = pending.clone().mark_seen(std::slice::from_ref(&holder)).unwrap();
-        let (unclaimed, rivals) = (Record::default(), record(&crd("second", &[])));
+        let unclaimed = Record::default();
+        let rivals = record(&crd("second", &[]));
         let hold = |stored: &Reservation, arriving, live: Option<&Controller>, record, second| {
             let holders =
                 stored.clone().into_holders().into_iter().map(|each| (live.cloned(), each)).collect();

@@ -154,8 +154,8 @@ impl Condition {
             before = all.insert(self.key.clone(), failure.clone());
             before.as_ref() != Some(&failure)
         });
-        let (duty, profile) =
-            (self.key.0.name(), Some(&self.key.1).filter(|name| syntax::is_dns_label(name)));
+        let duty = self.key.0.name();
+        let profile = Some(&self.key.1).filter(|name| syntax::is_dns_label(name));
         // During an outage the wording of the error varies from call to call. That is no change worth logging.
         let is_outage = |each: &Option<Failure>| each.as_ref().is_some_and(Failure::is_outage);
         let before = before.flatten();

@@ -115,7 +115,8 @@ impl Contest {
             return None;
         }
         if !is_reported {
-            let (author, object) = (overwrite.author().await, overwrite.object);
+            let author = overwrite.author().await;
+            let object = overwrite.object;
             let cause =
                 format!("{author} keeps rewriting {object}, so the guard writes it only once a minute");
             self.failure = Some(FailureReason::Contested.because(cause));

@@ -119,7 +119,8 @@ impl Runner {
     }
 
     pub async fn run(mut self, mut reconciler: impl Reconciler) -> Infallible {
-        let (mut pauses, mut has_contended) = (BACKOFF.build(), false);
+        let mut pauses = BACKOFF.build();
+        let mut has_contended = false;
         loop {
             while let Some(Some(())) = self.triggers.next().now_or_never() {}
             // Boxing the run keeps an idle reconciler small. A fleet has thousands.

@@ -50,7 +50,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_is_reported_and_stops_the_rest() {
-        let (mut tasks, (held, released)) = (Tasks::default(), oneshot::channel::<()>());
+        let mut tasks = Tasks::default();
+        let (held, released) = oneshot::channel::<()>();
         tasks.spawn("steady", async move {
             let _held = held;
             pending().await

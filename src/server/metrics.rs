@@ -20,7 +20,8 @@ use crate::{
 };
 
 pub fn page(service: Arc<Guard>) -> Result<String, fmt::Error> {
-    let (mut registry, mut page) = (Registry::with_prefix("node_readiness_guard"), String::new());
+    let mut registry = Registry::with_prefix("node_readiness_guard");
+    let mut page = String::new();
     service.host.counters.clone().register(&mut registry);
     registry.register_collector(Box::new(Gauges(service)));
     prometheus_text::encode(&mut page, &registry)?;
@@ -145,7 +146,8 @@ fn gauge(encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str, samples: S
 }
 
 fn tenant_states(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
-    let (reports, label) = (fleet.reports(), |state: TenantState| ("state", <&str>::from(state).to_owned()));
+    let reports = fleet.reports();
+    let label = |state: TenantState| ("state", <&str>::from(state).to_owned());
     let totals = TenantState::VARIANTS.iter().map(|state| {
         (vec![label(*state)], count(reports.iter().filter(|each| each.state == *state).count()))
     });
@@ -178,12 +180,13 @@ impl Collector for Gauges {
             vec![(Vec::new(), tasks)],
         )?;
 
-        let (name, help) =
-            ("log_lines_dropped", "Log lines that nobody read in time, or that could not be written.");
+        let name = "log_lines_dropped";
+        let help = "Log lines that nobody read in time, or that could not be written.";
         let mut counter = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
         counter.encode_counter::<NoLabelSet, _, u64>(&(dropped_lines.count() as u64), None)?;
 
-        let (name, help) = ("certificate_expiry_timestamp_seconds", "When the serving certificate expires.");
+        let name = "certificate_expiry_timestamp_seconds";
+        let help = "When the serving certificate expires.";
         let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         certificate.current().map_or(Ok(()), |pair| gauge.encode_gauge(&pair.validity.not_after))
     }

@@ -98,7 +98,8 @@ impl Server {
     pub async fn serve(self, service: Guard) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate()).context("cannot catch SIGTERM")?;
         let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
-        let (service, (set_phase, phase)) = (Arc::new(service), watch::channel(Phase::Serving));
+        let service = Arc::new(service);
+        let (set_phase, phase) = watch::channel(Phase::Serving);
 
         // Health checks are answered until the process exits.
         let (_never_changed, always_serving) = watch::channel(Phase::Serving);

@@ -33,7 +33,8 @@ impl Handler {
         (parts, body): (&Parts, Body),
         began: Instant,
     ) -> Response {
-        let (within_share, activity) = (tenant.share.connection(), parts.extensions.get::<Arc<Activity>>());
+        let within_share = tenant.share.connection();
+        let activity = parts.extensions.get::<Arc<Activity>>();
         let has_a_place =
             within_share.is_some() || activity.is_some_and(|it| it.move_to_overflow(&self.overflow));
         let time = if has_a_place { time_to_decide(parts.uri.query()) } else { TIME_WITHOUT_A_PLACE };

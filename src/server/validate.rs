@@ -52,7 +52,8 @@ pub fn routes(service: Arc<Guard>) -> Router {
 }
 
 async fn validate(State(handler): State<Arc<Handler>>, request: extract::Request) -> Response {
-    let (began, (parts, body)) = (Instant::now(), request.into_parts());
+    let began = Instant::now();
+    let (parts, body) = request.into_parts();
     let rest_of_path = parts.uri.path().get(PATH.len() + 1..).unwrap_or_default();
     let engine = match &handler.service.clusters {
         Clusters::One(engine) => Some(engine),

@@ -167,7 +167,8 @@ impl MemoryApi {
 
     fn watch(self, target: Target) -> Body {
         let end = Instant::now() + Duration::from_secs(target.query["timeoutSeconds"].parse().unwrap());
-        let (seen, cut) = (target.query["resourceVersion"].parse().unwrap(), self.state().connections_cut);
+        let seen = target.query["resourceVersion"].parse().unwrap();
+        let cut = self.state().connections_cut;
         let changes = self.changes.subscribe();
         Body::from_stream(stream::unfold(Some((seen, self, target, changes)), move |watching| async move {
             let (mut seen, api, target, mut changes): (usize, _, _, _) = watching?;

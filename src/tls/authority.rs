@@ -213,7 +213,8 @@ mod tests {
 
     #[test]
     fn it_is_replaced_after_two_thirds_or_when_it_does_not_fit() {
-        let (mut identity, own) = (issue(&[], START), names(&["::1"]));
+        let mut identity = issue(&[], START);
+        let own = names(&["::1"]);
         assert_eq!(pem::names(&identity.pair.chain()[0]), names(&["guard.ns.svc", "::1"]));
         assert!(identity.is_good_for(&own, START + 59 * DAY));
         assert!(!identity.is_good_for(&own, START + 60 * DAY));
@@ -224,7 +225,8 @@ mod tests {
 
     #[test]
     fn the_old_pair_stays_trusted_through_the_overlap() {
-        let (old, now) = (issue(&[], START), START + 60 * DAY);
+        let old = issue(&[], START);
+        let now = START + 60 * DAY;
         let new = issue(&old.authorities, now);
         assert!(is_trusted(&old.pair, &new.authorities, "::1", now));
         assert!(!is_trusted(&old.pair, &new.authorities[..1], "::1", now));
@@ -234,7 +236,9 @@ mod tests {
 
     #[test]
     fn it_renews_under_the_same_ca_for_as_long_as_that_lasts_and_its_key_is_there() {
-        let (mut old, own, year) = (issue(&[], START), names(&["::1"]), Duration::from_hours(24 * 365));
+        let mut old = issue(&[], START);
+        let own = names(&["::1"]);
+        let year = Duration::from_hours(24 * 365);
         let renewed = old.renew(&own, year, START + 3000 * DAY).unwrap();
         assert!(renewed.authorities == old.authorities && renewed.is_good_for(&own, START + 3100 * DAY));
         let cause = |old: &StoredCertificate, day: i64| {

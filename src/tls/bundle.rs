@@ -39,7 +39,8 @@ impl Authorities {
         let present = present.and_then(|bundle| pem::certificates(&bundle.0).ok()).unwrap_or_default();
         // A replica that got new files sooner adds its CA to the others. A bundle without them is someone's edit.
         let is_a_replicas = self.inherited.is_none() || own.iter().all(|each| present.contains(each));
-        let (now, inherited) = (Instant::now(), self.inherited.get_or_insert_default());
+        let now = Instant::now();
+        let inherited = self.inherited.get_or_insert_default();
         inherited.retain(|(each, _)| present.contains(each) && !own.contains(each));
         for other in present.iter().filter(|each| is_a_replicas && !own.contains(each)) {
             if inherited.len() < MOST_INHERITED && inherited.iter().all(|(each, _)| each != other) {

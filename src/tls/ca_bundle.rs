@@ -41,7 +41,8 @@ impl Reconciler for CaBundleReconciler {
             return Err(Halt::Unknown(Action::AwaitChange));
         };
         let stored = self.stored.borrow().fresh()?.cloned().unwrap_or_default();
-        let (bundle, version) = (Some(pem::encode(&own)), stored.metadata.resource_version.as_str());
+        let bundle = Some(pem::encode(&own));
+        let version = stored.metadata.resource_version.as_str();
         let webhooks = &stored.spec.outlines;
         let clients = webhooks.iter().map(|webhook| &webhook.client_config).enumerate();
         let stale: Vec<_> = clients.filter(|(_, client)| client.ca_bundle != bundle).collect();

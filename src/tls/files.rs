@@ -58,7 +58,8 @@ impl Reconciler for FilesReconciler {
 impl Files {
     /// Serves the pair in the files if it is good, and the API server would accept it.
     pub fn reload(&mut self, serving: &ServedPair) -> Result<()> {
-        let (pair, now) = (self.read_pair()?, Timestamp::now());
+        let pair = self.read_pair()?;
+        let now = Timestamp::now();
         let expiry = Timestamp::from_second(pair.validity.not_after)?;
         ensure!(expiry > now, "--tls-cert {}: expired at {expiry}", self.certificate.display());
 
@@ -95,7 +96,8 @@ impl AuthorityFile {
     }
 
     fn offer(&mut self, new: &Pair, old: Option<&Pair>, certificate_file: &Path) -> Result<()> {
-        let (authorities, now) = (pem::read_certificates("--ca-file", &self.path)?, Instant::now());
+        let authorities = pem::read_certificates("--ca-file", &self.path)?;
+        let now = Instant::now();
         let signs_the_old =
             |authority: &Certificate| old.is_some_and(|old| pem::has_issued(authority, old.chain()));
         // A pair that was not under these CAs to begin with is served behind a proxy, and has nothing to lose.

@@ -108,7 +108,9 @@ impl CheckReport {
     /// Finds overlapping selectors among the manifests, and between them and the workloads that they would leave in
     /// place.
     fn add_overlaps(&mut self, manifests: &[Manifest], live: Vec<SelectingWorkload>) -> Result<()> {
-        let (mut sources, mut workloads, mut named) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut sources = Vec::new();
+        let mut workloads = Vec::new();
+        let mut named = HashSet::new();
         for manifest in manifests {
             let Some(kind) = manifest.kind().filter(|kind| kind.is_workload()) else { continue };
             let described =

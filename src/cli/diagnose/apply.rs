@@ -25,7 +25,8 @@ fn last_applied(stored: &Value) -> Value {
 /// needs the schema, and it is a change in any case.
 pub fn patch(stored: &Value, manifest: &Value) -> Option<Value> {
     applied(stored, manifest)?;
-    let (last, mut patch) = (last_applied(stored), manifest.clone());
+    let last = last_applied(stored);
+    let mut patch = manifest.clone();
     for map in ["labels", "annotations"] {
         let mut entries: serde_json::Map<_, _> = last["metadata"][map]
             .as_object()
@@ -71,7 +72,8 @@ pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
     let mut new = stored.clone();
     for map in ["labels", "annotations"] {
         let entries = |object: &Value| object["metadata"][map].as_object().cloned().unwrap_or_default();
-        let (mut merged, earlier) = (entries(stored), entries(&last_applied));
+        let mut merged = entries(stored);
+        let earlier = entries(&last_applied);
         merged.retain(|key, _| !earlier.contains_key(key));
         merged.extend(entries(manifest));
         merged.retain(|_, value| !value.is_null());

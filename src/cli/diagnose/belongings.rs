@@ -22,7 +22,8 @@ pub async fn of(
     survey: &mut Survey<'_>,
     controller: &SelectingWorkload,
 ) -> Result<BTreeMap<ObjectRef, Meta>, ApiError> {
-    let (workload, account) = (&controller.workload, &controller.workload.service_account);
+    let workload = &controller.workload;
+    let account = &controller.workload.service_account;
     let namespace = &workload.meta.namespace;
     let mut found = BTreeMap::from([(workload.to_ref(), workload.meta.clone())]);
     let mut named = vec![

@@ -111,7 +111,8 @@ impl<'a> PodLabelIndex<'a> {
             }
         }
         let overlap = |((namespace, text), (selector, group)): ((_, String), (&Selector, Vec<usize>))| {
-            let (first, one) = (group[0], &self.workloads[group[0]]);
+            let first = group[0];
+            let one = &self.workloads[group[0]];
             let is_reported = |at: usize| {
                 at < first
                     && group.len() == 1
@@ -136,8 +137,10 @@ impl<'a> PodLabelIndex<'a> {
     }
 
     pub fn crowded_service(&self, service: &'a Value) -> Option<Finding> {
-        let (selector, metadata) = (service_selector(service)?, &service["metadata"]);
-        let (namespace, name) = (metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+        let selector = service_selector(service)?;
+        let metadata = &service["metadata"];
+        let namespace = metadata["namespace"].as_str()?;
+        let name = metadata["name"].as_str()?;
         let selected: Vec<_> = self.selected(namespace, &selector).take(MOST_NAMED + 1).collect();
         let message = || format!("Service {namespace}/{name} selects the pods of {}", self.names(&selected));
         (selected.len() > 1).then(|| Finding::new(Code::SelectorOverlap, &message()))

@@ -87,7 +87,8 @@ pub async fn find(
     workloads: &[SelectingWorkload],
 ) -> anyhow::Result<Vec<Stray>> {
     let known: Vec<_> = workloads.iter().filter(|each| profile.runs_controller(&each.workload)).collect();
-    let (mut strays, mut parents) = (BTreeMap::new(), HashMap::new());
+    let mut strays = BTreeMap::new();
+    let mut parents = HashMap::new();
     for (version, kind, plural) in LISTED {
         let select = |mut object: Value| {
             let workload = controller_in(profile, kind, &object).filter(|_| !has_ended(&object))?;

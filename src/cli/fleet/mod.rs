@@ -89,7 +89,8 @@ impl Secrets {
         let mut namespaces = self.tenant_namespace.clone();
         namespaces.sort();
         namespaces.dedup();
-        let (selector, kubeconfig_key) = (self.selector.clone(), self.kubeconfig_key.clone());
+        let selector = self.selector.clone();
+        let kubeconfig_key = self.kubeconfig_key.clone();
         Selection {
             selector,
             kubeconfig_key,

@@ -66,14 +66,16 @@ struct Row {
 
 impl FleetStatus {
     pub async fn run(self, cluster: &options::ClusterFlags) -> Result<Exit> {
-        let (usual, entries) = (self.profiles.all()?, Arc::from(self.profiles.tenants()?));
+        let usual = self.profiles.all()?;
+        let entries = Arc::from(self.profiles.tenants()?);
         let own_profiles = |tenant: &TenantSecret| {
             let entries: &[TenantEntry] = &entries;
             let own = entries[tenant.entry?].profiles.as_ref()?;
             self.profiles.among(own.iter().map(|each| Profile::clone(each)).collect()).ok()
         };
         let visit = async |tenant: TenantSecret, stored: &FleetOverview| {
-            let (mut row, own) = (Row::new(&tenant, stored), own_profiles(&tenant));
+            let mut row = Row::new(&tenant, stored);
+            let own = own_profiles(&tenant);
             let outcome = row.fill(&tenant, own.as_ref().unwrap_or(&usual), &self.round.registration).await;
             let own_cause = outcome.err().map(|error| format!("{error:#}"));
             let cause =
@@ -128,7 +130,8 @@ impl Row {
         inspection::cluster_uid(&api).await?;
         let crds: Vec<_> = profiles.iter().map(|profile| profile.crd.as_str()).collect();
         let registered = FoundRegistration::find(&api, own_name, &tenant.name, &crds).await?;
-        let (is_registered, registration) = (registered.endpoint.is_some(), &registered.name);
+        let is_registered = registered.endpoint.is_some();
+        let registration = &registered.name;
         if let Some(other) = registered.tenant().filter(|other| *other != tenant.name && !is_off) {
             bail!("it is the same cluster as {}, or a clone of it that is not enrolled yet", clipped(other));
         }
@@ -148,7 +151,8 @@ impl Row {
             let observed = observation::observe(&survey, profile, crd.as_ref(), None, &workloads).await?;
             let inventory = Inventory::new(Arc::new(profile.clone()), Arc::clone(&record), observed);
             let facts = Facts::new(&inventory, &leaders);
-            let (duplicates, nobody_leads) = (finding::duplicates(facts), finding::nobody_leads(facts));
+            let duplicates = finding::duplicates(facts);
+            let nobody_leads = finding::nobody_leads(facts);
             *self.duplicates.get_or_insert(0) += duplicates.len();
             self.owner = self.owner.take().or_else(|| record.owner.clone());
             self.leaders.extend(leaders.into_iter().map(|lease| lease.namespace));
@@ -209,7 +213,8 @@ impl Row {
 }
 
 async fn leaders(api: &Api, profile: &Profile) -> Result<Vec<Lease>> {
-    let (mut live, now) = (Vec::new(), Timestamp::now());
+    let mut live = Vec::new();
+    let now = Timestamp::now();
     for name in profile.leases() {
         let select = |lease: Object<_>| Some(Lease::from(lease)).filter(|lease| lease.looks_live(now));
         live.extend(api.list(&Collection::of(Kind::Lease, "").named(name), select).await?);

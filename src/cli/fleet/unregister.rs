@@ -39,7 +39,8 @@ impl Unregister {
     /// Unregisters one tenant. A Secret that no guard could ever use has left nothing behind, so its failure is
     /// only noted.
     async fn visit(&self, tenant: &TenantSecret, stored: &FleetOverview) -> Result<String> {
-        let (is_registered, api) = (stored.is_registered(&tenant.name), tenant.connect().await);
+        let is_registered = stored.is_registered(&tenant.name);
+        let api = tenant.connect().await;
         let was_off =
             tenant.is_off() || stored.statuses.get(&tenant.name).is_some_and(|it| it.state == "off");
         let needs_nothing =

@@ -148,7 +148,8 @@ fn for_each_object(object: &mut Value, visit: &mut impl FnMut(&mut Value) -> Res
 impl Manifest {
     /// Refuses what is no Kubernetes object, and names the likely mistake.
     fn validate(&self) -> Result<()> {
-        let (file, metadata) = (&self.place.file, &self.value["metadata"]);
+        let file = &self.place.file;
+        let metadata = &self.value["metadata"];
         ensure!(!file.ends_with("Chart.yaml") || !self.kind_name().is_empty(), UNRENDERED);
         ensure!(
             self.group() != "kustomize.config.k8s.io"

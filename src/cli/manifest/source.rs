@@ -15,7 +15,8 @@ const LARGEST_MIB: u64 = 32;
 /// Reads every document. `skipped` is told of each entry of a folder that is named like a manifest but is no
 /// regular file, such as a pipe.
 pub fn read(sources: &[PathBuf], skipped: &impl Fn(&Path)) -> Result<Vec<Document>> {
-    let (mut all, mut allowance) = (Vec::new(), Allowance::default());
+    let mut all = Vec::new();
+    let mut allowance = Allowance::default();
     for source in sources {
         let mut documents = Vec::new();
         let mut name = source.display().to_string();

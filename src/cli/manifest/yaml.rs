@@ -63,7 +63,9 @@ fn read_json(text: &str, allowance: &mut Allowance) -> Option<Vec<(usize, Value)
     let nodes = text.trim_start().starts_with('{').then(|| count_json_nodes(text)).flatten()?;
     let nodes_left = allowance.nodes.checked_sub(nodes)?;
     let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    let mut documents = Vec::new();
+    let mut line = 1;
+    let mut counted = 0;
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
         line += text[counted..start].matches('\n').count();
@@ -77,7 +79,9 @@ fn read_json(text: &str, allowance: &mut Allowance) -> Option<Vec<(usize, Value)
 
 /// Counts the punctuation outside strings, which is about one mark for each node. `None` if it nests too deep.
 fn count_json_nodes(text: &str) -> Option<usize> {
-    let (mut nodes, mut depth, mut is_in_string) = (0, 0_usize, false);
+    let mut nodes = 0;
+    let mut depth = 0_usize;
+    let mut is_in_string = false;
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match byte {

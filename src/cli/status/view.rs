@@ -145,7 +145,8 @@ impl PodRow {
 
 impl LeaderRow {
     pub fn new(lease: &Lease, now: Timestamp) -> Self {
-        let (namespace, holder) = (lease.namespace.clone(), lease.spec.holder_identity.clone());
+        let namespace = lease.namespace.clone();
+        let holder = lease.spec.holder_identity.clone();
         Self {
             name: lease.name.clone(),
             namespace,

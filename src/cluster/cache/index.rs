@@ -400,7 +400,8 @@ mod tests {
     #[test]
     fn a_controller_leaves_when_deleted_terminating_or_no_longer_one() {
         let running = deployment("a", "");
-        let (mut terminating, mut repurposed) = (running.clone(), running.clone());
+        let mut terminating = running.clone();
+        let mut repurposed = running.clone();
         terminating["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
         repurposed["spec"]["template"]["spec"]["containers"][0]["image"] = json!("nginx");
         for end in [

@@ -81,12 +81,14 @@ pub fn start(
         tasks.spawn("workloads", watch);
     }
     for each in &all {
-        let (kind, cache) = (Kind::CustomResourceDefinition, Arc::clone(each));
+        let kind = Kind::CustomResourceDefinition;
+        let cache = Arc::clone(each);
         let on_crd = move |event| cache.on_crd(&event);
         let watch = api.watch(Collection::of(kind, "").named(&each.profile.crd));
         tasks.spawn("crd", watch.run(|crd: Crd| crd, |_| true, on_crd));
         for (position, name) in each.profile.leases().iter().cloned().enumerate() {
-            let (cache, watch) = (Arc::clone(each), api.watch(Collection::of(Kind::Lease, "").named(&name)));
+            let cache = Arc::clone(each);
+            let watch = api.watch(Collection::of(Kind::Lease, "").named(&name));
             let on_lease = move |event| {
                 if cache.apply((Kind::Lease, position), &event, |index, event| index.on_lease(&name, event)) {
                     cache.changed.send_replace(());

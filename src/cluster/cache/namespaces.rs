@@ -26,7 +26,8 @@ struct NamespaceReconciler {
 pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache>, tasks: &mut Tasks) {
     let runner =
         Runner::reporting(cluster.conditions.of(Duty::Watch, &cache.profile.name)).on(cluster.changes());
-    let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
+    let cluster = Arc::clone(cluster);
+    let cache = Arc::clone(cache);
     tasks.spawn(
         "namespaces",
         runner.run(NamespaceReconciler { cluster, cache, due: Instant::now(), offset: 0 }),

@@ -32,7 +32,8 @@ pub(in crate::cluster) async fn learn(
     seen: Observation<'_>,
     deadline: Instant,
 ) {
-    let (clock, profile) = (cluster.host.clock, &*cache.profile);
+    let clock = cluster.host.clock;
+    let profile = &*cache.profile;
     let was_refusing = cache.index().fence.is_refusing(clock.uptime());
     let is_news = match seen {
         Observation::Controller(gate) => cache.index().fence.confirm(profile, gate),
@@ -76,8 +77,10 @@ pub(in crate::cluster) async fn sync(cluster: &Cluster, cache: &ProfileCache, de
 
 /// Takes in a Lease that was read earlier, so that the replica knows the fence before it can read the Lease itself.
 pub(in crate::cluster) fn absorb(cluster: &Cluster, cache: &ProfileCache, lease: &Meta) {
-    let (evidence, rivals) = (shared_state::part(lease, EVIDENCE), shared_state::part(lease, RIVALS));
-    let (now, mut index) = (cluster.host.clock.steady(), cache.index());
+    let evidence = shared_state::part(lease, EVIDENCE);
+    let rivals = shared_state::part(lease, RIVALS);
+    let now = cluster.host.clock.steady();
+    let mut index = cache.index();
     index.fence.merge(&cache.profile, &evidence.unwrap_or_default(), &rivals.unwrap_or_default(), now);
     index.adopters.merge(&shared_state::part(lease, ADOPTERS).unwrap_or_default(), now);
 }
@@ -103,8 +106,8 @@ pub(in crate::cluster) async fn exchange(
             evidence = None;
         }
         let adopters = {
-            let (own, theirs) =
-                (&mut cache.index().adopters, shared_state::part(&lease, ADOPTERS).unwrap_or_default());
+            let own = &mut cache.index().adopters;
+            let theirs = shared_state::part(&lease, ADOPTERS).unwrap_or_default();
             own.merge(&theirs, host.clock.steady()).then(|| json!(own))
         };
         if evidence.is_none() && rivals.is_none() && adopters.is_none() {

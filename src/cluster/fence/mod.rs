@@ -38,7 +38,9 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
     let runner = Runner::reporting(cluster.conditions.of(Duty::Fence, &cache.profile.name))
         .on(cluster.changes())
         .on(cache.fence_changed.subscribe());
-    let (changes, cluster, cache) = (cluster.changes(), Arc::clone(cluster), Arc::clone(cache));
+    let changes = cluster.changes();
+    let cluster = Arc::clone(cluster);
+    let cache = Arc::clone(cache);
     let reconciler = FenceReconciler {
         cluster,
         cache,
@@ -87,7 +89,8 @@ impl FenceReconciler {
 
     /// Reads the shared state first, because another replica may have confirmed the fence.
     async fn fail_open_if_overdue(&self) -> Result<(), ApiError> {
-        let (Self { cluster, cache, .. }, clock) = (self, self.cluster.host.clock);
+        let Self { cluster, cache, .. } = self;
+        let clock = self.cluster.host.clock;
         self.exchange().await?;
         if !cache.index().fence.is_refusing(clock.uptime()) {
             return Ok(());
@@ -102,7 +105,8 @@ impl FenceReconciler {
     }
 
     fn report_changes(&mut self) {
-        let (known, profile) = (self.cache.snapshot(), &*self.cache.profile);
+        let known = self.cache.snapshot();
+        let profile = &*self.cache.profile;
         let evidence = &known.learnt.fence;
         if !evidence.admitted().is_subset(&self.reported.admitted()) {
             let Finding { code, message, .. } = finding::failed_open(known.facts());

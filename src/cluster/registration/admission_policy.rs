@@ -41,7 +41,9 @@ pub(in crate::cluster) fn start(
             .on(registration.clone())
             .on(cluster.changes())
             .led_by(&cluster.host.election);
-        let (cluster, own, registration) = (Arc::clone(cluster), own.clone(), registration.clone());
+        let cluster = Arc::clone(cluster);
+        let own = own.clone();
+        let registration = registration.clone();
         tasks.spawn("policy", runner.run(PolicyReconciler { cluster, own, registration, which, stored }));
     }
 }

@@ -118,7 +118,8 @@ pub(in crate::cluster) fn start(
         // `require_evidence_read` waits for this one. Each run builds all the CEL, so no other duty should cause one.
         .on_each(cluster.conditions.changes_of(&[Duty::Fence]))
         .led_by(&cluster.host.election);
-    let (cluster, authorities) = (Arc::clone(cluster), Authorities::default());
+    let cluster = Arc::clone(cluster);
+    let authorities = Authorities::default();
     let reconciler = RegistrationReconciler {
         cluster,
         own,

@@ -69,13 +69,14 @@ pub(in crate::cluster) fn start(
 
 impl Reconciler for ProbeReconciler {
     async fn reconcile(&mut self, _: &mut Context) -> Outcome {
-        let (failing_since, refused_since) = (self.failing_since.take(), self.refused_since.take());
+        let failing_since = self.failing_since.take();
+        let refused_since = self.refused_since.take();
         if !self.is_registered()? {
             self.cluster.set_reachability(Reachability::Pending);
             return Ok(Action::AwaitChange);
         }
-        let (api, all) =
-            (self.cluster.api.with_dry_run(true), Collection::of(Kind::Event, events::NAMESPACE));
+        let api = self.cluster.api.with_dry_run(true);
+        let all = Collection::of(Kind::Event, events::NAMESPACE);
         let (warnings, outcome) = api.attempt_create(&all, &probe::event()).await;
         if warnings.iter().any(|each| each == probe::ANSWER) {
             self.was_unanswered = false;

@@ -28,7 +28,8 @@ pub(in crate::cluster) fn start(cluster: &Arc<Cluster>, cache: &Arc<ProfileCache
     let runner = Runner::reporting(condition.clone())
         .on(cluster.changes())
         .on_each(cluster.conditions.changes_of(&[Duty::Reservation]));
-    let (cluster, cache) = (Arc::clone(cluster), Arc::clone(cache));
+    let cluster = Arc::clone(cluster);
+    let cache = Arc::clone(cache);
     tasks.spawn(
         "reservation",
         runner.run(ReservationReconciler { cluster, cache, condition, next_dry_run: Instant::now() }),
@@ -46,7 +47,8 @@ impl Reconciler for ReservationReconciler {
         }
         // A dry run shows a missing namespace or a full quota before anyone installs.
         if Instant::now() >= self.next_dry_run || self.condition.is_failing() {
-            let (lease, api) = (cluster.state.lease(&cache.profile), cluster.host.api.with_dry_run(true));
+            let lease = cluster.state.lease(&cache.profile);
+            let api = cluster.host.api.with_dry_run(true);
             api.metadata(&lease).await?;
             api.apply(&lease, serde_json::json!({})).await?;
             self.next_dry_run = Instant::now() + DRY_RUN_EVERY;

@@ -30,7 +30,8 @@ async fn lift_taint(engine: &Engine) -> Verdict {
 #[tokio::test(start_paused = true)]
 async fn a_rival_is_known_to_every_replica_at_once_but_a_dry_run_makes_none() {
     let api = cluster(&[]);
-    let (one, other) = (replica(&api).await, replica(&api).await);
+    let one = replica(&api).await;
+    let other = replica(&api).await;
     one.ask("tenant", Change::Create(lease(0)), true)
         .await
         .unwrap()
@@ -51,7 +52,8 @@ async fn it_stays_open_through_a_restart_until_a_real_write_closes_it_on_every_r
     assert_eq!((lift_taint(&first).await, events(&api, "FenceGivenWay")), (Verdict::ALLOW, 1));
 
     drop(first);
-    let (one, other) = (replica(&api).await, replica(&api).await);
+    let one = replica(&api).await;
+    let other = replica(&api).await;
     one.ask("nrc", Change::Create(lease(0)), true).await.unwrap();
     other.create(&lease(0)).await.unwrap().assert_warns("failed open");
     assert_eq!(one.ask("nrc", Change::Create(lease(0)), false).await, Ok(Verdict::ALLOW));
@@ -70,7 +72,8 @@ async fn a_strict_fence_closes_one_that_had_failed_open_and_needs_no_confirmatio
 
 #[tokio::test(start_paused = true)]
 async fn a_controller_that_renews_out_of_sight_is_an_installation_but_a_deleted_ones_last_breath_is_not() {
-    let (ours, home) = (deployment("a", "acme"), "user:system:serviceaccount:c:default,user:nrc");
+    let ours = deployment("a", "acme");
+    let home = "user:system:serviceaccount:c:default,user:nrc";
     let api = cluster(std::slice::from_ref(&ours));
     let engine =
         start_with(&api, declaring(&crd("acme", &[("writers", "user:gitops"), ("runs-as", home)]))).await;

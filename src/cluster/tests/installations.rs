@@ -5,7 +5,8 @@ use crate::cluster::live_reads::MOST_AT_ONCE;
 async fn an_admitted_install_that_never_appears_holds_others_up_for_thirty_seconds() {
     let api = cluster(&[]);
     start(&api).await.admits(&deployment("a", "first")).await;
-    let (survivor, rival) = (start(&api).await, deployment("b", "second"));
+    let survivor = start(&api).await;
+    let rival = deployment("b", "second");
     pass(24).await;
     survivor.create(&rival).await.unwrap().assert_denied(Reason::SecondInstallation, "being installed");
     pass(4).await;
@@ -61,7 +62,8 @@ async fn a_reservation_that_cannot_be_written_shows_at_once_and_does_not_stop_th
 
 #[tokio::test(start_paused = true)]
 async fn the_owner_is_admitted_in_time_while_the_guards_own_state_hangs() {
-    let (api, home) = (cluster(&[]), MemoryApi::default());
+    let api = cluster(&[]);
+    let home = MemoryApi::default();
     let engine = launch_from(&home, &api, configured("owner: {name: acme, writers: ['user:tenant']}"));
     pass(1).await;
     home.change(|state| state.latency = Duration::from_hours(1));
@@ -98,7 +100,8 @@ async fn a_mangled_reservation_counts_as_none() {
 async fn a_thousand_controllers_cost_few_reads_at_a_time_and_few_events() {
     let crowd: Vec<_> =
         (0..1000).map(|each| named(deployment("a", &format!("o{each}")), &format!("n{each}"))).collect();
-    let (api, arriving) = (cluster(&crowd), deployment("b", "late"));
+    let api = cluster(&crowd);
+    let arriving = deployment("b", "late");
     let engine = start(&api).await;
     pass(50).await;
     engine.create(&arriving).await.unwrap().assert_denied(Reason::SecondInstallation, "a/n0");
@@ -137,7 +140,8 @@ async fn a_duplicate_is_reported_every_half_hour_until_its_namespace_is_going() 
 #[tokio::test(start_paused = true)]
 async fn every_replica_knows_which_release_must_not_be_uninstalled() {
     let api = cluster(&[crd("acme", &[])]);
-    let (one, other) = (start(&api).await, start(&api).await);
+    let one = start(&api).await;
+    let other = start(&api).await;
     let released = |namespace| {
         let mut workload = deployment(namespace, "Helm");
         workload["metadata"]["annotations"] =

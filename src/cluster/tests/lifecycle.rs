@@ -24,7 +24,8 @@ async fn a_task_that_panics_makes_it_unready_and_ends_its_verdicts() {
 #[tokio::test(start_paused = true)]
 async fn two_engines_in_one_process_know_nothing_of_each_other() {
     let [one, other] = ["acme", "team"].map(|owner| cluster(&[crd(owner, &[])]));
-    let (one, other) = (start(&one).await, start(&other).await);
+    let one = start(&one).await;
+    let other = start(&other).await;
     one.admits(&deployment("a", "acme")).await;
     other.create(&deployment("a", "acme")).await.unwrap().assert_denied(Reason::OwnerConflict, "team");
 }

@@ -17,7 +17,8 @@ pub fn declaring(crd: &Value) -> Settings {
 }
 
 pub fn keeping(settings: Settings, trust: Trust) -> Settings {
-    let (name, endpoint) = ("guard".to_owned(), Endpoint::under("https://guard.example.com"));
+    let name = "guard".to_owned();
+    let endpoint = Endpoint::under("https://guard.example.com");
     Settings {
         registration: Some(OwnRegistration {
             release: name.clone(),
@@ -58,7 +59,8 @@ async fn a_declared_owner_needs_no_read_to_refuse_and_no_crd() {
 
 #[tokio::test(start_paused = true)]
 async fn a_value_that_keeps_coming_back_is_replaced_once_a_minute_and_reported() {
-    let (stock, api) = (crd("", &[]), cluster(&[]));
+    let stock = crd("", &[]);
+    let api = cluster(&[]);
     let engine = start_with(&api, declaring(&crd("acme", &[WRITERS]))).await;
     for _ in 0..600 {
         if api.all("customresourcedefinitions").is_empty() || stored_record(&api) != "no record" {
@@ -125,7 +127,8 @@ async fn the_newest_replica_writes_and_an_older_one_takes_over_within_five_secon
 
 #[tokio::test(start_paused = true)]
 async fn an_injected_bundle_is_left_alone_and_the_last_replicas_ca_stays_for_five_minutes() {
-    let (api, [before, after]) = (cluster(&[]), [authority(), authority()]);
+    let api = cluster(&[]);
+    let [before, after] = [authority(), authority()];
     let bundle = || registration(&api)["webhooks"][1]["clientConfig"]["caBundle"].clone();
     let encoded = |authorities: &[&Certificate]| {
         json!(crate::tls::pem::encode(&authorities.iter().copied().cloned().collect::<Vec<_>>()))
@@ -208,7 +211,8 @@ async fn two_guards_slow_down_and_name_each_other_but_a_deletion_is_undone_at_on
         settings.registration.as_mut().unwrap().endpoint = Endpoint::under(host).joined("secret-token");
         launch_from(&MemoryApi::default(), &api, settings)
     };
-    let (one, other) = (guard("https://one.example.com"), guard("https://other.example.com"));
+    let one = guard("https://one.example.com");
+    let other = guard("https://other.example.com");
     pass(30).await;
     let writes = || api.count("patch validatingwebhookconfigurations");
     let before = writes();

@@ -63,13 +63,15 @@ impl World {
         timing: Timing,
         seed: u64,
     ) -> Self {
-        let (api, record) = (cluster(&[]), crd("acme", &[("writers", "user:copy"), ("runs-as", runs_as)]));
+        let api = cluster(&[]);
+        let record = crd("acme", &[("writers", "user:copy"), ("runs-as", runs_as)]);
         let settings = keeping(declaring(&record), Trust::Injected);
         let replicas =
             vec![start_with(&api, settings.clone()).await, start_with(&api, settings.clone()).await];
         let elector = |&(identity, namespace)| Elector { identity, namespace, ..Elector::default() };
         let electors = electors.iter().map(elector).collect();
-        let (router, random) = (Router::default(), fastrand::Rng::with_seed(seed));
+        let router = Router::default();
+        let random = fastrand::Rng::with_seed(seed);
         Self { api, settings, replicas, router, electors, timing, now: 0, random }
     }
 
@@ -95,7 +97,8 @@ impl World {
         if self.api.state().is_down {
             return;
         }
-        let (now, elector) = (self.now, &mut self.electors[who]);
+        let now = self.now;
+        let elector = &mut self.electors[who];
         let old = self.api.get("leases", elector.namespace, LEASE);
         elector.observed.take_if(|(seen, _)| *seen != old["spec"]);
         let since = elector.observed.get_or_insert_with(|| (old["spec"].clone(), now)).1;

@@ -174,7 +174,8 @@ mod tests {
 
     #[test]
     fn the_name_moves_to_an_annotation_only_where_helm_holds_the_label() {
-        let (ours, mut released) = (record(&crd("acme", &[])), crd("Helm", &[]));
+        let ours = record(&crd("acme", &[]));
+        let mut released = crd("Helm", &[]);
         assert!(ours.entries(&profile(), &meta(&released)).iter().any(|(map, ..)| *map == "labels"));
         released["metadata"]["annotations"][HELM_RELEASE] = json!("nrc");
         assert!(record(&released).is_implicit);

@@ -29,7 +29,8 @@ fn start(management: &MemoryApi) -> (Fleet, Tasks) {
 
 fn start_selecting(management: &MemoryApi, name_suffix: &str, runs_as: &str) -> (Fleet, Tasks) {
     drop(crate::tls::provider().install_default());
-    let (mut tasks, mut profile) = (Tasks::default(), profile());
+    let mut tasks = Tasks::default();
+    let mut profile = profile();
     let declared = [("writers", "group:acme:operators"), ("runs-as", runs_as)];
     profile.owner = Some(record(&crd("acme-cloud", &declared)).into());
     let host = Host::new(
@@ -65,7 +66,8 @@ fn start_selecting(management: &MemoryApi, name_suffix: &str, runs_as: &str) -> 
 
 /// A cluster, and a Secret for it.
 async fn tenant(name: &str) -> (MemoryApi, Value) {
-    let (api, listener) = (MemoryApi::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let api = MemoryApi::default();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     api.put(&json!({"kind": "Namespace", "metadata": {"name": "kube-system", "uid": name}}));
     let cluster =
         json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}});
@@ -152,7 +154,8 @@ async fn each_kind_of_bad_tenant_fails_with_its_cause_and_touches_no_other() {
 #[tokio::test]
 async fn only_what_is_there_at_the_first_enrolment_holds_a_tenant() {
     let management = MemoryApi::default();
-    let ((claimed, first), (later, second)) = (tenant("claimed").await, tenant("later").await);
+    let (claimed, first) = tenant("claimed").await;
+    let (later, second) = tenant("later").await;
     claimed.put(&crd("team", &[]));
     for secret in [&first, &second] {
         management.put(secret);
@@ -169,7 +172,8 @@ async fn only_what_is_there_at_the_first_enrolment_holds_a_tenant() {
 #[tokio::test]
 async fn a_key_that_is_lost_is_put_back_and_a_broken_change_keeps_the_engine() {
     let management = MemoryApi::default();
-    let ((fleet, _host), (_api, mut secret)) = (start(&management), tenant("one").await);
+    let (fleet, _host) = start(&management);
+    let (_api, mut secret) = tenant("one").await;
     management.put(&secret);
     await_state(&fleet, "one", TenantState::Guarded, "").await;
     let key = || management.get("secrets", "default", "node-readiness-guard-paths");
@@ -310,7 +314,8 @@ async fn verdict_on_a_copy(fleet: &Fleet, path: &str) -> Result<Option<Reason>, 
         return Ok(None);
     };
     let request = Some(request("tenant", Change::Create(deployment("b", "team"))));
-    let (uid, operation) = ("1".to_owned(), "CREATE".to_owned());
+    let uid = "1".to_owned();
+    let operation = "CREATE".to_owned();
     let review = Review { uid, operation, dry_run: true, is_reachability_probe: false, request };
     let judged = engine.review(&review, Instant::now() + Duration::from_secs(2)).await;
     let verdict = judged.map_err(|cause| cause.to_string())?.verdict;
@@ -324,7 +329,8 @@ fn path_of(fleet: &Fleet, name: &str) -> String {
 #[tokio::test]
 async fn a_new_replica_is_ready_with_the_stored_state_and_then_needs_no_cluster_to_refuse_a_copy() {
     let management = MemoryApi::default();
-    let ((guarded, first), (held, second)) = (tenant("guarded").await, tenant("held").await);
+    let (guarded, first) = tenant("guarded").await;
+    let (held, second) = tenant("held").await;
     held.put(&crd("team", &[]));
     for secret in [&first, &second] {
         management.put(secret);
@@ -354,7 +360,8 @@ async fn a_new_replica_is_ready_with_the_stored_state_and_then_needs_no_cluster_
 #[tokio::test]
 async fn only_evidence_shows_that_a_tenant_has_left_and_then_it_stays_left() {
     let management = MemoryApi::default();
-    let ((fleet, _host), (_api, secret)) = (start(&management), tenant("seen").await);
+    let (fleet, _host) = start(&management);
+    let (_api, secret) = tenant("seen").await;
     management.put(&secret);
     await_state(&fleet, "seen", TenantState::Guarded, "").await;
     management.remove(&secret);

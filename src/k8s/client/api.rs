@@ -387,7 +387,8 @@ impl Api {
 }
 
 async fn successful(response: Response<Body>) -> Result<Body, Cause> {
-    let (code, body) = (response.status(), response.into_body());
+    let code = response.status();
+    let body = response.into_body();
     if code.is_success() {
         return Ok(body);
     }

@@ -37,7 +37,8 @@ impl Api {
         collection: &Collection,
         select: impl Fn(T) -> Option<U>,
     ) -> Result<Gathered<U>, ApiError> {
-        let (mut kept, mut bytes) = (Vec::new(), 0);
+        let mut kept = Vec::new();
+        let mut bytes = 0;
         let mut each = |object, length| {
             if let Some(selected) = select(object) {
                 kept.push(selected);
@@ -89,7 +90,8 @@ impl Page {
         if !self.skip(b'{').await? {
             return Err(not_a_list());
         }
-        let (mut metadata, mut is_list) = (None, false);
+        let mut metadata = None;
+        let mut is_list = false;
         while !self.skip(b'}').await? {
             let key: String = self.value().await?;
             self.skip(b':').await?;
@@ -136,7 +138,8 @@ impl Page {
     async fn measured_value<T: DeserializeOwned>(&mut self) -> Result<(T, usize), Cause> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(&self.buffer[self.consumed..]).into_iter();
-            let (value, length) = (values.next(), values.byte_offset());
+            let value = values.next();
+            let length = values.byte_offset();
             match value {
                 Some(Ok(value)) => {
                     self.consumed += length;

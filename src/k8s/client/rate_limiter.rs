@@ -20,7 +20,8 @@ impl RateLimiter {
 
     /// Returns how long the caller has to wait. It books `cost` only if that wait is at most `longest`.
     pub fn book(&self, cost: Duration, longest: Duration) -> Duration {
-        let (now, mut booked_until) = (Instant::now(), lock(&self.booked_until));
+        let now = Instant::now();
+        let mut booked_until = lock(&self.booked_until);
         let wait = booked_until.saturating_duration_since(now).saturating_sub(self.burst);
         if wait <= longest {
             *booked_until = (*booked_until).max(now) + cost;
@@ -48,7 +49,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_at_once_the_rest_is_spaced_and_giving_up_costs_nothing() {
-        let (second, began) = (Duration::from_secs(1), Instant::now());
+        let second = Duration::from_secs(1);
+        let began = Instant::now();
         let rate_limiter = RateLimiter::with_burst(2 * second);
         let call = async |_| {
             timeout(second * 9 / 2, rate_limiter.acquire(second))

@@ -139,12 +139,14 @@ impl Watch {
         keep: impl Fn(&T) -> bool,
         mut report: impl FnMut(Event<T>),
     ) -> Infallible {
-        let (mut position, mut pauses, mut last_fault) = (None, BACKOFF.build(), String::new());
+        let mut position = None;
+        let mut pauses = BACKOFF.build();
+        let mut last_fault = String::new();
         let mut connections = self.api.connection.subscribe();
         let mut era = connections.borrow().era;
         loop {
-            let (began, earlier) =
-                (Instant::now(), mem::replace(&mut era, connections.borrow_and_update().era));
+            let began = Instant::now();
+            let earlier = mem::replace(&mut era, connections.borrow_and_update().era);
             position.take_if(|_| era != earlier);
             let outcome = tokio::select! {
                 outcome = self.watch_once(&mut position, &convert, &keep, &mut report) => outcome,
@@ -189,7 +191,8 @@ impl Watch {
             let list = self.api.gather(&self.collection, |object| Some(convert(object)).filter(keep));
             let listed = Box::pin(list).await?;
             report(Event::Listed(listed.kept));
-            let (now, lifetime) = (Instant::now(), Duration::from_secs(fastrand::u64(USUAL_RELIST)));
+            let now = Instant::now();
+            let lifetime = Duration::from_secs(fastrand::u64(USUAL_RELIST));
             position.insert(Position {
                 version: listed.version,
                 kept_bytes: 0,
@@ -199,7 +202,8 @@ impl Watch {
         };
         // Watches that began together should not stay in step.
         let seconds = fastrand::u32(self.api.limits.seconds * 9 / 10..=self.api.limits.seconds);
-        let (began, lasts) = (Instant::now(), Duration::from_secs(seconds.into()));
+        let began = Instant::now();
+        let lasts = Duration::from_secs(seconds.into());
         let expires = position.expires;
         let followed = within(
             Duration::from_secs(self.api.limits.seconds.into()) + CALL_DEADLINE,

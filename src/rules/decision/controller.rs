@@ -72,7 +72,8 @@ fn mismatch_warning(facts: Facts<'_>, controller: &Controller) -> String {
 
 /// Advice on how to fix the mismatch, for a user who is or may well be the owner. Empty for anyone else.
 fn next_step(facts: Facts<'_>, user: &User, controller: &Controller, by_helm: bool) -> String {
-    let (record, installation) = (facts.record, &controller.installation);
+    let record = facts.record;
+    let installation = &controller.installation;
     let shares_a_name = record.owner == installation.managed_by
         || (record.instance.is_some() && record.instance == installation.instance);
     if record.has_writer(user) {

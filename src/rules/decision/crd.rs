@@ -40,7 +40,8 @@ pub fn write_of_the_crd(facts: Facts<'_>, write: CrdWrite<'_>) -> Result<Verdict
         return Ok(delete(facts, user));
     };
     let wanted = Record::read(profile, Some(new));
-    let (is_update, is_deliberate) = (change.before().is_some(), write.is_deliberate());
+    let is_update = change.before().is_some();
+    let is_deliberate = write.is_deliberate();
     let is_restore = !is_update && record.owner.is_none() && wanted.shuts_out(user);
     if let Some(denial) = invalid_record(facts, user, &wanted, is_deliberate || is_restore) {
         return Ok(denial);
@@ -156,7 +157,8 @@ fn owner_change(facts: Facts<'_>, owner: &Owner, wanted: &Record, new: &Meta) ->
 
 /// Refuses to move the CRD into another Helm release. Uninstalling that release would delete it.
 fn taken_by_another_release(facts: Facts<'_>, write: CrdWrite<'_>) -> Option<Verdict> {
-    let (record, new) = (facts.record, write.change.after()?);
+    let record = facts.record;
+    let new = write.change.after()?;
     let release = new.annotation(HELM_RELEASE)?;
     let is_recorded = record.instance.as_deref() == Some(release)
         && record.allows_namespace(new.annotation(HELM_RELEASE_NAMESPACE).unwrap_or_default());
@@ -324,7 +326,8 @@ mod tests {
                 Some(HelmApply { label_keys: label_keys.iter().map(ToString::to_string).collect() });
             Scene::new(&old).decide(&request)
         };
-        let (plain, helm) = (crd("acme", &[]), crd("acme", &[("instance", "ours")]));
+        let plain = crd("acme", &[]);
+        let helm = crd("acme", &[("instance", "ours")]);
         apply(plain.clone(), plain.clone(), &[]).assert_denied(Reason::OwnerConflict, "again");
         assert_eq!(apply(plain.clone(), plain, &["app.kubernetes.io/managed-by"]), Verdict::ALLOW);
         assert_eq!(apply(helm.clone(), helm.clone(), &[]), Verdict::ALLOW);

@@ -71,7 +71,8 @@ mod tests {
 
     #[test]
     fn a_writer_may_do_anything_to_the_crd_but_confirm_another_record() {
-        let (ours, stock) = (crd("acme", &[WRITERS]), crd("", &[]));
+        let ours = crd("acme", &[WRITERS]);
+        let stock = crd("", &[]);
         let update = |new| declared().judge("provider", Update { old: ours.clone(), new });
         for new in
             [stock.clone(), crd("Helm", &[("writers", "junk")]), crd("acme", &[WRITERS, ("confirm", "7")])]
@@ -85,7 +86,8 @@ mod tests {
 
     #[test]
     fn others_may_bring_the_record_into_line_and_do_nothing_more() {
-        let (hijacked, ours) = (crd("team", &[("writers", "user:tenant")]), crd("acme", &[WRITERS]));
+        let hijacked = crd("team", &[("writers", "user:tenant")]);
+        let ours = crd("acme", &[WRITERS]);
         let update = |new| declared().judge("tenant", Update { old: hijacked.clone(), new });
         assert_eq!(update(ours.clone()), Verdict::ALLOW);
         for pointer in ["/spec", "/metadata/labels", "/metadata/annotations"] {
@@ -131,7 +133,8 @@ mod tests {
             let runs_as = [WRITERS, ("runs-as", "user:system:serviceaccount:a:default")];
             Scene::declaring(&crd("acme", &[&runs_as[..], more].concat()))
         };
-        let (protect, stock) = (("protect", "true"), || Create(deployment("a", "kustomize")));
+        let protect = ("protect", "true");
+        let stock = || Create(deployment("a", "kustomize"));
         assert_eq!(scene(&[protect]).judge("provider", stock()), Verdict::ALLOW);
         scene(&[protect]).judge("tenant", stock()).assert_denied(Reason::OwnerConflict, "kustomize");
         scene(&[protect])

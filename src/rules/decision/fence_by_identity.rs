@@ -116,7 +116,8 @@ fn only_the_owners(
     reason: Reason,
     action: &str,
 ) -> Result<Verdict, Need> {
-    let (Facts { record, learnt, .. }, user) = (facts, &request.user);
+    let Facts { record, learnt, .. } = facts;
+    let user = &request.user;
     if may_act(facts, request) {
         return Ok(Verdict::ALLOW);
     }

@@ -27,7 +27,8 @@ impl Facts<'_> {
     /// Says why this installation is foreign, and how to make it the owner's.
     pub(super) fn mismatch(self, controller: &Controller) -> String {
         let installation = &controller.installation;
-        let (record, Installation { namespace, managed_by, .. }) = (self.record, installation);
+        let record = self.record;
+        let Installation { namespace, managed_by, .. } = installation;
         let owner = self.owner_name();
         if let Some(recorded) = record.namespace.as_ref().filter(|recorded| *recorded != namespace) {
             let fix = self.fix("namespace", "controller-namespace", namespace);

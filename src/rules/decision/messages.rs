@@ -67,7 +67,8 @@ impl Facts<'_> {
     /// How to clean up a refused release. `helm uninstall` deletes whatever the release tried to adopt, even if
     /// that was refused.
     fn helm_step(self, release: &Release, is_adopting: bool) -> String {
-        let (name, namespace) = (clipped(&release.name), clipped(&release.namespace));
+        let name = clipped(&release.name);
+        let namespace = clipped(&release.namespace);
         if is_adopting || self.learnt.adopters.contains(&release.path()) {
             return format!(
                 "Uninstalling your release would delete the owner's objects, so only make Helm forget it: \

@@ -54,7 +54,8 @@ pub fn decide<'a>(facts: Facts<'a>, request: &'a Request) -> Result<Verdict, Nee
 
     let verdict = match &request.subject {
         Subject::Crd { change, schema, helm_apply } if request.object.name == facts.profile.crd => {
-            let (schema, helm_apply) = (schema.as_ref(), helm_apply.as_ref());
+            let schema = schema.as_ref();
+            let helm_apply = helm_apply.as_ref();
             crd_with_the_record(facts, CrdWrite { request, change, schema, helm_apply })?
         }
         Subject::Lease(change) if !facts.record.fences_by_identity() => {

@@ -167,7 +167,8 @@ mod tests {
         let namespace = |name| json!({"kind": "Namespace", "metadata": {"name": name}});
         let running =
             |scene: Scene| scene.running(&deployment("a", "acme")).running(&deployment("b", "team"));
-        let (declared, labelled) = (running(Scene::declaring(&record)), running(Scene::new(&record)));
+        let declared = running(Scene::declaring(&record));
+        let labelled = running(Scene::new(&record));
         for object in [deployment("a", "acme"), namespace("a")] {
             declared
                 .judge("tenant", Change::Delete(object.clone()))

@@ -66,7 +66,8 @@ fn it_holds_while_live_reads_show_a_leader_whatever_that_ones_clock_says() {
 
 #[test]
 fn confirmation_closes_it_for_good_and_a_change_of_runs_as_clears_that() {
-    let (mut fence, gate) = (fence(), Gate::of_lease(LEASE));
+    let mut fence = fence();
+    let gate = Gate::of_lease(LEASE);
     assert_eq!(fails_open_at(&mut fence, None, 0..999, |_| vec![]), Some(120));
     assert!(!fence.evidence().admits(&gate, "latecomer"));
     assert!(fence.confirm(&profile(), Gate::of_work(&profile())));
@@ -77,7 +78,8 @@ fn confirmation_closes_it_for_good_and_a_change_of_runs_as_clears_that() {
 
 #[test]
 fn a_new_ready_replica_closes_it_also_for_a_replica_that_missed_that() {
-    let (mut one, mut other) = (fence(), fence());
+    let mut one = fence();
+    let mut other = fence();
     one.observe_ready_replicas(Some(1));
     fails_open_at(&mut one, None, 0..999, |_| vec![]);
     let merge =
@@ -100,7 +102,8 @@ fn a_new_ready_replica_closes_it_also_for_a_replica_that_missed_that() {
 #[test]
 fn each_lease_is_confirmed_on_its_own() {
     let config = "profiles: [{name: w, crd: ws.x.io, images: [w], lease: [led, idle], ownsStatus: true}]";
-    let (profile, mut fence) = (config::parse(config.as_bytes()).unwrap().remove(0), fence());
+    let profile = config::parse(config.as_bytes()).unwrap().remove(0);
+    let mut fence = fence();
     let named = |name: &str, second| Lease { name: name.to_owned(), ..lease("a", 0, second) };
     fence.confirm(&profile, Gate::of_lease("led"));
     let led = |second| vec![named("led", second)];
@@ -132,7 +135,8 @@ fn the_rivals_that_the_first_format_stored_are_read_and_left_alone() {
         "forgottenAt": null,
         "rivals": {"static-pod": "1970-01-01T00:01:00Z", "from-a-wrong-clock": "9000-01-01T00:00:00Z"},
     });
-    let (mut fence, stored) = (fence(), serde_json::from_value(stored).unwrap());
+    let mut fence = fence();
+    let stored = serde_json::from_value(stored).unwrap();
     let news = fence.merge(&profile(), &Evidence::default(), &stored, at(900));
     assert!(news.evidence.is_none() && news.rivals.is_none() && !fence.evidence().has_failed_open());
     assert_eq!(fence.rivals(at(900)), ["static-pod"]);

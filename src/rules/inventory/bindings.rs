@@ -66,7 +66,8 @@ impl BindingDigest {
         binding: &Binding,
         owners: impl IntoIterator<Item = (&'a Profile, &'a Record)>,
     ) -> Self {
-        let (object, role) = (binding.metadata.to_ref(kind), binding.role());
+        let object = binding.metadata.to_ref(kind);
+        let role = binding.role();
         let fits = object.name.len().max(role.name.len()) <= LONGEST_NAME;
         let mention = |(profile, record): (&Profile, &Record)| {
             let in_runs_as = subjects_in_runs_as(record, binding);

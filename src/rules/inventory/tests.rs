@@ -179,7 +179,8 @@ fn a_role_binding_is_needed_only_where_the_controller_lives_or_leads() {
         let mut binding = object("RoleBinding", namespace, "grant");
         binding["subjects"] = json!([{"kind": "User", "name": "nrc"}]);
         binding["roleRef"] = json!({"kind": "Role", "name": "secrets"});
-        let (mut all, facts) = (Bindings::default(), scene.facts());
+        let mut all = Bindings::default();
+        let facts = scene.facts();
         let stored = serde_json::from_value(binding.clone()).unwrap();
         all.put(
             Kind::RoleBinding,
@@ -207,7 +208,8 @@ fn whoever_made_the_controllers_namespace_manages_it_but_cannot_have_it_deleted(
 
 /// The scene with these ClusterRoleBindings, each given by its role and the users that it names.
 fn with_bindings(scene: Scene, bindings: &[(&str, &[&str])]) -> Scene {
-    let (mut all, facts) = (Bindings::default(), scene.facts());
+    let mut all = Bindings::default();
+    let facts = scene.facts();
     for (number, (role, users)) in bindings.iter().enumerate() {
         let subjects: Value = users.iter().map(|name| json!({"kind": "User", "name": name})).collect();
         let binding = json!({"metadata": {"name": number.to_string()}, "roleRef": {"name": role}, "subjects": subjects});

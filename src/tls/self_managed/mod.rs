@@ -97,8 +97,8 @@ impl Reconciler for CertificateReconciler {
         Trust::offer(&self.trust, identity.authorities.clone());
 
         // The wait for the API servers begins only once the registration has the new CA.
-        let (chain, is_published) =
-            (identity.pair.chain(), clients.is_empty() || trusted.contains(&identity.authorities[0]));
+        let chain = identity.pair.chain();
+        let is_published = clients.is_empty() || trusted.contains(&identity.authorities[0]);
         self.published.take_if(|(known, _)| known != chain || !is_published);
         let since = self.published.as_ref().map_or_else(Instant::now, |(_, since)| *since);
         self.published = is_published.then(|| (chain.to_vec(), since));
@@ -130,7 +130,8 @@ impl CertificateReconciler {
             let stored = runtime::cache(&self.api, &object, tasks);
             runner = runner.on(stored.clone());
             if !self.keeps_registration {
-                let (api, trust) = (self.api.clone(), self.trust.subscribe());
+                let api = self.api.clone();
+                let trust = self.trust.subscribe();
                 CaBundleReconciler { api, object, stored, trust, unknown_since: None }
                     .start(conditions.of(Duty::Registration, ""), tasks);
             }
@@ -151,7 +152,8 @@ impl CertificateReconciler {
         names: &BTreeSet<String>,
         now: i64,
     ) -> Result<StoredCertificate> {
-        let (mut all_names, mut earlier) = (names.clone(), Vec::new());
+        let mut all_names = names.clone();
+        let mut earlier = Vec::new();
         if let Some(outdated) = outdated {
             // Keep the old certificate's names, or replicas with different flags would keep replacing each other's.
             let inherited = outdated.pair.chain().iter().take(1).flat_map(pem::names);

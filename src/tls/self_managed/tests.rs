@@ -34,7 +34,8 @@ fn secret() -> ObjectRef {
 }
 
 async fn replica(memory: &MemoryApi, lifetime: Duration, clock_ahead: SignedDuration) -> Replica {
-    let (serving, mut tasks) = (Arc::<ServedPair>::default(), Tasks::default());
+    let serving = Arc::<ServedPair>::default();
+    let mut tasks = Tasks::default();
     let managed = CertificateReconciler {
         api: client(memory),
         secret_api: client(memory),
@@ -97,7 +98,8 @@ async fn a_ca_without_its_key_is_replaced_at_the_next_renewal_and_dropped_an_hou
 
 #[tokio::test(start_paused = true)]
 async fn a_replica_whose_clock_is_fast_breaks_nothing() {
-    let (api, lifetime) = (cluster(), Duration::from_mins(6));
+    let api = cluster();
+    let lifetime = Duration::from_mins(6);
     let replicas = [
         replica(&api, lifetime, SignedDuration::from_mins(10)).await,
         replica(&api, lifetime, SignedDuration::ZERO).await,
@@ -108,7 +110,8 @@ async fn a_replica_whose_clock_is_fast_breaks_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small() {
     let api = cluster();
-    let (replicas, name) = ([replica(&api, 24 * HOUR, SignedDuration::ZERO).await], secret());
+    let replicas = [replica(&api, 24 * HOUR, SignedDuration::ZERO).await];
+    let name = secret();
     for _ in 0..3 * MOST_AUTHORITIES {
         let names = BTreeSet::from([HOST.to_owned()]);
         let early = StoredCertificate::issue(&names, HOUR, Vec::new(), api.now().as_second() + 600).unwrap();
@@ -119,7 +122,9 @@ async fn a_pair_that_is_not_yet_valid_is_never_served_and_the_bundle_stays_small
 
 #[tokio::test(start_paused = true)]
 async fn a_fleet_whose_secret_is_deleted_offers_both_cas_before_it_switches() {
-    let (api, serving, mut tasks) = (MemoryApi::default(), Arc::<ServedPair>::default(), Tasks::default());
+    let api = MemoryApi::default();
+    let serving = Arc::<ServedPair>::default();
+    let mut tasks = Tasks::default();
     let (offered, trust) = watch::channel(Trust::Pending);
     let managed = CertificateReconciler {
         api: client(&api),

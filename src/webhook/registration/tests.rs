@@ -210,7 +210,8 @@ proptest! {
     fn the_registration_and_the_rules_agree(seed: u64) {
         let mut rng = Rng::with_seed(seed);
         let cluster = Cluster::generate(&mut rng);
-        let (kept, printed) = (cluster.kept(), cluster.printed());
+        let kept = cluster.kept();
+        let printed = cluster.printed();
         let owner = &cluster.inventories[0];
         let mut router = Router::default();
         let mut refusals = 0;

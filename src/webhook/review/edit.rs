@@ -12,7 +12,8 @@ type Path<'a> = &'a [&'a str];
 
 /// `field_manager` is the name that the request gives itself, which a server-side apply always does.
 pub fn between(kind: Kind, old: &RawObject<'_>, new: &RawObject<'_>, field_manager: &str) -> Edit {
-    let (old_meta, new_meta) = (&old.raw_metadata, &new.raw_metadata);
+    let old_meta = &old.raw_metadata;
+    let new_meta = &new.raw_metadata;
     let open = open_fields(kind);
     let is_scaled_to_zero =
         || matches!(kind, Kind::Deployment | Kind::StatefulSet) && old.has_replicas() && !new.has_replicas();

@@ -95,7 +95,9 @@ pub fn parse(body: &[u8]) -> Result<Review, BadReview> {
 }
 
 fn open(body: &str, reads_objects: bool) -> Result<Wire<'_>, BadReview> {
-    let (mut request, mut object, mut old_object) = (Fields::default(), None, None);
+    let mut request = Fields::default();
+    let mut object = None;
+    let mut old_object = None;
     let envelope = Reader::whole(body, |reader| {
         reader.fields(|reader, key| {
             if key == "request" {

@@ -152,7 +152,8 @@ impl<'a> Reader<'a> {
         if self.skip_null()? {
             return Ok(None);
         }
-        let (mut raw_metadata, mut spec) = (RawMeta::default(), None);
+        let mut raw_metadata = RawMeta::default();
+        let mut spec = None;
         let mut fields = self.fields(|reader, key| {
             match key {
                 "metadata" => raw_metadata = reader.metadata()?,

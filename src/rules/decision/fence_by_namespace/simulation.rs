@@ -188,7 +188,8 @@ proptest! {
         }
 
         world.pass(6 * i64::from(LEASE_SECONDS));
-        let (living, settled) = (world.living(), world.leading());
+        let living = world.living();
+        let settled = world.leading();
         match claim {
             Recorded::Unplaced => prop_assert_eq!(&settled, &living),
             Recorded::Placed if living.contains(&0) => prop_assert_eq!(&settled, &[0]),
