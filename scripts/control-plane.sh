@@ -2,7 +2,7 @@
 # The parts of a throwaway control plane on loopback, for the demo, the tests and the benchmark.
 #   control-plane.sh DIR prepare PORT   writes certificates and USER.kubeconfig; takes PORT to PORT+2
 #   control-plane.sh DIR etcd           becomes etcd
-#   control-plane.sh DIR apiserver      becomes kube-apiserver
+#   control-plane.sh DIR apiserver      becomes kube-apiserver, with any further flags
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 cd "$1"
@@ -51,6 +51,6 @@ case $2 in
       --advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
       --enable-aggregator-routing --authorization-mode RBAC --token-auth-file tokens.csv --disable-admission-plugins ServiceAccount \
       --service-account-issuer https://localhost --service-account-key-file service-accounts.key \
-      --service-account-signing-key-file service-accounts.key ;;
+      --service-account-signing-key-file service-accounts.key "${@:3}" ;;
   *) echo "error: unknown step '$2'" >&2; exit 2 ;;
 esac

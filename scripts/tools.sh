@@ -69,9 +69,10 @@ locate() {
       base=https://dl.k8s.io/release/v$KUBERNETES/bin/$os/$arch/$1
       from_conda "kubernetes-$KUBERNETES" "$1" "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" ||
         from_release "$1-$KUBERNETES" "$base" "$base.sha256" ;;
-    etcd | etcdctl)
+    etcd | etcdctl | etcdutl)
       base=https://github.com/etcd-io/etcd/releases/download/v$ETCD_RELEASE version=etcd-v$ETCD_RELEASE-$os-$arch
-      from_conda "etcd-$ETCD_CONDA" "$1" "etcd=$ETCD_CONDA" ||
+      # etcd 3.4 has no etcdutl, but its etcdctl takes the same commands.
+      from_conda "etcd-$ETCD_CONDA" "${1/utl/ctl}" "etcd=$ETCD_CONDA" ||
         from_release "$1-$ETCD_RELEASE" "$base/$version.tar.gz" "$base/SHA256SUMS" "$version/$1" ;;
     helm3 | helm4)
       if [ "$1" = helm3 ]; then version=$HELM3; else version=$HELM4; fi

@@ -102,18 +102,20 @@ impl fmt::Display for Identity {
     }
 }
 
-/// The parts of kube-controller-manager, each of which has a service account in `kube-system`.
+/// The parts of kube-controller-manager up to 1.37, each of which has a service account in `kube-system`.
 pub const CONTROL_PLANE_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer certificate-controller \
     clusterrole-aggregation-controller cronjob-controller daemon-set-controller deployment-controller \
     device-taint-eviction-controller disruption-controller endpoint-controller endpointslice-controller \
-    endpointslicemirroring-controller ephemeral-volume-controller expand-controller generic-garbage-collector \
-    horizontal-pod-autoscaler job-controller legacy-service-account-token-cleaner namespace-controller \
-    node-controller persistent-volume-binder pod-garbage-collector pv-protection-controller \
+    endpointslicemirroring-controller ephemeral-volume-controller expand-controller \
+    generic-garbage-collector horizontal-pod-autoscaler job-controller \
+    kube-apiserver-serving-clustertrustbundle-publisher legacy-service-account-token-cleaner \
+    namespace-controller node-controller persistent-volume-binder pod-garbage-collector \
+    podcertificaterequestcleaner podgroup-protection-controller pv-protection-controller \
     pvc-protection-controller replicaset-controller replication-controller resource-claim-controller \
-    resourcequota-controller root-ca-cert-publisher route-controller selinux-warning-controller \
-    service-account-controller service-cidrs-controller service-controller statefulset-controller \
-    storage-version-garbage-collector storage-version-migrator-controller token-cleaner \
-    ttl-after-finished-controller ttl-controller validatingadmissionpolicy-status-controller \
+    resourcepoolstatusrequest-controller resourcequota-controller root-ca-cert-publisher route-controller \
+    selinux-warning-controller service-account-controller service-cidrs-controller service-controller \
+    statefulset-controller storage-version-garbage-collector storage-version-migrator-controller \
+    token-cleaner ttl-after-finished-controller ttl-controller validatingadmissionpolicy-status-controller \
     volumeattributesclass-protection-controller";
 
 pub const CONTROL_PLANE_PROGRAMS: [&str; 2] = [API_SERVER, "system:kube-controller-manager"];

@@ -74,27 +74,34 @@ impl Cluster {
     }
 
     pub fn restart_api_server(&mut self) {
+        self.restart_api_server_with(&[]);
+    }
+
+    pub fn restart_api_server_with(&mut self, flags: &[&str]) {
         self.api_server.kill();
         self.api_server =
-            Process::start(&mut control_plane(&self.dir, "apiserver"), self.file("apiserver.log"));
+            Process::start(control_plane(&self.dir, "apiserver").args(flags), self.file("apiserver.log"));
         self.await_api_server();
     }
 
     pub fn back_up(&self) {
-        self.etcdctl(&format!("--endpoints http://127.0.0.1:{} snapshot save backup.db", self.port + 1));
+        self.run(
+            "etcdctl",
+            &format!("--endpoints http://127.0.0.1:{} snapshot save backup.db", self.port + 1),
+        );
     }
 
     pub fn restore(&mut self) {
         self.api_server.kill();
         self.etcd.kill();
         fs::remove_dir_all(self.file("etcd")).unwrap();
-        self.etcdctl("snapshot restore backup.db --data-dir etcd");
+        self.run("etcdutl", "snapshot restore backup.db --data-dir etcd");
         self.etcd = Process::start(&mut control_plane(&self.dir, "etcd"), self.file("etcd.log"));
         self.restart_api_server();
     }
 
-    fn etcdctl(&self, words: &str) {
-        Outcome::of_command(&mut self.as_user(ADMIN, tool("etcdctl"), words), "").passes();
+    fn run(&self, program: &str, words: &str) {
+        Outcome::of_command(&mut self.as_user(ADMIN, tool(program), words), "").passes();
     }
 
     /// Runs those of the controller manager's controllers that turn workloads into Pods and clean up.
