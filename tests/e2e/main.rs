@@ -47,6 +47,7 @@ mod single;
 mod stand_in;
 mod status;
 mod tenants;
+mod undeletable;
 mod unlabelled;
 mod upgrades;
 mod visibility;
