@@ -125,12 +125,12 @@ networkPolicy:
   webhookFrom: []
   opsFrom: []
 
-# Both need the Prometheus Operator's CRDs.
-serviceMonitor:
-  enabled: false
-  labels: {}
+# Both need the Prometheus Operator's CRDs. Give them the labels by which your Prometheus selects them.
 alerts:
   enabled: false
+  labels: {}
+# It follows `alerts`, unless you set `enabled` or `labels` here.
+serviceMonitor:
   labels: {}
 # A ConfigMap for Grafana's sidecar. Empty labels stand for grafana_dashboard: "1".
 dashboard:

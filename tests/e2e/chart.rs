@@ -49,6 +49,18 @@ fn odd_names_reach_the_guard_as_they_were_given() {
 }
 
 #[test]
+fn alerts_bring_the_scraping_that_they_need_unless_that_is_turned_off() {
+    let alerts = json!({"alerts": {"enabled": true, "labels": {"release": "prometheus"}}});
+    for helm in [3, 4] {
+        let rendered = objects(render(helm, &alerts));
+        assert_eq!(of_kind(&rendered, "ServiceMonitor")["metadata"]["labels"]["release"], "prometheus");
+        for values in [json!({}), alerts.clone().with(&["serviceMonitor", "enabled"], false)] {
+            render(helm, &values).passes().never_says("ServiceMonitor");
+        }
+    }
+}
+
+#[test]
 fn renders_are_repeatable_well_labelled_and_refuse_bad_values() {
     let on = json!({"enabled": true, "labels": {"team": "a"}});
     let everything = json!({

@@ -1,10 +1,12 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- /* Alerts cannot fire without metrics, so they bring the ServiceMonitor unless it is turned off. */}}
+{{- $scrapes := .Values.serviceMonitor.enabled }}
+{{- if kindIs "bool" $scrapes | ternary $scrapes .Values.alerts.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   {{- include "guard.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- with .Values.serviceMonitor.labels | default .Values.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   selector:
     matchLabels:
