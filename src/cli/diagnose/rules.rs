@@ -46,7 +46,7 @@ pub fn find(inventory: &Inventory, kind: &str, all: &[Arc<Rule>]) -> Vec<Finding
 fn advice_on_unprotected(inventory: &Inventory, names: &[String], is_namespaced: bool) -> Option<Finding> {
     let Inventory { profile, record, .. } = inventory;
     let owner = record.owner.as_ref().filter(|_| !names.is_empty() && profile.has_controller())?;
-    let named = names[..names.len().min(MOST_NAMED)].join(", ");
+    let first = names[..names.len().min(MOST_NAMED)].join(", ");
     let more = if names.len() > MOST_NAMED {
         format!(" and {} more", names.len() - MOST_NAMED)
     } else {
@@ -59,7 +59,7 @@ fn advice_on_unprotected(inventory: &Inventory, names: &[String], is_namespaced:
     };
     let place = if is_namespaced { " -n NAMESPACE" } else { "" };
     let message = format!(
-        "anyone may change or delete {named}{more}.{limit} To protect one that is the owner's, put it in the \
+        "anyone may change or delete {first}{more}.{limit} To protect one that is the owner's, put it in the \
          controller's Helm release, or give it two labels: \
          `kubectl label --overwrite {} NAME{place} {PROTECT}={} {}={owner}`",
         profile.resource().0,

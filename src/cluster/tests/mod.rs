@@ -7,6 +7,7 @@ mod memory;
 mod reconcilers;
 mod rules;
 mod simulation;
+mod stored;
 mod watches;
 
 use std::time::Duration;

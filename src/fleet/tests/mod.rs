@@ -262,6 +262,20 @@ async fn what_0_3_0_stored_also_keeps_its_confirmation_its_adopter_and_its_statu
 }
 
 #[tokio::test]
+async fn what_0_4_0_stored_also_keeps_the_namespace_of_the_lease() {
+    let tenants = [
+        ("6e313202-6ad2-4bc3-a990-53acb4f6cb7e", "21d180bc914fb524bf7e304622738c19"),
+        ("59e2fad0-093d-4ebb-9e03-d1b261d7462c", "b348089cb09f3f3556d33ed44530583e"),
+    ];
+    let (fleet, _host) =
+        resume(include_str!("../../../tests/fixtures/v4/fleet.json"), "user:acme-nrc", tenants).await;
+    let learnt = fleet.tenants()[0].engine().unwrap().caches()[0].snapshot().learnt;
+    assert_eq!(learnt.rivals, ["static-pod"]);
+    assert_eq!(json!(learnt.fence.confirmed()), json!(profile().leases()));
+    assert_eq!(json!(learnt.fence.lease_namespaces()), json!(["a"]));
+}
+
+#[tokio::test]
 async fn the_owners_unlabelled_controller_holds_a_tenant_only_if_the_crd_lacks_the_owners_record() {
     let management = MemoryApi::default();
     let (fleet, _host) = start(&management);

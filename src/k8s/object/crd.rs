@@ -1,4 +1,4 @@
-//! The versions of a CustomResourceDefinition.
+//! The versions of a CRD.
 
 use serde::Deserialize;
 

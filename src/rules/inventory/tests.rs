@@ -155,9 +155,9 @@ fn a_rule_is_the_owners_by_its_uid_or_its_release_until_a_writer_gives_it_away()
     let scene = scene("user:nrc")
         .running(&of_release(deployment("a", "acme"), "nrc", Some("nrc-0.5.0")))
         .observing(|observed| observed.memory.rules = [("uid-of-created".into(), "created".into())].into());
-    let give_away = json!({"labels": {PROTECT: "false"}});
+    let label = json!({"labels": {PROTECT: "false"}});
     for owners in [rule("created", "a"), of_release(rule("released", "a"), "nrc", Some("platform-1.0.0"))] {
-        let given_away = merged(owners.clone(), &give_away);
+        let given_away = merged(owners.clone(), &label);
         let giving = || Update { old: owners.clone(), new: given_away.clone() };
 
         assert!(is_protected(&scene, owners.clone()));
