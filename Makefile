@@ -1,4 +1,4 @@
-.PHONY: demo demo-fleet test test-dist test-archive test-long test-controller lint audit bench fuzz manifests image kind dist publish
+.PHONY: demo demo-fleet test test-dist test-archive test-long test-controller test-rollout lint audit bench fuzz manifests image kind dist publish
 
 CONTROL_PLANE := etcd kube-apiserver kubectl
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -20,7 +20,7 @@ demo-fleet:
 
 # Each end-to-end test runs an API server of its own, of about 300 MiB.
 test:
-	@scripts/tools.sh $(CONTROL_PLANE) etcdctl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
+	@scripts/tools.sh $(CONTROL_PLANE) etcdctl etcdutl kube-controller-manager kube-scheduler helm3 helm4 promtool prometheus
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --locked
 
 # Packs a release around the tests' own binary. Like `make dist`, it needs Debian or Ubuntu.
@@ -35,13 +35,19 @@ test-archive: dist
 # The checks that are too slow for every change.
 test-long:
 	@scripts/tools.sh $(CONTROL_PLANE)
-	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 --skip real_controller --skip release::
+	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 --skip real_controller --skip rollout:: --skip release::
 
 # Against node-readiness-controller itself, whose binary NRC_BINARY names.
 test-controller:
 	@test -x "$(NRC_BINARY)" || { echo "error: set NRC_BINARY to the controller's binary" >&2; exit 2; }
 	@scripts/tools.sh $(CONTROL_PLANE)
 	NRC_BINARY=$(abspath $(NRC_BINARY)) cargo test --locked --test e2e real_controller -- --ignored --nocapture --test-threads 1
+
+# From the release whose binary PREVIOUS_BINARY names, and back.
+test-rollout:
+	@test -x "$(PREVIOUS_BINARY)" || { echo "error: set PREVIOUS_BINARY to the previous release's binary" >&2; exit 2; }
+	@scripts/tools.sh $(CONTROL_PLANE)
+	PREVIOUS_BINARY=$(abspath $(PREVIOUS_BINARY)) cargo test --locked --test e2e rollout:: -- --ignored --nocapture
 
 bench:
 	@scripts/tools.sh $(CONTROL_PLANE) opa

@@ -27,7 +27,7 @@ fn hook(instance: &str, events: &str) -> Value {
         .running("kubectl")
 }
 
-/// The release `nrc` of the controller, a ConfigMap and these objects.
+/// The release `nrc` of the controller, its settings and these objects.
 fn with_a_release(namespace: &str, more: &[Value]) -> (Cluster, Guard) {
     let cluster = Cluster::start();
     let owner = declaration(&[]).with(&["owner", "instance"], "nrc").with(&["owner", "namespace"], namespace);

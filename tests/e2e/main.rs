@@ -40,6 +40,7 @@ mod refused_install;
 mod registration;
 mod release;
 mod reports;
+mod rollout;
 mod rules;
 mod server;
 mod shutdown;
