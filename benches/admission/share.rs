@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     harness::{
         ADMIN, Cluster, Guard, Outcome, TENANT,
-        objects::{Edit, binding, installation, lease, path, pod, role, unrelated},
+        objects::{Edit, binding, installation, lease, node, path, pod, role, unrelated},
         until,
     },
     recording::typical,
@@ -56,16 +56,25 @@ pub fn measure(cluster: &Cluster) {
     let replica = |number| pod(&web(number)).labelled("pod-template-hash", "5d8f7");
     let heartbeat = || lease("kube-node-lease", 0).named("kubelet");
     cluster.given(&heartbeat());
-    let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shop", "namespace": "b"}});
+    let plain = |kind, namespace| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "shop", "namespace": namespace}});
+    let rewrite = |kind, namespace, number: usize| {
+        let field = if kind == "Secret" { "stringData" } else { "data" };
+        cluster.patch(TENANT, &plain(kind, namespace), &json!({field: {"key": number.to_string()}}))
+    };
+    for namespace in ["a", "b"] {
+        cluster.given(&plain("Secret", namespace));
+        cluster.given(&plain("ConfigMap", namespace));
+    }
+    let worker = node("worker", false, true);
+    let election = || lease("a", 0).named("shop");
+    cluster.given(&worker);
+    cluster.given(&election());
     let rights = binding("b", &role("b", "shop"), "b", "shop");
-    let service =
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "shop", "namespace": "b"}});
+    let service = plain("Service", "b");
     let listening = |port: usize| json!({"spec": {"ports": [{"port": port + 1}]}});
     cluster.given(&service.clone().with(&["spec"], listening(0)["spec"].take()));
-    cluster.given(&secret);
     cluster.given(&rights);
-    let works: [(&str, &str, Work<'_>); 8] = [
+    let works: [(&str, &str, Work<'_>); 13] = [
         ("A ReplicaSet's Pod", "pods", &|number| cluster.create(TENANT, &replica(number))),
         ("Its deletion", "pods", &|number| cluster.delete(TENANT, &replica(number))),
         ("Unrelated Service update", "services", &|number| {
@@ -76,8 +85,15 @@ pub fn measure(cluster: &Cluster) {
         ("Unrelated Deployment update", "deployments", &|number| {
             cluster.patch(TENANT, &web(number), &typical(json!({}), "nginx:2"))
         }),
-        ("Unrelated Secret update", "secrets", &|number| {
-            cluster.patch(TENANT, &secret, &json!({"stringData": {"key": number.to_string()}}))
+        ("Node update", "nodes", &|number| {
+            cluster.patch(TENANT, &worker, &json!({}).labelled("round", &number.to_string()))
+        }),
+        ("Unrelated Secret update", "secrets", &|number| rewrite("Secret", "b", number)),
+        ("Unrelated ConfigMap update", "configmaps", &|number| rewrite("ConfigMap", "b", number)),
+        ("Secret update beside the controller", "secrets", &|number| rewrite("Secret", "a", number)),
+        ("ConfigMap update beside the controller", "configmaps", &|number| rewrite("ConfigMap", "a", number)),
+        ("Another Lease beside the controller", "leases", &|_| {
+            cluster.patch(TENANT, &election(), &election())
         }),
         ("Unrelated RoleBinding update", "rolebindings", &|number| {
             cluster.patch(TENANT, &rights, &binding("b", &role("b", "shop"), "b", &format!("shop-{number}")))
