@@ -3,6 +3,9 @@ kind: Application
 metadata:
   name: nrc
   namespace: argocd
+  annotations:
+    # A server-side diff does not use the project's account, so the guard would refuse it.
+    argocd.argoproj.io/compare-options: ServerSideDiff=false
   finalizers: [resources-finalizer.argocd.argoproj.io]
 spec:
   project: platform
