@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -41,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -58,7 +58,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
   name: node-readiness-guard
 rules:
   - apiGroups: [apiextensions.k8s.io]
@@ -99,7 +99,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
   name: node-readiness-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -119,7 +119,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
   name: node-readiness-guard
   namespace: node-readiness-guard
 rules:
@@ -143,7 +143,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
   name: node-readiness-guard-events
   namespace: default
 rules:
@@ -158,7 +158,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
   name: node-readiness-guard
   namespace: node-readiness-guard
 roleRef:
@@ -179,7 +179,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/part-of: node-readiness-guard
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
   name: node-readiness-guard-events
   namespace: default
 roleRef:
@@ -199,7 +199,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -221,7 +221,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize
@@ -241,7 +241,7 @@ spec:
         app.kubernetes.io/managed-by: kustomize
         app.kubernetes.io/name: node-readiness-guard
         app.kubernetes.io/part-of: node-readiness-guard
-        app.kubernetes.io/version: 0.4.0
+        app.kubernetes.io/version: 0.5.0
       annotations:
         checksum/profiles: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
@@ -281,7 +281,7 @@ spec:
               app.kubernetes.io/instance: "node-readiness-guard"
       containers:
         - name: guard
-          image: "localhost/node-readiness-guard:0.4.0"
+          image: "localhost/node-readiness-guard:0.5.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:
@@ -329,7 +329,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: "node-readiness-guard"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize

@@ -5,7 +5,7 @@ metadata:
   labels:
     app.kubernetes.io/name: node-readiness-guard
     app.kubernetes.io/instance: node-readiness-guard
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/part-of: node-readiness-guard
     app.kubernetes.io/managed-by: kustomize

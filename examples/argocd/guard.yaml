@@ -14,7 +14,7 @@ spec:
     # Where you pushed the chart.
     repoURL: registry.example.com/node-readiness-guard/chart
     chart: node-readiness-guard
-    targetRevision: 0.4.0
+    targetRevision: 0.5.0
     helm:
       valuesObject:
         owner:

@@ -5,7 +5,7 @@ spec:
   interval: 1m
   # Where you pushed the chart.
   url: oci://registry.example.com/node-readiness-guard/chart/node-readiness-guard
-  ref: {tag: 0.4.0}
+  ref: {tag: 0.5.0}
   layerSelector: {mediaType: application/vnd.cncf.helm.chart.content.v1.tar+gzip, operation: copy}
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2

@@ -57,7 +57,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: guard
-          image: localhost/node-readiness-guard:0.4.0
+          image: localhost/node-readiness-guard:0.5.0
           args:
             - serve
             - --kubeconfig=/etc/guard/kubeconfig
