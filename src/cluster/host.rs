@@ -6,6 +6,10 @@ use crate::{
     telemetry::counters::Counters,
 };
 use std::sync::Arc;
+use tokio::sync::Semaphore;
+
+/// A registration takes half a megabyte while it is built and written, and a fleet starts all its tenants at once.
+const REGISTERING_AT_ONCE: usize = 8;
 
 /// The parts that all engines of a process share.
 #[derive(Clone)]
@@ -18,6 +22,7 @@ pub struct Host {
     /// The prefix of the names of the Leases that hold an engine's shared state.
     pub state_prefix: String,
     pub election: Arc<Election>,
+    pub registering: Arc<Semaphore>,
     /// The conditions of the whole process, as opposed to one cluster's.
     pub conditions: Conditions,
     /// True if the guarded cluster is a fleet's tenant. It may then not see the errors of `api`, and its calls are
@@ -39,6 +44,7 @@ impl Host {
             counters: Counters::default(),
             state_prefix: "node-readiness-guard-".to_owned(),
             election,
+            registering: Arc::new(Semaphore::new(REGISTERING_AT_ONCE)),
             conditions,
             is_fleet_tenant: false,
         }

@@ -19,11 +19,9 @@ use crate::{
     cluster::OwnRegistration,
     config::{Mode, RequestedMode},
     k8s::client::Api,
-    runtime::{Action, Context, Halt, Outcome, Reconciler, Runner, Tasks},
+    runtime::{Action, Context, Halt, Outcome, Reconciler, Runner, SLOT_HELD_FOR, Tasks, in_slot},
 };
 
-/// A tenant that hangs gives up its slot among those connecting after this long.
-const SLOT_HELD_FOR: Duration = Duration::from_secs(1);
 /// After removing a registration, check again this much later. Another replica's write may have been under way.
 const STAYS_GONE_FOR: Duration = Duration::from_secs(1);
 /// How often to check whether the engine has stopped.
@@ -94,19 +92,13 @@ impl Reconciler for TenantReconciler {
 }
 
 /// Runs `work` once a slot for connecting is free. A tenant that has just sent a review does not wait.
-async fn with_a_slot<T>(
-    fleet: &SharedFleet,
-    tenant: &Tenant,
-    mut work: impl Future<Output = T> + Unpin,
-) -> T {
+async fn with_a_slot<T>(fleet: &SharedFleet, tenant: &Tenant, work: impl Future<Output = T> + Unpin) -> T {
     let mut demand = tenant.demand.subscribe();
     let slot = tokio::select! {
         slot = fleet.connecting.acquire() => slot.ok(),
         _ = demand.wait_for(|last| last.is_some_and(|then| then.elapsed() < SLOT_HELD_FOR)) => None,
     };
-    let early = timeout(SLOT_HELD_FOR, &mut work).await;
-    drop(slot);
-    if let Ok(outcome) = early { outcome } else { work.await }
+    in_slot(slot, work).await
 }
 
 impl TenantReconciler {

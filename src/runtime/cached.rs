@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::admissionregistration::v1::ValidatingWebhook;
+use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, WebhookClientConfig};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -52,9 +52,16 @@ pub type StoredRegistration = Stored<Webhooks>;
 #[derive(Clone, Deserialize)]
 #[serde(from = "Option<Vec<ValidatingWebhook>>")]
 pub struct Webhooks {
-    pub outlines: Arc<[ValidatingWebhook]>,
+    pub outlines: Arc<[Outline]>,
     /// The hash of the whole webhooks.
     pub content: Content,
+}
+
+pub struct Outline {
+    pub name: String,
+    /// Shared with the webhook before, if it is the same.
+    pub client_config: Arc<WebhookClientConfig>,
+    pub failure_policy: Option<String>,
 }
 
 impl Webhooks {
@@ -67,11 +74,12 @@ impl From<Option<Vec<ValidatingWebhook>>> for Webhooks {
     fn from(webhooks: Option<Vec<ValidatingWebhook>>) -> Self {
         let webhooks = webhooks.unwrap_or_default();
         let content = Self::content_of(&webhooks);
-        let outline = |ValidatingWebhook { name, client_config, failure_policy, .. }| ValidatingWebhook {
-            name,
-            client_config,
-            failure_policy,
-            ..ValidatingWebhook::default()
+        let mut shared = Arc::<WebhookClientConfig>::default();
+        let outline = |ValidatingWebhook { name, client_config, failure_policy, .. }| {
+            if *shared != client_config {
+                shared = Arc::new(client_config);
+            }
+            Outline { name, client_config: Arc::clone(&shared), failure_policy }
         };
         Self { outlines: webhooks.into_iter().map(outline).collect(), content }
     }

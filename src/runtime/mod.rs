@@ -12,17 +12,19 @@ mod contest;
 mod credentials;
 mod election;
 mod runner;
+mod slots;
 mod swap;
 mod tasks;
 
 pub use self::{
-    cached::{Cached, Stored, StoredRegistration, Webhooks, cache},
+    cached::{Cached, Outline, Stored, StoredRegistration, Webhooks, cache},
     clock::Clock,
     condition::{Condition, Conditions, Duty, Failure, FailureReason},
     contest::{Content, Overwrite},
     credentials::CredentialsReconciler,
     election::Election,
     runner::{Action, Context, Halt, Outcome, Reconciler, Runner},
+    slots::{SLOT_HELD_FOR, in_slot},
     swap::CompareAndSwap,
     tasks::Tasks,
 };

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json, value::RawValue};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, OwnRegistration},
@@ -22,10 +23,20 @@ struct PolicyReconciler {
     cluster: Arc<Cluster>,
     own: OwnRegistration,
     registration: Cached<StoredRegistration>,
-    /// The position in `KINDS` of the kind that this reconciler keeps.
-    which: usize,
-    /// The spec is kept as text, which takes half the memory of the parsed form.
-    stored: Cached<Stored<Option<Box<RawValue>>>>,
+    /// Which of the `KINDS` this reconciler keeps.
+    kind: Kind,
+    stored: Cached<Stored<SpecHash>>,
+}
+
+/// A stored spec is only ever compared, so a fleet need not keep one for each tenant.
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "Value")]
+struct SpecHash(Option<Content>);
+
+impl From<Value> for SpecHash {
+    fn from(spec: Value) -> Self {
+        Self(Some(Content::of(spec)))
+    }
 }
 
 pub(in crate::cluster) fn start(
@@ -34,7 +45,7 @@ pub(in crate::cluster) fn start(
     registration: &Cached<StoredRegistration>,
     tasks: &mut Tasks,
 ) {
-    for (which, kind) in KINDS.into_iter().enumerate() {
+    for kind in KINDS {
         let stored = runtime::cache(&cluster.api, &ObjectRef::cluster_scoped(kind, &own.name), tasks);
         let runner = Runner::reporting(cluster.conditions.of(Duty::Policy, kind.name()))
             .on(stored.clone())
@@ -44,7 +55,7 @@ pub(in crate::cluster) fn start(
         let cluster = Arc::clone(cluster);
         let own = own.clone();
         let registration = registration.clone();
-        tasks.spawn("policy", runner.run(PolicyReconciler { cluster, own, registration, which, stored }));
+        tasks.spawn("policy", runner.run(PolicyReconciler { cluster, own, registration, kind, stored }));
     }
 }
 
@@ -55,26 +66,29 @@ impl Reconciler for PolicyReconciler {
         let owners = self.registration.borrow().fresh()?.map(|Stored { metadata, .. }| {
             json!([{"apiVersion": kind.api_version(), "kind": kind, "name": self.own.name, "uid": metadata.uid}])
         });
-        let specs = self.own.describe(&self.cluster, |registration| registration.policy());
-        let wanted = owners.as_ref().zip(specs.as_ref().map(|specs| &specs[self.which]));
+        let spec = self.own.describe(&self.cluster, |registration| match self.kind {
+            Kind::ValidatingAdmissionPolicy => registration.policy(),
+            _ => registration.policy_binding(),
+        });
+        let wanted = owners.as_ref().zip(spec.as_ref());
         let stored = match self.stored.borrow().fresh() {
             // A guard that wants no policy needs no right to see one.
             Err(_) if wanted.is_none() => return Ok(Action::AwaitChange),
             stored => stored?.cloned(),
         };
         let version = stored.as_ref().map(|stored| stored.metadata.resource_version.as_str());
-        let parse = |text: &RawValue| serde_json::from_str::<Value>(text.get()).ok();
-        let spec = stored.as_ref().map(|stored| stored.spec.as_deref().and_then(parse).unwrap_or_default());
-        let found = stored.as_ref().map(|stored| &stored.metadata.owner_references).zip(spec.as_ref());
-        if wanted == found {
-            context.contest.mark_in_sync(Content::of(found));
+        let found =
+            Content::of(stored.as_ref().map(|stored| (&stored.metadata.owner_references, stored.spec.0)));
+        let wanted_content = Content::of(wanted.map(|(owners, spec)| (owners, Some(Content::of(spec)))));
+        if wanted_content == found {
+            context.contest.mark_in_sync(found);
             return Ok(Action::AwaitChange);
         }
-        let object = ObjectRef::cluster_scoped(KINDS[self.which], &self.own.name);
+        let object = ObjectRef::cluster_scoped(self.kind, &self.own.name);
         let overwrite = Overwrite {
             is_urgent: stored.is_none(),
-            wanted: Some(Content::of(wanted)),
-            ..Overwrite::of(&self.cluster.api, &object, Content::of(found))
+            wanted: Some(wanted_content),
+            ..Overwrite::of(&self.cluster.api, &object, found)
         };
         if context.overwrite(overwrite, self.write(&object, wanted, version)).await? {
             tracing::info!(object = object.to_string(), is_wanted = wanted.is_some(), "wrote the policy");

@@ -10,7 +10,7 @@ pub mod token;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -22,8 +22,8 @@ use crate::{
         object::{Kind, Labels, ObjectRef},
     },
     runtime::{
-        self, Action, Cached, Content, Context, Duty, FailureReason, Halt, Outcome, Overwrite, Reconciler,
-        Runner, Stored, StoredRegistration, Tasks, Webhooks,
+        self, Action, Cached, Content, Context, Duty, FailureReason, Halt, Outcome, Outline, Overwrite,
+        Reconciler, Runner, Stored, StoredRegistration, Tasks, Webhooks,
     },
     text::clipped,
     tls::{
@@ -139,7 +139,9 @@ impl Reconciler for RegistrationReconciler {
     async fn reconcile(&mut self, context: &mut Context) -> Outcome {
         self.is_as_wanted = false;
         self.lagging = self.lacks_an_offered_ca().then(|| self.own.laggards.join());
-        let outcome = self.converge(context).await;
+        let slots = Arc::clone(&self.cluster.host.registering);
+        let slot = slots.acquire().await.ok();
+        let outcome = runtime::in_slot(slot, Box::pin(self.converge(context))).await;
         let has_settled = match &outcome {
             Ok(_) => self.is_as_wanted,
             Err(Halt::Unknown(_)) => false,
@@ -238,10 +240,14 @@ impl RegistrationReconciler {
     /// True if the stored `caBundle` lacks an offered CA. False if it cannot be read, so a sleeping cluster delays
     /// no new certificate.
     fn lacks_an_offered_ca(&self) -> bool {
-        let first =
-            self.stored.borrow().fresh().ok().flatten().and_then(|it| it.spec.outlines.first().cloned());
-        first.is_some_and(|webhook| {
-            let published = bundle::of(&webhook.client_config);
+        let first = self
+            .stored
+            .borrow()
+            .fresh()
+            .ok()
+            .flatten()
+            .and_then(|it| it.spec.outlines.first().map(|it| bundle::of(&it.client_config)));
+        first.is_some_and(|published| {
             self.own.trust.borrow().authorities().iter().any(|each| !published.contains(each))
         })
     }
@@ -250,7 +256,7 @@ impl RegistrationReconciler {
     ///
     /// The registration fails closed once the API server has reached the guard, or if that cannot be known. It
     /// opens again only for an owner that is not declared, whose installs would otherwise be blocked.
-    fn failure_policy(&self, stored: &[ValidatingWebhook]) -> FailurePolicy {
+    fn failure_policy(&self, stored: &[Outline]) -> FailurePolicy {
         let is_new = stored.first().is_none_or(|first| self.other_guard(first).is_some());
         let owner_depends_on_the_guard =
             self.cluster.settings.profiles.iter().any(|each| !each.is_declared());
@@ -265,7 +271,7 @@ impl RegistrationReconciler {
     }
 
     /// Names the other guard that this webhook calls, or `None` if it calls this one.
-    fn other_guard(&self, webhook: &ValidatingWebhook) -> Option<String> {
+    fn other_guard(&self, webhook: &Outline) -> Option<String> {
         let theirs = Endpoint::of(&webhook.client_config)
             .filter(|theirs| self.own.endpoint.path_to(theirs).is_none())?;
         Some(format!("another guard, at {},", clipped(&theirs.address())))
@@ -277,15 +283,18 @@ impl RegistrationReconciler {
         wanted: ValidatingWebhookConfiguration,
     ) -> Result<bool, ApiError> {
         let api = &self.cluster.api;
+        let [labels, annotations] = marks(&wanted);
+        let mut object = json!(wanted);
+        // In a fleet, many of these writes wait at once.
+        drop(wanted);
         let Some(version) = version else {
-            api.apply(&self.object, json!(wanted)).await?;
+            api.apply(&self.object, object).await?;
             tracing::warn!(registration = self.object.name, "the registration was missing; created it");
             return Ok(true);
         };
         // A merge patch replaces the whole list, where an apply would keep others' entries.
-        let [labels, annotations] = marks(&wanted);
-        let change =
-            json!({"metadata": {"labels": labels, "annotations": annotations}, "webhooks": wanted.webhooks});
+        let mut change = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        change["webhooks"] = object["webhooks"].take();
         let has_written = api.swap(&self.object, version, change).await?;
         if has_written {
             tracing::info!(registration = self.object.name, "wrote the registration");
@@ -294,7 +303,7 @@ impl RegistrationReconciler {
     }
 }
 
-fn stored_policy(webhooks: &[ValidatingWebhook]) -> FailurePolicy {
+fn stored_policy(webhooks: &[Outline]) -> FailurePolicy {
     let is_closed =
         webhooks.iter().any(|each| each.failure_policy.as_deref() == Some(FailurePolicy::Fail.into()));
     if is_closed { FailurePolicy::Fail } else { FailurePolicy::Ignore }

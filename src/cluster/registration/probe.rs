@@ -119,8 +119,10 @@ impl ProbeReconciler {
     fn is_registered(&self) -> Result<bool, Halt> {
         let registration = self.registration.borrow();
         let stored = registration.fresh().map_err(|_| Halt::Unknown(Action::AwaitChange))?;
-        let mut entries =
-            stored.into_iter().flat_map(|stored| &*stored.spec.outlines).filter(|each| is_probe_entry(each));
+        let mut entries = stored
+            .into_iter()
+            .flat_map(|stored| &*stored.spec.outlines)
+            .filter(|each| is_probe_entry(&each.name));
         Ok(entries.any(|each| {
             Endpoint::of(&each.client_config).is_some_and(|theirs| self.endpoint.path_to(&theirs).is_some())
         }))

@@ -232,11 +232,7 @@ impl Inventory {
             grounds
                 .extend(workloads.find(|it| it.namespace == candidate.metadata.name).map(Ground::Contains));
         }
-        if candidate.is_rule_of(&self.profile)
-            && self.created_rules().any(|uid| *uid == candidate.metadata.uid)
-        {
-            grounds.push(Ground::CreatedByAWriter);
-        }
+        grounds.extend(self.is_created_by_a_writer(candidate).then_some(Ground::CreatedByAWriter));
         grounds.extend(self.is_needed(candidate).then_some(Ground::Needed));
         grounds.extend(
             self.bundles
@@ -266,6 +262,12 @@ impl Inventory {
         is_protected_controller
             || (candidate.takes_the_label(profile)
                 && Provenance::of(profile, candidate.metadata).is_protected(record))
+    }
+
+    fn is_created_by_a_writer(&self, candidate: Candidate<'_>) -> bool {
+        self.profile.remembers_rules()
+            && candidate.is_rule_of(&self.profile)
+            && self.memory.rules.contains_key(&candidate.metadata.uid)
     }
 
     fn is_needed(&self, candidate: Candidate<'_>) -> bool {

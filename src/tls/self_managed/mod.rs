@@ -142,7 +142,7 @@ impl CertificateReconciler {
     async fn clients(&self) -> Result<Vec<WebhookClientConfig>, ApiError> {
         let Some(object) = &self.registration else { return Ok(Vec::new()) };
         let stored: StoredRegistration = self.api.get(object).await?.unwrap_or_default();
-        Ok(stored.spec.outlines.iter().map(|webhook| webhook.client_config.clone()).collect())
+        Ok(stored.spec.outlines.iter().map(|webhook| (*webhook.client_config).clone()).collect())
     }
 
     fn successor(

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::{
     GuardedProfile, Registration,
     cel::{self, Cel, FALSE, NAME, RESOURCE, any, entry, equals, text},
-    protected::is_labelled,
-    route::{NAMESPACE_NAME, non_empty, rules},
+    protected::{OTHER_KINDS, is_labelled},
+    route::{NAMESPACE_NAME, rules},
     webhook_edits,
 };
 use crate::{
@@ -33,8 +33,6 @@ const BUSY_RESOURCES: [(&str, &str); 4] =
     [("", "nodes"), ("", "events"), ("events.k8s.io", "events"), ("coordination.k8s.io", "leases")];
 /// How the field managers of kubectl, Helm, Flux and Argo CD begin. Other programs may fill in a certificate.
 const INSTALLERS: [&str; 4] = [KUBECTL, "helm", "kustomize-controller", "argocd"];
-/// Stands for the kinds that only the policy protects.
-const OTHER_KINDS: &[Kind] = &[];
 
 fn as_json(rules: &[RuleWithOperations]) -> Vec<Value> {
     rules.iter().map(|rule| json!(rule)).collect()
@@ -65,9 +63,26 @@ fn untyped(condition: &Cel) -> String {
 }
 
 impl Registration<'_> {
-    /// The `spec` of the policy and of its binding, with every default spelled out. `None` with no writers.
-    pub fn policy(&self) -> Option<[Value; 2]> {
-        let validations = non_empty(self.guarded.iter().flat_map(|each| each.validations()).collect())?;
+    /// True if there has to be a policy, which is when some profile has an owner and writers.
+    fn has_policy(&self) -> bool {
+        self.guarded
+            .iter()
+            .any(|each| each.record.is_some_and(|it| it.owner.is_some() && !it.writers.is_empty()))
+    }
+
+    /// The `spec` of the policy's binding.
+    pub fn policy_binding(&self) -> Option<Value> {
+        let action = match self.mode {
+            Mode::Deny => "Deny",
+            Mode::Warn => "Warn",
+            Mode::Audit => "Audit",
+        };
+        self.has_policy().then(|| json!({"policyName": self.name, "validationActions": [action]}))
+    }
+
+    /// The `spec` of the policy, with every default spelled out.
+    pub fn policy(&self) -> Option<Value> {
+        let validations: Vec<_> = self.guarded.iter().flat_map(|each| each.validations()).collect();
         let is_own_registration =
             equals(RESOURCE, Kind::ValidatingWebhookConfiguration.plural()) & equals(NAME, self.name);
         let is_spared = any([
@@ -76,18 +91,14 @@ impl Registration<'_> {
             cel::is_exempt(self.exemptions),
             cel::starts_with(cel::USER_NAME, "system:") & cel::is_by_the_control_plane(),
         ]);
-        let action = match self.mode {
-            Mode::Deny => "Deny",
-            Mode::Warn => "Warn",
-            Mode::Audit => "Audit",
-        };
-        let policy = json!({
-            "failurePolicy": "Ignore",
-            "matchConstraints": self.constraints(),
-            "matchConditions": [{"name": "guarded", "expression": (!is_spared).to_string()}],
-            "validations": validations,
-        });
-        Some([policy, json!({"policyName": self.name, "validationActions": [action]})])
+        self.has_policy().then(|| {
+            json!({
+                "failurePolicy": "Ignore",
+                "matchConstraints": self.constraints(),
+                "matchConditions": [{"name": "guarded", "expression": (!is_spared).to_string()}],
+                "validations": validations,
+            })
+        })
     }
 
     /// The policy's `matchConstraints`. The selector spares other namespaces all CEL. It does not apply to

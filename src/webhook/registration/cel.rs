@@ -8,14 +8,12 @@ use std::{
     ops::{BitAnd, BitOr, Not},
 };
 
-use indexmap::IndexMap;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::config::{CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_PROGRAMS, Exemptions, Identity};
 
 /// A condition. Constants are folded away, so one that can never hold equals [`FALSE`].
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cel {
     Text(String),
     Not(Box<Self>),
@@ -35,26 +33,41 @@ pub fn text(source: impl Into<String>) -> Cel {
 /// Terms that end alike share that end: `a && x || b && x` becomes `(a || b) && x`. Many profiles, each with the same
 /// list of writers, would not fit otherwise.
 pub fn any(terms: impl IntoIterator<Item = Cel>) -> Cel {
-    let mut beginnings = IndexMap::<Cel, Vec<Cel>>::new();
-    for term in terms.into_iter().flat_map(|term| if let Cel::Any(inner) = term { inner } else { vec![term] })
-    {
-        let mut factors = if let Cel::All(factors) = term { factors } else { vec![term] };
-        let Some(end) = factors.pop() else { return TRUE };
-        beginnings.entry(end).or_default().push(all(factors));
+    let mut alternatives = Vec::<Cel>::new();
+    let mut add =
+        |term: Cel| match alternatives.iter_mut().find(|it| it.factors().last() == term.factors().last()) {
+            Some(earlier) => *earlier = with_shared_end(earlier.factors(), term.factors()),
+            None => alternatives.push(term),
+        };
+    for term in terms {
+        match term {
+            Cel::Any(inner) => inner.into_iter().for_each(&mut add),
+            _ if term == TRUE => return TRUE,
+            _ => add(term),
+        }
     }
-    let terms = beginnings.into_iter().map(|(end, beginnings)| all([single_or(beginnings, any), end]));
-    single_or(terms.collect(), Cel::Any)
+    single_or(alternatives, Cel::Any)
+}
+
+/// Either of two terms, each given by its factors, of which at least the last is the same.
+fn with_shared_end(one: &[Cel], other: &[Cel]) -> Cel {
+    let shared = one.iter().rev().zip(other.iter().rev()).take_while(|(left, right)| left == right).count();
+    let beginning = |factors: &[Cel]| all(factors[..factors.len() - shared].iter().cloned());
+    any([beginning(one), beginning(other)]) & all(one[one.len() - shared..].iter().cloned())
 }
 
 pub fn all(terms: impl IntoIterator<Item = Cel>) -> Cel {
     let mut factors = Vec::new();
-    for term in terms.into_iter().flat_map(|term| if let Cel::All(inner) = term { inner } else { vec![term] })
-    {
-        if term == FALSE {
-            return FALSE;
-        }
+    let mut add = |term: Cel| {
         if !factors.contains(&term) {
             factors.push(term);
+        }
+    };
+    for term in terms {
+        match term {
+            Cel::All(inner) => inner.into_iter().for_each(&mut add),
+            _ if term == FALSE => return FALSE,
+            _ => add(term),
         }
     }
     single_or(factors, Cel::All)
@@ -65,6 +78,16 @@ fn single_or(mut terms: Vec<Cel>, combine: fn(Vec<Cel>) -> Cel) -> Cel {
 }
 
 impl Cel {
+    /// `self & !other`, with the factors that the two share written only once.
+    pub fn unless(self, other: &Self) -> Self {
+        let rest = all(other.factors().iter().filter(|it| !self.factors().contains(it)).cloned());
+        self & !rest
+    }
+
+    fn factors(&self) -> &[Self] {
+        if let Self::All(factors) = self { factors } else { std::slice::from_ref(self) }
+    }
+
     /// `if self { then } else { otherwise }`
     pub fn choose(&self, then: &Self, otherwise: &Self) -> Self {
         text(format!("({self}) ? ({then}) : ({otherwise})"))
@@ -135,7 +158,7 @@ impl fmt::Display for Cel {
 
 /// A value as a CEL literal. JSON's escapes are all valid in CEL, so whatever a name holds stays text.
 pub fn literal(value: impl Serialize) -> String {
-    json!(value).to_string()
+    serde_json::to_string(&value).unwrap_or_default()
 }
 
 pub fn equals(value: &str, expected: &str) -> Cel {

@@ -17,7 +17,7 @@ use crate::{
     rules::{
         PROTECT, UNPROTECTED,
         edit::BOOTSTRAPPING,
-        inventory::{Bundle, Inventory},
+        inventory::{Bundle, Inventory, JUDGED_KINDS},
     },
 };
 
@@ -28,6 +28,8 @@ const MOST_SUBJECTS: usize = 16;
 const LONGEST_SUBJECT: usize = 512;
 /// The kinds of the route for the objects of the profiles' CRDs.
 pub const RULES: &[Kind] = &[Kind::CustomResource];
+/// Stands for the kinds that only the admission policy protects.
+pub const OTHER_KINDS: &[Kind] = &[];
 const ROLES: &[Kind] = &[Kind::Role, Kind::ClusterRole];
 
 /// True for a request for one of the `wanted` kinds, on a route for `kinds`.
@@ -103,9 +105,22 @@ fn is_of_the_api(profile: &Profile, kinds: &[Kind]) -> Cel {
         | (is_kind(&[Kind::ApiService], kinds) & is_in_its_groups() & names_a_service)
 }
 
-/// `is_listed`, in CEL.
-fn is_listed(objects: &[String]) -> Cel {
-    let (with_a_kind, bare): (Vec<_>, Vec<_>) = objects.iter().partition(|entry| entry.contains('/'));
+/// `is_listed`, in CEL. It leaves out the entries of kinds that cannot be on the route.
+fn is_listed(objects: &[String], kinds: &[Kind]) -> Cel {
+    let may_be_on_the_route = |entry: &&String| {
+        let Some((name, _)) = entry.split_once('/') else { return true };
+        match JUDGED_KINDS
+            .into_iter()
+            .chain([Kind::Lease])
+            .chain(Kind::WEBHOOKS)
+            .find(|kind| kind.name() == name)
+        {
+            Some(kind) => kinds.contains(&kind),
+            None => kinds == RULES || kinds == OTHER_KINDS,
+        }
+    };
+    let entries = objects.iter().filter(may_be_on_the_route);
+    let (with_a_kind, bare): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.contains('/'));
     is_in(OLD_NAME, bare) | is_in(&format!("request.kind.kind + \"/\" + {OLD_NAME}"), with_a_kind)
 }
 
@@ -118,9 +133,9 @@ fn is_in_bundle(bundle: &Bundle, kinds: &[Kind]) -> Cel {
     let is_beside_the_controller = is_in(OLD_NAMESPACE, ["", &bundle.namespace])
         & text(format!("{}.matches({chart_pattern})", entry("oldObject", "labels", HELM_CHART)));
     let came_with_it = if kinds == RULES {
-        by_release | (is_listed(&bundle.names) & is_beside_the_controller)
+        by_release | (is_listed(&bundle.names, kinds) & is_beside_the_controller)
     } else {
-        (by_release | is_listed(&bundle.names)) & is_beside_the_controller
+        (by_release | is_listed(&bundle.names, kinds)) & is_beside_the_controller
     };
     came_with_it & !has_an_owner()
 }
@@ -252,7 +267,7 @@ impl GuardedProfile<'_> {
             _ => TRUE,
         };
         let has_a_release = !equals(&entry("oldObject", "annotations", HELM_RELEASE), "");
-        (has_a_release | is_listed(&self.profile.objects)) & is_in_place
+        (has_a_release | is_listed(&self.profile.objects, kinds)) & is_in_place
     }
 
     /// The namespaces in which something may have come with the controller. `None` stands for any.

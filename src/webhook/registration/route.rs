@@ -114,8 +114,8 @@ pub fn requirement(
     LabelSelectorRequirement { key: key.to_owned(), operator: operator.to_owned(), values: non_empty(values) }
 }
 
-pub fn is_probe_entry(webhook: &ValidatingWebhook) -> bool {
-    webhook.name.strip_suffix(WEBHOOK_SUFFIX) == Some(PROBE)
+pub fn is_probe_entry(webhook_name: &str) -> bool {
+    webhook_name.strip_suffix(WEBHOOK_SUFFIX) == Some(PROBE)
 }
 
 pub fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
@@ -135,7 +135,7 @@ impl Registration<'_> {
             webhooks.push(closed);
         }
 
-        let open = route.sends.clone() & !route.fails_closed.clone();
+        let open = route.sends.clone().unless(&route.fails_closed);
         if open != FALSE && !route.open_only_in.as_ref().is_some_and(BTreeSet::is_empty) {
             let only_in = route.open_only_in.clone().map(|names| requirement(NAMESPACE_NAME, "In", names));
             webhooks.push(self.webhook(route, "", open, only_in));

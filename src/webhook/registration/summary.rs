@@ -123,7 +123,7 @@ impl Summary {
         let summary: Self =
             serde_json::from_str(stored.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()?;
         let name = stored.metadata.name.clone().unwrap_or_default();
-        Some(Self { is_kept: webhooks.iter().any(is_probe_entry), name, endpoint, ..summary })
+        Some(Self { is_kept: webhooks.iter().any(|it| is_probe_entry(&it.name)), name, endpoint, ..summary })
     }
 }
 
