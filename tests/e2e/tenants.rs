@@ -282,5 +282,5 @@ fn fleet_status_reports_a_tenant_in_which_nobody_leads() {
     guard.await_state("one", "guarded");
     management.cli(ADMIN, "fleet status", "").says("NobodyLeads");
     tenant.create(OWNERS, &lease("a", 0)).passes();
-    management.cli(ADMIN, "fleet status", "").passes().says("guarded").never_says("NobodyLeads");
+    management.cli(ADMIN, "fleet status", "").passes().says("a/one").never_says("NobodyLeads");
 }
