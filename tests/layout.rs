@@ -113,12 +113,12 @@ fn the_rules_and_what_they_use_do_no_io() {
         "SystemTime",
         "::now(",
         "fastrand",
-        "print",
+        "print!",
+        "println!",
     ];
     let pure = ["rules", "config", "webhook", "k8s/object"].map(sources).concat();
     assert!(pure.len() > 50);
     for (path, code) in pure {
-        let code = code.replace("printable", "").replace("fingerprint", "");
         for word in impure {
             assert!(!code.contains(word), "{} has `{word}`", path.display());
         }
